@@ -7,9 +7,11 @@ BENCH = accuracy loop scaling render check launcher recovery
 PIP := .venv/bin/python -m pip install --quiet --constraint constraints.txt
 FOR_TEST = .tools/python39/.installed .tools/wheels/.installed
 FOR_E2E = .venv/tensorflow/.installed .tools/cluster/.installed .tools/helm3/.installed .tools/helm4/.installed
+CONTROLLERS = $(notdir $(wildcard tests/lab/tools/*))
+FOR_CONTROLLERS = $(CONTROLLERS:%=.tools/addons/%/.installed)
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: help install install-render install-dev run test e2e drill images gpu bench picture lint generate
+.PHONY: help install install-render install-dev run test e2e controllers lab drill images gpu bench picture lint generate
 .DELETE_ON_ERROR:
 
 help:
@@ -26,10 +28,16 @@ run: install ## train on Fashion-MNIST with two ranks, on this machine
 	.venv/bin/torchgang local examples/quickstart/run.yaml --data-dir "$(DATA)" --output-dir "$(OUTPUT)"
 
 test: install .venv/.dev $(FOR_TEST) ## all tests that need no cluster
-	.venv/bin/pytest --ignore tests/e2e --ignore tests/gpu --ignore tests/drills --ignore tests/images --numprocesses $(WORKERS) --dist worksteal $(ARGS)
+	.venv/bin/pytest --ignore tests/e2e --ignore tests/controllers --ignore tests/gpu --ignore tests/drills --ignore tests/images --numprocesses $(WORKERS) --dist worksteal $(ARGS)
 
 e2e: install .venv/.dev $(FOR_E2E) ## train on a real two-node cluster, started here (Linux, root)
 	.venv/bin/pytest tests/e2e --verbose --durations 0 --durations-min 20 $(ARGS)
+
+controllers: install .venv/.dev $(FOR_E2E) $(FOR_CONTROLLERS) ## train under the real Kueue, Volcano, JobSet, Trainer, Flux and Argo CD (also Go)
+	.venv/bin/pytest tests/controllers --verbose --numprocesses 3 --dist loadgroup --durations 0 --durations-min 60 $(ARGS)
+
+lab: install .venv/.dev .tools/cluster/.installed ## a shell beside a test cluster, with ADDONS="kueue volcano flux argocd"
+	.venv/bin/python -m tests.lab $(ADDONS)
 
 drill: install .venv/.dev ## evict and kill the examples of users' own loops; downloads a small model
 	.venv/bin/pytest tests/drills --verbose $(ARGS)
@@ -95,6 +103,12 @@ generate: install-render ## rewrite the files that are generated from the code
 
 .tools/.installed: scripts/install_tools.py | .venv/.created
 	.venv/bin/python $< render .tools
+	@touch $@
+
+# Unoptimised, since the time goes into building these programs and not into running them.
+.tools/addons/%/.installed: tests/lab/tools/%/go.mod tests/lab/tools/%/go.sum
+	@command -v go >/dev/null || { echo "The controllers are built with Go 1.26 or later: install it." >&2; exit 1; }
+	CGO_ENABLED=0 GOBIN=$(CURDIR)/$(@D) go -C $(<D) install -gcflags='all=-N -l -dwarf=false' -ldflags='-s -w' tool
 	@touch $@
 
 .tools/%/.installed: scripts/install_tools.py | .tools/.installed

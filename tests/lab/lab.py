@@ -1,37 +1,42 @@
 """Drives the cluster that tests/lab/cluster starts."""
 
 import contextlib
-import itertools
+import fcntl
 import json
 import os
+import re
+import secrets
 import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-import yaml
-
 from tests.support import ROOT, put, wait_until
+from torchgang import manifests
 
 SCRIPT = Path(__file__).with_name("cluster")
 NODES = ("node1", "node2")
+API = "10.77.0.1"
+SHARED = "TORCHGANG_LAB"  # names the folder of a cluster that several processes use
 FIT_THE_NODES = [put("trainer/resources/requests/cpu", "250m"), put("trainer/resources/requests/memory", "1Gi")]
 NEEDED = ("containerd", "ctr", "busybox", "iptables", "ip", "openssl", "nsenter", "unshare", "pgrep")
 
 
 class Lab:
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, plane="main"):
+        self.folder, self.plane = folder, plane
+        self.state = folder / "cluster"
+        self.kubeconfig = self.state / f"{plane}.kubeconfig"
         self.env = {
             **os.environ,
             "HOME": str(folder),  # kubectl keeps a cache there
-            "LAB_DIR": str(folder / "cluster"),
+            "LAB_DIR": str(self.state),
+            "LAB_PLANE": plane,
             "LAB_TOOLS": str(ROOT / ".tools/cluster"),
             "LAB_VENV": sys.prefix,
         }
         self._images = set()
-        self._serial = itertools.count()
 
     def cluster(self, *arguments, stdin=None, check=True, timeout=240):
         command = [str(word) for word in (SCRIPT, *arguments)]
@@ -46,6 +51,23 @@ class Lab:
     def kubectl(self, *arguments, **options):
         return self.run("kubectl", *arguments, **options).stdout
 
+    def apply(self, objects):
+        self.kubectl("apply", "--server-side", "--force-conflicts", "--filename=-", stdin=manifests.dump(objects))
+
+    def once(self, name, make):
+        """What make() returns, as JSON. Of all the processes that share the cluster, only the first calls it."""
+        with (self.folder / f"{self.plane}-{name}.json").open("a+") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            if not file.seek(0, os.SEEK_END):
+                json.dump(make(), file)
+            file.seek(0)
+            return json.load(file)
+
+    def manager(self):
+        """A second control plane, with no nodes, that can reach this one."""
+        self.once("manager", lambda: self.cluster("manager").stdout)
+        return Lab(self.folder, "manager")
+
     def offer_image(self, name):
         """Make the image's name resolve, on every node, to this machine's Python environment."""
         if name not in self._images:
@@ -54,9 +76,9 @@ class Lab:
             self.cluster("image", name if has_registry else f"docker.io/{'' if '/' in name else 'library/'}{name}")
             self._images.add(name)
 
-    def dress_nodes(self, labels=None, taints=(), gpus=1):
-        """Give every node exactly these extra labels, these taints and this many GPUs."""
-        for node in NODES:
+    def dress_nodes(self, labels=None, taints=(), gpus=1, nodes=NODES):
+        """Give the nodes exactly these extra labels, these taints and this many GPUs."""
+        for node in nodes:
             own = {"kubernetes.io/hostname": node, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
             patch = [
                 {"op": "replace", "path": "/metadata/labels", "value": own | (labels or {})},
@@ -64,21 +86,26 @@ class Lab:
                 {"op": "add", "path": "/spec/unschedulable", "value": False},
             ]
             self.kubectl("patch", "node", node, "--type=json", "--patch", json.dumps(patch))
-            status = {"status": {part: {"nvidia.com/gpu": str(gpus)} for part in ("capacity", "allocatable")}}
+        self.set_gpus(gpus, nodes)
+
+    def set_gpus(self, gpus, nodes=NODES):
+        status = {"status": {part: {"nvidia.com/gpu": str(gpus)} for part in ("capacity", "allocatable")}}
+        for node in nodes:
             self.kubectl("patch", "node", node, "--subresource=status", "--patch", json.dumps(status))
 
     @contextlib.contextmanager
-    def namespace(self, security="restricted", *, quiet=False):
-        space = Namespace(self, f"test-{next(self._serial)}")
-        self.kubectl("create", "namespace", space.name)
-        self.kubectl("label", "namespace", space.name, f"pod-security.kubernetes.io/enforce={security}")
+    def namespace(self, security="restricted", *, quiet=False, name=None, workloads="jobs"):
+        """`workloads` are the kinds that make pods, as kubectl lists them."""
+        space = Namespace(self, name or f"test-{secrets.token_hex(3)}")
+        metadata = {"name": space.name, "labels": {"pod-security.kubernetes.io/enforce": security}}
+        self.apply([{"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}])
         wait_until(lambda: space.get("serviceaccounts"), "the default service account")
         try:
             yield space
         finally:
             if not quiet:  # pytest shows this when the test has failed
-                print(space.kubectl("get", "jobs,pods,events", "--output=wide", check=False), space.logs())
-            space.kubectl("delete", "jobs", "--all", "--wait=false")
+                print(space.kubectl("get", f"{workloads},pods,events", "--output=wide", check=False), space.logs())
+            space.kubectl("delete", workloads, "--all", "--wait=false")
             space.kubectl("delete", "pods", "--all", "--grace-period=1")
 
 
@@ -101,19 +128,17 @@ class Namespace:
         found = json.loads(self.kubectl("get", kind, *arguments, "--output=json"))
         return found.get("items", found)
 
-    def provide(self, manifests):
-        """Stand in for the storage provisioner and the registry that these manifests (YAML text) count on."""
-        for manifest in filter(None, yaml.load_all(manifests, yaml.CSafeLoader)):
-            if manifest["kind"] == "PersistentVolumeClaim":
-                self.lab.kubectl("apply", "--filename=-", stdin=json.dumps(self._volume_for(manifest)))
-            if manifest["kind"] == "Job":
-                pod = manifest["spec"]["template"]["spec"]
-                for container in [*pod["containers"], *pod.get("initContainers", ())]:
-                    self.lab.offer_image(container["image"])
+    def provide(self, text):
+        """Stand in for the storage provisioner and the registry that these manifests count on."""
+        objects = manifests.load(text)
+        if volumes := [self._volume_for(each) for each in objects if each["kind"] == "PersistentVolumeClaim"]:
+            self.lab.apply(volumes)
+        for image in set(re.findall(r'"image": "(.+?)"', json.dumps(objects))):
+            self.lab.offer_image(image)
 
-    def apply(self, manifests, *flags):
-        self.provide(manifests)
-        return self.kubectl("apply", *flags, "--filename=-", stdin=manifests)
+    def apply(self, text, *flags):
+        self.provide(text)
+        return self.kubectl("apply", *flags, "--filename=-", stdin=text)
 
     def pods(self, job=None):
         """The pods that are not being deleted and have not failed, by index."""
@@ -126,7 +151,7 @@ class Namespace:
         }
 
     def logs(self, *flags):
-        selector = "--selector=batch.kubernetes.io/job-name"
+        selector = "--selector=torchgang.dev/run"
         return self.kubectl("logs", selector, "--tail=-1", "--prefix", "--ignore-errors", *flags, check=False)
 
     def termination_messages(self):
@@ -172,7 +197,7 @@ def outcome_of(job):
 
 
 @contextlib.contextmanager
-def running_lab():
+def running_lab(nodes=2):
     missing = [name for name in NEEDED if not shutil.which(name, path="/usr/sbin:/usr/bin:/sbin:/bin")]
     if sys.platform != "linux" or os.geteuid() or missing:
         raise RuntimeError(
@@ -182,7 +207,7 @@ def running_lab():
     with tempfile.TemporaryDirectory(prefix="lab-", dir="/tmp") as folder:
         lab = Lab(Path(folder))
         try:
-            lab.cluster("up", len(NODES))
+            lab.cluster("up", nodes)
             yield lab
         finally:
             lab.cluster("down")

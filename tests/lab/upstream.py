@@ -1,0 +1,41 @@
+"""Other projects' CRDs, webhook configurations and settings: from the folders that variables name, or downloaded."""
+
+import fnmatch
+import os
+import tomllib
+from pathlib import Path
+
+from torchgang import manifests
+from torchgang.schemas import crds
+
+FOLDER = "TORCHGANG_CONTROLLERS"
+
+
+def pins():
+    """By their place in the folder."""
+    projects = tomllib.loads(Path(__file__).with_name("upstream.toml").read_text())
+    return {
+        place: crds.Pin("", "", f"{commit}/{entry['path']}", entry["sha256"])
+        for commit, files in projects.items()
+        for place, entry in files.items()
+    }
+
+
+def file(place):
+    if folder := os.environ.get(FOLDER):
+        return Path(folder, place).absolute()
+    try:
+        return crds.download(pins()[place])
+    except crds.Unavailable as reason:
+        raise RuntimeError(f"{reason}. Set {FOLDER} to a folder that holds {place}.") from None
+
+
+def objects(place):
+    return manifests.load(file(place).read_bytes())
+
+
+def definitions(addon, group=None):
+    """An add-on's CRDs. `torchgang check` has its own pins for those of `group`."""
+    known = [crds.find(pin.group, pin.kind) for pin in crds.pins() if group and pin.group.endswith(group)]
+    more = fnmatch.filter(pins(), f"{addon}/*.*_*.yaml")  # GROUP_PLURAL.yaml
+    return [*known, *(each for place in more for each in objects(place))]
