@@ -73,11 +73,12 @@ spec:
           command: [python3, -I, -S, /opt/torchgang/launcher]
           args: [torchrun, train.py]
           workingDir: /torchgang/code
+          # Each fieldRef has its apiVersion, so that a server-side apply can follow another tool's.
           env:
             - name: TORCHGANG_RUN
-              valueFrom: {fieldRef: {fieldPath: "metadata.labels['torchgang.dev/run']"}}
+              valueFrom: {fieldRef: {apiVersion: v1, fieldPath: "metadata.labels['torchgang.dev/run']"}}
             - name: TORCHGANG_REVISION
-              valueFrom: {fieldRef: {fieldPath: "metadata.labels['torchgang.dev/revision']"}}
+              valueFrom: {fieldRef: {apiVersion: v1, fieldPath: "metadata.labels['torchgang.dev/revision']"}}
             # With no value, the launcher names the experiment after the code, command, image and params.
             - name: TORCHGANG_EXPERIMENT
             - name: TORCHGANG_IMAGE
@@ -85,13 +86,13 @@ spec:
             - name: TORCHGANG_GRACE_SECONDS
               value: set by finalize/
             - name: TORCHGANG_NODES
-              valueFrom: {fieldRef: {fieldPath: "metadata.annotations['torchgang.dev/nodes']"}}
+              valueFrom: {fieldRef: {apiVersion: v1, fieldPath: "metadata.annotations['torchgang.dev/nodes']"}}
             - name: TORCHGANG_JOB_UID
-              valueFrom: {fieldRef: {fieldPath: "metadata.labels['batch.kubernetes.io/controller-uid']"}}
+              valueFrom: {fieldRef: {apiVersion: v1, fieldPath: "metadata.labels['batch.kubernetes.io/controller-uid']"}}
             - name: TORCHGANG_NAMESPACE
-              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+              valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.namespace}}
             - name: TORCHGANG_NODE_NAME
-              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+              valueFrom: {fieldRef: {apiVersion: v1, fieldPath: spec.nodeName}}
             - name: TORCHGANG_CPUS
               valueFrom: {resourceFieldRef: {resource: requests.cpu, divisor: "1"}}
             - name: TORCHGANG_CODE_DIR
@@ -108,7 +109,7 @@ spec:
             - name: PET_NPROC_PER_NODE
               value: gpu
             - name: PET_NODE_RANK
-              valueFrom: {fieldRef: {fieldPath: "metadata.annotations['batch.kubernetes.io/job-completion-index']"}}
+              valueFrom: {fieldRef: {apiVersion: v1, fieldPath: "metadata.annotations['batch.kubernetes.io/job-completion-index']"}}
             - name: PET_MASTER_ADDR
               value: $(TORCHGANG_REVISION)-0.$(TORCHGANG_REVISION)
             # The root is read-only, and the image has no entry for this uid.

@@ -23,6 +23,22 @@ APART = (
     "affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution:"
     " [{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: train}}}]}}"
 )
+QUEUED_SET, QUEUED_TRAIN = ((f"{{name: {name}}}", f"{{name: {name}, {QUEUE}}}") for name in ("set", "tj"))
+EARLY = ("metadata: {name: torch}", "metadata: {name: torch, annotations: {argocd.argoproj.io/sync-wave: '-1'}}")
+GRACE = (
+    "  trainer:\n",
+    "  runtimePatches: [{manager: a.b/c, trainingRuntimeSpec: {template: {spec: {replicatedJobs: [{name: node,"
+    " template: {spec: {template: {spec: {terminationGracePeriodSeconds: 40}}}}}]}}}}]\n  trainer:\n",
+)
+FLUX = "{apiVersion: kustomize.toolkit.fluxcd.io/v1, kind: Kustomization, metadata: {name: a}, spec: {}}"
+APPLICATION = "{apiVersion: argoproj.io/v1alpha1, kind: Application, metadata: {name: a}}"
+FLAVOR = (
+    "{apiVersion: kueue.x-k8s.io/v1beta2, kind: ResourceFlavor, metadata: {name: any}, spec: {tolerations: [{key: a}]}}"
+)
+
+
+def beside(manifest):
+    return "apiVersion:", f"{manifest}\n---\napiVersion:"
 
 
 def in_pod(field):
@@ -174,6 +190,21 @@ CASES = {
     "a TTL under Argo CD": ("job", [in_job("ttlSecondsAfterFinished: 60"), ARGO], "gitops-ttl"),
     "suspend": ("job", [in_job("suspend: true")], "suspend-reapplied?"),
     "suspend under Argo CD": ("job", [in_job("suspend: true"), ARGO], "suspend-reapplied"),
+    "a queued JobSet": ("jobset", [QUEUED_SET], "client-side-apply?"),
+    "a queued JobSet under Flux": ("jobset", [QUEUED_SET, beside(FLUX)], ""),
+    "a flavor's tolerations": ("job", [beside(FLAVOR)], ""),
+    "a flavor's tolerations and the pod's": (
+        "job",
+        [beside(FLAVOR), in_pod("tolerations: [{key: b}]")],
+        "flavor-tolerations?",
+    ),
+    "a flavor's tolerations in the pod": ("job", [beside(FLAVOR), in_pod("tolerations: [{key: a}]")], ""),
+    "a patched grace period": ("trainjob", [GRACE], ""),
+    "a patched grace period in a queue": ("trainjob", [GRACE, QUEUED_TRAIN], "kueue-drops-field client-side-apply?"),
+    "a runtime under Flux": ("trainjob", [beside(FLUX)], "runtime-order?"),
+    "a runtime that Flux syncs first": ("trainjob", [beside(FLUX.replace("{}", "{dependsOn: [{name: b}]}"))], ""),
+    "a runtime under Argo CD": ("trainjob", [beside(APPLICATION)], "runtime-order?"),
+    "a runtime in an earlier wave": ("trainjob", [beside(APPLICATION), EARLY], ""),
     "no shared memory": ("job", [("mountPath: /dev/shm", "mountPath: /shm")], "no-shared-memory?"),
     "a claim for one node": ("job", [RWO], "claim-on-one-node?"),
     "a claim for one node, and pods apart": ("job", [RWO, in_pod(APART)], "claim-on-one-node"),

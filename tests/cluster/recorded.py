@@ -1,4 +1,4 @@
-"""Stands in for a cluster whose controllers cannot run here, with objects that it once held."""
+"""Stands in for a cluster, with objects that it once held."""
 
 import json
 import subprocess

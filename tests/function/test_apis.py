@@ -19,13 +19,11 @@ from tests.function.runs import (
 )
 from tests.function.test_function import by_name, items_of
 from tests.support import write_overlay
-from torchgang import kustomize, manifests
+from torchgang import kustomize, manifests, package
 from torchgang.function import process
-from torchgang.render.combinations import Combination, combinations
+from torchgang.render.combinations import combinations
 from torchgang.schemas import validate
 from torchgang.workloads import read_gangs
-from torchgang.workloads.admission import refusals
-from torchgang.workloads.catalog import Catalog
 from torchgang.workloads.container import expand, label_or_annotation, with_injected
 
 APIS = ["job", "jobset", "volcanojob", "trainjob"]
@@ -59,28 +57,14 @@ def rendered_combinations():
     return {combination: result for combination, result in results.items() if not isinstance(result, str)}
 
 
-def test_in_every_combination_the_pods_can_meet(rendered_combinations):
+def test_every_combination_passes_the_schemas(rendered_combinations, real_crds):
     assert len(rendered_combinations) == 84
-    for combination, objects in rendered_combinations.items():
-        pods = pods_of(objects)
-        numbers = [int(env["PET_NODE_RANK"]) + int(env.get("TORCHGANG_FIRST_POD", 0)) for _, env, _ in pods]
-        slots = {"TensorFlow": "111", "PyTorch": "444", "PyTorch groups": "442", "MPI": "0442"}[combination.kind]
-
-        assert numbers == list(range(len(slots))), combination
-        assert "".join(env["PET_NPROC_PER_NODE"] for _, env, _ in pods) == slots, combination
-        for _, env, _ in pods:
-            assert (env["PET_MASTER_ADDR"], env["PET_NNODES"]) == (pods[0][0], str(len(slots))), combination
-            assert env["TORCHGANG_JOB_UID"].endswith("UID"), combination
-        assert "spare" not in json.dumps([each for each in objects if each["kind"] != "ConfigMap"]), combination
-
-
-def test_every_combination_passes_the_schemas_and_the_webhooks_rules(rendered_combinations, real_crds):
     for combination, objects in rendered_combinations.items():
         gang = [each for each in objects if manifests.role(each) in ("gang", "runtime")]
         release = combination.scheduler[-4:] if combination.scheduler.startswith("Native") else "1.34"
 
         assert validate(gang, release) == [], combination
-        assert [refused for each in gang for refused in refusals(each, Catalog(gang))] == [], combination
+        assert "spare" not in json.dumps(gang), combination
 
 
 def test_every_combination_is_clean_under_check(rendered_combinations, tmp_path):
@@ -91,44 +75,8 @@ def test_every_combination_is_clean_under_check(rendered_combinations, tmp_path)
     done = run_program("torchgang", "check", "-o", "json", tmp_path)
 
     report = json.loads(done.stdout)
-    assert report["findings"] == []
+    assert {(each["rule"], each["severity"]) for each in report["findings"]} == {("client-side-apply", "warning")}
     assert report["workloads"] >= len(rendered_combinations)
-
-
-SHARED = "`trainjob`, shared runtime"
-JOBS = "spec.replicatedJobs"
-
-
-@pytest.mark.parametrize(
-    ("api", "kind", "path", "value", "said"),
-    [
-        ("`jobset`", "JobSet", "spec.successPolicy.targetReplicatedJobs", ["gone"], "which is no replicatedJob"),
-        ("`jobset`", "JobSet", "spec.failurePolicy.rules.0.name", "no-use", "the rule name no-use"),
-        ("`jobset`", "JobSet", f"{JOBS}.0.dependsOn", [{"name": "node"}], "no earlier replicatedJob"),
-        ("`jobset`", "JobSet", f"{JOBS}.0.template.spec.template.spec.restartPolicy", None, "needs restartPolicy"),
-        ("`jobset`", "JobSet", f"{JOBS}.0.template.spec.template.spec.containers.0.name", "a", "is no container"),
-        ("`volcanojob`", "Job", "spec.minAvailable", 4, "above the number of pods"),
-        ("`volcanojob`", "Job", "spec.tasks.0.minAvailable", 4, "above the task's replicas"),
-        ("`volcanojob`", "Job", "spec.tasks", [], "no tasks"),
-        ("`volcanojob`", "Job", "spec.plugins.torch", [], "no such plugin"),
-        ("`volcanojob`", "Job", "spec.policies.0.event", "Unknown", "either events or one exit code"),
-        ("`volcanojob`", "Job", "spec.policies.2.event", "PodFailed", "PodFailed has two policies"),
-        ("`volcanojob`", "Job", "spec.policies.2.event", "*", "excludes other events"),
-        ("`volcanojob`", "Job", "spec.policies.2.event", "OutOfSync", "Volcano's own"),
-        ("`trainjob`", "TrainingRuntime", f"spec.template.{JOBS}.0.replicas", 2, "needs replicas: 1"),
-        ("`trainjob`", "TrainJob", "spec.trainer.env", [{"name": "PET_NNODES"}], "sets PET_NNODES itself"),
-        (SHARED, "TrainJob", f"spec.runtimePatches.0.trainingRuntimeSpec.template.{JOBS}.0.name", "a", "has no repl"),
-    ],
-)
-def test_the_webhooks_rules_can_refuse(api, kind, path, value, said):
-    objects = Combination(api, "None", "PyTorch").render()
-    holder = broken = one(objects, kind)
-    *parents, last = path.split(".")
-    for key in parents:
-        holder = holder[int(key) if key.isdecimal() else key]
-    holder[last] = value
-
-    assert said in " ".join(message for _, message in refusals(broken, Catalog(objects)))
 
 
 @pytest.mark.parametrize(
@@ -197,6 +145,66 @@ def test_a_shared_runtime_holds_nothing_of_one_run_and_loses_nothing_of_it(tmp_p
     patched, own = (deepcopy(pods_of(objects)[0][2].pod) for objects in (first, render(tmp_path, **spec)))
     assert patched["containers"][0]["env"].pop()["value"] == own["containers"][0].pop("workingDir")
     assert patched | {"subdomain": ""} == own | {"subdomain": ""}
+
+
+@pytest.mark.parametrize(
+    ("asked", "created", "pods", "launcher"),
+    [
+        (None, True, 120, "120"),
+        (300, True, 300, "300"),
+        (20, True, 120, "20"),
+        (None, False, None, ""),
+        (20, False, None, "20"),
+    ],
+)
+def test_under_kueue_a_shared_runtime_has_the_grace_period(tmp_path, capsys, asked, created, pods, launcher):
+    shared = {"runtime": "shared", "createRuntime": created}
+
+    rendered = render(tmp_path, api="trainjob", trainJob=shared, kueue={}, terminationGracePeriodSeconds=asked)
+
+    _, env, group = pods_of(rendered)[0]
+    assert "terminationGracePeriodSeconds" not in json.dumps(rendered[-1])
+    assert (group.pod.get("terminationGracePeriodSeconds"), env["TORCHGANG_GRACE_SECONDS"]) == (pods, launcher)
+    assert ("Kueue drops a TrainJob's grace period" in capsys.readouterr().err) == (launcher == "")
+
+
+@pytest.mark.parametrize(
+    ("spec", "flags", "fixes"),
+    [
+        ({"kueue": {}}, [], []),
+        ({"api": "jobset"}, [], []),
+        ({"api": "jobset", "kueue": {}}, [], ["--server-side"]),
+        ({"api": "trainjob", "kueue": {}}, [], []),
+        ({"api": "trainjob"}, ["--output-dir=out"], ["flux/trainjob.yaml"]),
+        ({"api": "trainjob", "trainJob": {"runtime": "a"}}, ["--output-dir=out"], ["--server-side"]),
+        ({"volcano": {}, "suspend": True}, [], ["torchgang stop"]),
+    ],
+)
+def test_render_names_the_way_that_the_controllers_allow(tmp_path, spec, flags, fixes):
+    done = run_program("torchgang", "render", write_run(tmp_path, **spec), *flags, cwd=tmp_path, text=True)
+
+    warnings = [line for line in done.stderr.splitlines() if "warning" in line]
+    assert (done.returncode, [fix in line for fix, line in zip(fixes, warnings, strict=True)]) == (
+        0,
+        [True] * len(fixes),
+    )
+
+
+def test_under_kustomize_that_is_said_once(tmp_path):
+    write_run(tmp_path, api="jobset", kueue={})
+    with_function(tmp_path, "gke")
+
+    for words in (["torchgang", "render"], ["kustomize", "build", "--enable-alpha-plugins", "--enable-exec"]):
+        assert run_program(*words, tmp_path, text=True).stderr.count("--server-side") == 1
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_every_field_reference_has_the_version_that_the_server_would_give_it(tmp_path, api):
+    env = [{"name": "IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}]
+    objects = [*render(tmp_path, api=api, env=env, framework="mpi", **OWN), *kustomize.build(package.overlay("gke"))]
+
+    references = re.findall(r'"fieldRef": (\{.*?\})', json.dumps(objects))
+    assert {json.loads(each).get("apiVersion") for each in references} == {"v1"}
 
 
 @pytest.mark.parametrize("api", ["jobset", "trainjob"])

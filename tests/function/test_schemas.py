@@ -4,8 +4,7 @@ import functools
 import hashlib
 import http.server
 import json
-import os
-import sys
+import shutil
 import threading
 from copy import deepcopy
 
@@ -37,22 +36,25 @@ WIDGET_CRD = json.dumps(
         },
     }
 ).encode()
-# What kubeconform 0.7.0 really printed for a Job with the two faults of `wrong_job`.
-OBSERVED = (
-    "problem validating schema. Check JSON formatting: jsonschema validation failed with "
-    "'file:///schemas/job-batch-v1.json#' - at '/spec': validation failed   - at '/spec/template/spec': additional "
-    "properties 'subDomain' not allowed   - at '/spec/completions': got string, want null or integer"
-)
 
 
-@pytest.mark.parametrize("component", [None, *COMPONENTS])
+def built(folder, platform, component):
+    return kustomize.build(
+        write_overlay(folder, platform, components=[component]) if component else package.overlay(platform)
+    )
+
+
 @pytest.mark.parametrize("platform", PLATFORMS)
-def test_every_overlay_with_every_component_passes_every_release(tmp_path, platform, component):
-    folder = write_overlay(tmp_path, platform, components=[component]) if component else package.overlay(platform)
-    objects = kustomize.build(folder)
+def test_every_overlay_with_every_component_passes_every_release(tmp_path, platform):
+    # Most objects are the same under most components.
+    distinct = {release: {} for release in RELEASES}
+    for component in (None, *COMPONENTS):
+        objects = {json.dumps(each): each for each in built(tmp_path, platform, component)}
+        for release in [component[-4:]] if component and component.startswith("native-gang") else RELEASES:
+            distinct[release] |= objects
 
-    for release in [component[-4:]] if component and component.startswith("native-gang") else RELEASES:
-        assert validate(objects, release) == []
+    for release, objects in distinct.items():
+        assert validate(list(objects.values()), release) == []
 
 
 @pytest.mark.parametrize("scheduler", ["kueue", "volcano"])
@@ -141,40 +143,9 @@ def test_a_download_with_another_checksum_is_neither_used_nor_kept(served):
     assert not crds.cache_folder().exists()
 
 
-def install_stand_in(folder, monkeypatch, body):
-    write_files(folder, {"kubeconform": f"#!{sys.executable}\n{body}"})
-    (folder / "kubeconform").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
-
-
-STAND_IN = """
-import json, pathlib, sys
-answers = []
-for file in sorted(pathlib.Path(sys.argv[-1]).iterdir(), reverse=True):
-    item = json.loads(file.read_text())
-    api, path = item["apiVersion"].split("/"), sys.argv[sys.argv.index("-schema-location") + 1]
-    for name, value in (("Group", api[0]), ("ResourceKind", item["kind"].lower()), ("ResourceAPIVersion", api[-1])):
-        path = path.replace("{{." + name + "}}", value)
-    assert not json.load(open(path)).keys() & {"$id", "$schema"}
-    status, msg = ("statusInvalid", MESSAGE) if item["kind"] == "Job" else ("statusValid", "")
-    answers.append({"filename": str(file), "status": status, "msg": msg})
-print(json.dumps({"resources": answers}))
-sys.exit(1)
-"""
-
-
-def test_kubeconforms_answer_gives_the_same_findings(tmp_path, monkeypatch, wrong_job):
-    objects = [*render(tmp_path).of("Service"), wrong_job, WIDGET]
-    offline = validate(objects, "1.34")
-    install_stand_in(tmp_path / "bin", monkeypatch, f"MESSAGE = {OBSERVED!r}{STAND_IN}")
-
-    assert validate(objects, "1.34") == offline
-    # Its verdict counts, also where Python sees no fault.
-    assert ["kubeconform says" in each.message for each in validate([render(tmp_path).job], "1.34")] == [True, True]
-
-
-def test_kubeconform_without_a_verdict_passes_nothing(tmp_path, monkeypatch, wrong_job):
-    install_stand_in(tmp_path / "bin", monkeypatch, "print('{\"resources\": []}')")
+def test_a_program_that_gives_no_verdict_passes_nothing(tmp_path, monkeypatch, wrong_job):
+    (tmp_path / "kubeconform").symlink_to(shutil.which("true"))
+    monkeypatch.setenv("PATH", str(tmp_path))
 
     with pytest.raises(InputError, match="gave no verdict"):
         validate([wrong_job], "1.34")

@@ -1,4 +1,4 @@
-"""Each API's pods have the names and variables that its controller gives them."""
+"""Each API's pods have the names and variables that its controller gives them. tests/controllers has the other APIs."""
 
 import json
 
@@ -22,9 +22,6 @@ def read(sample, *edits):
     [
         ("job", [4], "train-1", "peers", {"JOB_COMPLETION_INDEX": "1"}),
         ("statefulset", [2], "ring-1", "ring", {}),
-        ("jobset", [3], "set-node-0-1", "set", {"JOB_COMPLETION_INDEX": "1"}),
-        ("volcanojob", [1, 2], "vc-worker-1", "vc", {"MASTER_ADDR": "vc-master-0.vc", "RANK": "2", "WORLD_SIZE": "3"}),
-        ("trainjob", [2], "tj-node-0-1", "tj", {"PET_MASTER_ADDR": "tj-node-0-0.tj", "PET_NPROC_PER_NODE": "auto"}),
         ("pytorchjob", [3], "pt-worker-1", None, {"PET_NNODES": "2:4", "PET_RDZV_ENDPOINT": "pt-worker-0:23456"}),
         ("tfjob", [1, 2], "tf-worker-1", None, {}),
         ("mpijob", [1, 2], "mpi-worker-1", "mpi", {"K_MPI_JOB_ROLE": "worker"}),
@@ -42,11 +39,6 @@ def test_the_second_pod_of_the_last_group(sample, sizes, hostname, subdomain, en
     assert gang.pod_labels.items() <= gang.groups[-1].labels(1).items()
 
 
-def test_a_jobsets_index_starts_again_in_each_job():
-    identity = read("jobset", ("- name: node", "- name: node\n      replicas: 2")).groups[0].identity(4)
-    assert (identity.hostname, identity.env["JOB_COMPLETION_INDEX"]) == ("set-node-1-1", "1")
-
-
 def test_tf_config_lists_every_role():
     config = json.loads(read("tfjob").groups[1].identity(1).env["TF_CONFIG"])
     assert config["task"] == {"type": "worker", "index": 1}
@@ -55,10 +47,6 @@ def test_tf_config_lists_every_role():
 
 def test_mpis_hostfile_has_each_workers_slots():
     assert read("mpijob").supplied[1]["data"] == {"hostfile": "mpi-worker-0.mpi slots=2\nmpi-worker-1.mpi slots=2\n"}
-
-
-def test_volcanos_pytorch_plugin_injects_nothing_without_a_master():
-    assert "MASTER_ADDR" not in read("volcanojob", ("name: master", "name: chief")).groups[1].identity(0).env
 
 
 def test_a_trainjob_takes_its_command_to_the_runtime_or_stands_without_one():

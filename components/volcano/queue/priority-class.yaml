@@ -3,4 +3,4 @@ kind: PriorityClass
 metadata:
   name: torchgang-high
 value: 1000
-description: Training runs that go ahead of others. Volcano preempts for them only if `preempt` is among its actions.
+description: Training runs that go ahead of others. Volcano preempts for them only if its actions have `preempt` and not `enqueue`.

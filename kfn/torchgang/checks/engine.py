@@ -8,6 +8,7 @@ from torchgang.errors import Finding, InputError, dotted, suggest
 from torchgang.workloads import APIS, read_gang
 from torchgang.workloads.catalog import Catalog
 from torchgang.workloads.fields import FieldPath, Object, Unreadable, annotations_of, integer, kind_of, mapping, name_of
+from torchgang.workloads.gitops import APPLICATION, KUSTOMIZATION
 
 from .inputs import Bundle, Entry
 from .pod_group import joined, joined_by
@@ -27,7 +28,6 @@ OTHER_RULES = {
     "unrendered": "A document is a template, or a field that must be a number holds a placeholder. A warning.",
     "duplicate-key": "A mapping has a key twice, so the first value is lost. A warning.",
 }
-_GITOPS_KINDS = (("argoproj.io", "Application"), ("kustomize.toolkit.fluxcd.io", "Kustomization"))
 RULE_NAMES = [*(rule.name for rule in RULES), *OTHER_RULES]
 
 
@@ -50,7 +50,8 @@ def require_rules(names: Collection[str]) -> None:
 
 
 def check_objects(objects: Sequence[Object], file: str) -> Report:
-    return check_bundles([Bundle([Entry(manifest, file) for manifest in objects])])
+    """For objects that we apply ourselves, which is server-side."""
+    return check_bundles([Bundle([Entry(manifest, file) for manifest in objects])], ignored=["client-side-apply"])
 
 
 def check_bundles(
@@ -63,7 +64,7 @@ def check_bundles(
     entries = {id(entry.manifest): entry for bundle in bundles for entry in bundle.entries}
     objects = [entry.manifest for entry in entries.values()]
     everything = Catalog(objects)
-    census = Census(has_gitops=any(map(everything.all, _GITOPS_KINDS)))
+    census = Census(syncs=[*everything.all(APPLICATION), *everything.all(KUSTOMIZATION)])
     scenes = [_scene(bundle, everything, census, gitops) for bundle in bundles]
     subjects = [[Subject(gang, scene) for gang in scene.gangs] for scene in scenes]
     for subject in (subject for each in subjects for subject in each):

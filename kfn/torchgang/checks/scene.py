@@ -27,7 +27,7 @@ class Census:
 
     members: Counter[tuple[Kind, str]] = field(default_factory=Counter)  # pods, by the pod group that they join
     callers: dict[str, set[str]] = field(default_factory=dict)  # workloads, by the first part of their head's address
-    has_gitops: bool = False
+    syncs: list[Object] = field(default_factory=list)  # Argo CD's Applications and Flux's Kustomizations
     hosts: set[str] = field(default_factory=set)  # the names of bare Pods, and of the first pod of each group
 
 

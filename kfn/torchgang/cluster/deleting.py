@@ -1,4 +1,4 @@
-"""Chooses the objects that go with some revisions of a run. A claim is never among them."""
+"""Deletes some revisions' workloads, and chooses the objects that go with them. A claim is never among them."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from torchgang.workloads.fields import Object, labels_of, name_of
 
 from .kubectl import Kubectl
 from .objects import owners_of
-from .revisions import RECORD, RUNTIMES, Revision
+from .revisions import MARGIN_SECONDS, RECORD, RUNTIMES, Revision
 
 _COMPANIONS = (
     "configmaps",
@@ -24,6 +24,21 @@ _COMPANIONS = (
     "podgroups.scheduling.volcano.sh",
     RUNTIMES[0],
 )
+
+
+def delete_workloads(kubectl: Kubectl, revisions: Sequence[Revision]) -> list[Object]:
+    """Returns them once they and their pods have gone."""
+    live = [revision for revision in revisions if not revision.records]
+    seconds = max((revision.seconds_to_end for revision in live), default=MARGIN_SECONDS)
+    # Without its runtime a TrainJob cannot lose a finalizer. This kind of deletion sets none, and drops an earlier one.
+    orphaned = [revision for revision in live if revision.gangs[0].partial]
+    pods = [pod.manifest for revision in orphaned for pod in revision.read_pods(kubectl)]
+    kubectl.delete(
+        [each for revision in orphaned for each in revision.workloads], seconds=seconds, cascade="background"
+    )
+    workloads = [workload for revision in live for workload in revision.workloads]
+    kubectl.delete([*workloads, *pods], seconds=seconds)
+    return workloads
 
 
 def companions(kubectl: Kubectl, run: str, doomed: Sequence[Revision], kept: Sequence[Revision]) -> list[Object]:

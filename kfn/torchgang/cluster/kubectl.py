@@ -89,10 +89,10 @@ class Kubectl:
             raise self.error(done.stderr)
         return list(mappings(json.loads(done.stdout or "{}"), "items"))
 
-    def delete(self, objects: Sequence[Object], *, seconds: int) -> None:
+    def delete(self, objects: Sequence[Object], *, seconds: int, cascade: str = "foreground") -> None:
         """Returns once they and their pods have gone. On a node that is down they never do, hence the limit."""
         if objects:
-            flags = "--cascade=foreground", "--ignore-not-found", f"--timeout={seconds}s"
+            flags = f"--cascade={cascade}", "--ignore-not-found", f"--timeout={seconds}s"
             self.run("delete", *map(reference, objects), *flags)
 
     def patch(self, manifest: Object, patch: Object) -> None:

@@ -10,10 +10,21 @@ from typing import Literal
 
 from torchgang import manifests
 from torchgang.errors import InputError, suggest
-from torchgang.manifests import KUEUE_QUEUE
+from torchgang.manifests import KUEUE_QUEUE, MULTIKUEUE
 from torchgang.workloads import APIS, read_gang
 from torchgang.workloads.catalog import CONFIG_MAP, Catalog
-from torchgang.workloads.fields import Object, annotations_of, dig, integer, kind_of, labels_of, mappings, name_of, text
+from torchgang.workloads.fields import (
+    Object,
+    annotations_of,
+    dig,
+    integer,
+    kind_of,
+    labels_of,
+    mapping,
+    mappings,
+    name_of,
+    text,
+)
 from torchgang.workloads.gang import Gang
 
 from .kubectl import Forbidden, Kubectl
@@ -110,9 +121,7 @@ class Revision:
         if self.is_suspended:
             return "Queued"
         there = {pod.label for pod in pods if pod.phase == "Succeeded" or (pod.is_active and pod.phase == "Running")}
-        # With MultiKueue the pods are on another cluster, and only their count is here.
-        ready = sum(dig(each, "status", "ready") or 0 for each in self.workloads if dig(each, "spec", "managedBy"))
-        return "Running" if max(len(there), ready) >= self.size else "Pending"
+        return "Running" if len(there) >= self.size or all(map(_is_ready_elsewhere, self.gangs)) else "Pending"
 
     def pods_among(self, candidates: Sequence[Object]) -> list[LivePod]:
         """By group and index, and at one index the oldest first."""
@@ -133,6 +142,17 @@ class Revision:
 
     def _short(self, gang: Gang) -> str:
         return gang.name.removeprefix(f"{self.name}-")
+
+
+def _is_ready_elsewhere(gang: Gang) -> bool:
+    """With MultiKueue the pods are on another cluster. Here is only a count of those, or of their Jobs."""
+    if text(gang.manifest, "spec", "managedBy") != MULTIKUEUE:
+        return False
+    status = mapping(gang.manifest, "status")
+    jobs = mappings(status, "replicatedJobsStatus") + mappings(status, "jobsStatus")
+    if jobs:
+        return all(job.get("ready") or job.get("succeeded") for job in jobs)
+    return (integer(status, "ready") or 0) >= gang.size
 
 
 def check_name(name: str) -> str:

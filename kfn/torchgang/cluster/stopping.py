@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from torchgang import manifests
 from torchgang.errors import InputError
 from torchgang.workloads.fields import Object, annotations_of, labels_of, text
+from torchgang.workloads.gang import Gang
 
 from .kubectl import Forbidden, Kubectl
 from .launcher_log import Log, Progress, parse_progress
@@ -33,9 +34,14 @@ def managing_tool(revision: Revision) -> str | None:
     return next((_TRACKING[key] for key in keys if key in _TRACKING), None)
 
 
+def _can_suspend(gang: Gang) -> bool:
+    """Volcano goes on reserving its queue's quota for a gang that is suspended."""
+    return gang.api in _SUSPENDABLE and not any(text(group.pod, "schedulerName") == "volcano" for group in gang.groups)
+
+
 def refuse_under_gitops(revision: Revision) -> None:
     if tool := managing_tool(revision):
-        suspends = revision.gangs[0].api in _SUSPENDABLE and not revision.is_queued
+        suspends = _can_suspend(revision.gangs[0]) and not revision.is_queued
         change = "`suspend: true` under the Run's spec" if suspends else "the run's removal; its checkpoints stay"
         raise InputError(f"{tool} manages {revision.name} and would start it again. Commit {change}.")
 
@@ -50,7 +56,7 @@ def stop(kubectl: Kubectl, revision: Revision) -> Progress | None:
     note = head_log(kubectl, pods).progress_line
     suspended, doomed = list[Object](), list[Object]()
     for gang in revision.gangs:
-        suspends = gang.api in _SUSPENDABLE and (not revision.is_queued or _deactivate(kubectl, gang.manifest))
+        suspends = _can_suspend(gang) and (not revision.is_queued or _deactivate(kubectl, gang.manifest))
         (suspended if suspends else doomed).append(gang.manifest)
 
     def mark(note: str) -> None:

@@ -10,8 +10,10 @@ from torchgang.workloads.catalog import CLAIM, Catalog
 from torchgang.workloads.fields import Object, dig, kind_of, labels_of, name_of, namespace_of
 from torchgang.workloads.trainjob import runtime_of
 
+from .deleting import delete_workloads
 from .kubectl import Kubectl
-from .revisions import Revision, all_revisions
+from .queues import never_starts
+from .revisions import MARGIN_SECONDS, Revision, all_revisions
 from .stopping import KUEUE_WORKLOADS
 
 # Server-side, since the client's copy in an annotation would overflow for a large ConfigMap.
@@ -47,6 +49,8 @@ def plan(kubectl: Kubectl, objects: Sequence[Object]) -> Plan:
     runs = {(labels_of(gang.groups[0].template) | labels_of(gang.manifest)).get(manifests.RUN) for gang in gangs}
     if len(runs) != 1 or not (run := runs.pop()):
         raise InputError("the manifests must hold exactly one torchgang run. Apply others with kubectl.")
+    if refusal := never_starts(kubectl, gangs[0]):
+        raise InputError(f"nothing was submitted. {' '.join(refusal)}")
     names = {gang.name for gang in gangs}
     revisions = [revision for revision in all_revisions(kubectl) if revision.run == run]
     existing = next((each for each in revisions if names & {gang.name for gang in each.gangs}), None)
@@ -90,7 +94,8 @@ def rehearse(kubectl: Kubectl, plan: Plan) -> None:
 
 def carry_out(kubectl: Kubectl, plan: Plan) -> None:
     if plan.existing and plan.restarts:
-        kubectl.delete([*plan.existing.workloads, *plan.existing.records], seconds=plan.existing.seconds_to_end)
+        delete_workloads(kubectl, [plan.existing])
+        kubectl.delete(plan.existing.records, seconds=MARGIN_SECONDS)
     # The workloads go last, and not at all if something that they need was refused.
     for are_workloads in (False, True):
         if objects := [each for each in plan.objects if (kind_of(each) in APIS) == are_workloads]:

@@ -3,8 +3,9 @@ import sys
 import click
 
 from torchgang.cluster import files
-from torchgang.cluster.deleting import companions
+from torchgang.cluster.deleting import companions, delete_workloads
 from torchgang.cluster.kubectl import Kubectl, reference
+from torchgang.cluster.objects import is_going
 from torchgang.cluster.revisions import MARGIN_SECONDS, all_revisions, check_name, named
 from torchgang.cluster.stopping import managing_tool
 from torchgang.cluster.visitor import output_of
@@ -38,23 +39,21 @@ def command(
     if purge and run != name:
         raise click.UsageError(f"--purge removes the files of all the revisions. Name the run, {run}.")
     doomed = [revision for revision in doomed[:-1] if revision.is_over] if old else doomed
-    # GitOps has already let go of an old revision.
-    if not old and doomed and (tool := managing_tool(doomed[-1])):
+    # GitOps has already let go of an old revision, and of one that it is deleting.
+    if not old and doomed and not is_going(doomed[-1].workloads[0]) and (tool := managing_tool(doomed[-1])):
         raise InputError(f"{tool} manages {doomed[-1].name} and would make it again. Commit the run's removal.")
     output = output_of(kubectl, doomed[-1] if doomed else None, claim) if purge else None
     if purge and not yes:
         click.confirm(f"Remove every checkpoint and result of {run}?", abort=True, err=True)
 
     kept = [revision for revision in everything if not any(revision is each for each in doomed)]
-    workloads = [workload for revision in doomed if not revision.records for workload in revision.workloads]
     if not all(revision.is_over for revision in doomed):
         say(f"Deleting {name}: its pods now have their grace period to save.")
-    seconds = max((revision.seconds_to_end for revision in doomed), default=MARGIN_SECONDS)
     # The pods go first, since they need the rest while they save.
-    for objects in (workloads, companions(kubectl, run, doomed, kept)):
-        kubectl.delete(objects, seconds=seconds)
-        for manifest in objects:
-            click.echo(f"{reference(manifest)} deleted")
+    workloads = delete_workloads(kubectl, doomed)
+    kubectl.delete(rest := companions(kubectl, run, doomed, kept), seconds=MARGIN_SECONDS)
+    for manifest in (*workloads, *rest):
+        click.echo(f"{reference(manifest)} deleted")
     if output:
         removed = files.remove(kubectl, output, run, image)
         say(f"The files of {run} are removed." if removed else f"The output volume has no files of {run}.")

@@ -7,6 +7,7 @@ from torchgang.commands.options import path_argument, set_option
 from torchgang.errors import InputError
 from torchgang.render import render_path
 from torchgang.terminal import counted
+from torchgang.workloads.applying import apply_warnings
 
 
 @click.command("render", short_help="Turn a Run into manifests.")
@@ -28,6 +29,8 @@ def command(path: Path, overrides: tuple[str, ...], output_dir: Path | None, che
     if check and not output_dir:
         raise click.UsageError("--check compares with a folder: add --output-dir. For faults, use `torchgang check`.")
     objects = [each for each in render_path(path, overrides) if not (worker_cluster and manifests.is_workload(each))]
+    for warning in apply_warnings(objects, for_gitops=output_dir is not None):
+        click.echo(str(warning), err=True)
     if output_dir is None:
         # Bytes, so that neither the locale nor Windows' line ends change the output.
         click.echo(manifests.dump(objects).encode(), nl=False)

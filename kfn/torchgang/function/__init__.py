@@ -9,6 +9,7 @@ from torchgang.errors import Finding, FindingsError, InputError
 from torchgang.function.config import find_run
 from torchgang.function.resource_list import ResourceList
 from torchgang.render.pipeline import render_run
+from torchgang.workloads.applying import apply_warnings
 
 USAGE = "torchgang-fn reads a KRM ResourceList on stdin and takes no arguments. For a Run file, use `torchgang render`."
 
@@ -41,5 +42,6 @@ def process(content: bytes) -> tuple[str, list[Finding]]:
         findings = [Finding(rule="function", message=str(error), fix="")]
     else:
         resources.replace_items(objects)
-        findings = document.findings
+        # When a command of ours runs kustomize, that command knows how the objects are applied.
+        findings = [*document.findings, *(() if kustomize.OVERRIDES in os.environ else apply_warnings(objects))]
     return resources.dump(findings), findings

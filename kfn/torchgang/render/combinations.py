@@ -52,9 +52,10 @@ class Combination:
     def spec(self) -> Fields:
         return deepcopy({"platform": "onprem"} | APIS[self.api] | SCHEDULERS[self.scheduler] | KINDS[self.kind])
 
-    def render(self) -> list[Manifest] | str:
+    def render(self, **more: Any) -> list[Manifest] | str:
         """The objects, or the reason for the refusal."""
-        run = {"apiVersion": manifests.API_VERSION, "kind": "Run", "metadata": {"name": "demo"}, "spec": self.spec}
+        spec = self.spec | more
+        run = {"apiVersion": manifests.API_VERSION, "kind": "Run", "metadata": {"name": "demo"}, "spec": spec}
         objects: list[Manifest] = []
         try:
             render_run(Document("", run), objects, Path())

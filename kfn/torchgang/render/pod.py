@@ -6,6 +6,7 @@ from torchgang.manifests import Manifest
 from torchgang.render.draft import CONTAINER, Draft, base_container, extend, named
 from torchgang.render.environment import OUR_VARIABLES
 from torchgang.render.patch import apply_patch
+from torchgang.workloads.fields import mapping, mappings
 
 _OUR_VOLUMES = ("launcher", "loop", "params")
 
@@ -38,6 +39,15 @@ def patch_pod(draft: Draft) -> None:
         draft.refuse("podPatch", f"The patch removes {lost[0]}, which the run needs.", "Let it merge, and not replace.")
     else:
         draft.job["spec"]["template"] = patched
+
+
+def complete_field_references(draft: Draft) -> None:
+    """Without apiVersion, a server-side apply conflicts with the default that another tool's apply has left."""
+    containers = [*mappings(draft.pod, "containers"), *mappings(draft.pod, "initContainers")]
+    sources = [mapping(entry, "valueFrom") for container in containers for entry in mappings(container, "env")]
+    sources += [item for volume in mappings(draft.pod, "volumes") for item in mappings(volume, "downwardAPI", "items")]
+    for source in sources:
+        mapping(source, "fieldRef").setdefault("apiVersion", "v1")
 
 
 def _essentials(template: Manifest) -> list[str]:

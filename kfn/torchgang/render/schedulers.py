@@ -1,7 +1,7 @@
 """Volcano, Kueue and Kubernetes' own gang scheduling. The wiring itself is in components/."""
 
 from torchgang import manifests
-from torchgang.manifests import KUEUE_QUEUE, VOLCANO_QUEUE
+from torchgang.manifests import KUEUE_PRIORITY, KUEUE_QUEUE, VOLCANO_QUEUE
 from torchgang.render import affinity
 from torchgang.render.components import apply_component
 from torchgang.render.draft import Draft
@@ -24,6 +24,10 @@ def set_schedulers(draft: Draft) -> None:
         # Kueue adds to nodeSelector, and a server-side apply would then try to undo that on a running Job.
         for key, value in draft.pod.pop("nodeSelector", {}).items():
             affinity.require_label(draft.pod, key, [value])
+    # Several Jobs share a PodGroup of ours, which reserves nothing.
+    if spec.suspend and draft.uses_volcano and (draft.group is None or spec.api == "trainjob"):
+        message = "Once this run has started, Volcano goes on reserving its quota while it is suspended."
+        draft.warn("suspend", message, "To pause it, delete it or use `torchgang stop`. Its checkpoints stay.")
     _refuse_rivals(draft)
 
 
@@ -34,7 +38,7 @@ def _use_kueue(draft: Draft, kueue: Kueue) -> None:
     if queue:
         labels[KUEUE_QUEUE] = queue
     if kueue.priority_class:
-        labels["kueue.x-k8s.io/priority-class"] = kueue.priority_class
+        labels[KUEUE_PRIORITY] = kueue.priority_class
     if kueue.multi_kueue:
         apply_component(draft, "kueue/multikueue")
     if kueue.topology:

@@ -17,7 +17,7 @@ from torchgang.render.limits import check_limits
 from torchgang.render.metadata import set_metadata
 from torchgang.render.params import set_params
 from torchgang.render.placement import set_placement
-from torchgang.render.pod import patch_pod, set_pod_fields
+from torchgang.render.pod import complete_field_references, patch_pod, set_pod_fields
 from torchgang.render.resources import set_resources
 from torchgang.render.revision import name_config_maps, name_revision, set_namespace, settle_references
 from torchgang.render.schedulers import set_schedulers
@@ -54,7 +54,7 @@ STEPS: tuple[Step, ...] = (
     # Schedule it.
     in_each_group(set_schedulers),
     copy_settings,
-    in_each_group(protect_dollars),
+    in_each_group(complete_field_references, protect_dollars),
     # Name it by its content.
     set_namespace,
     name_config_maps,

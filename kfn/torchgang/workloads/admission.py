@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from . import trainjob
 from .catalog import Catalog, Kind
 from .fields import FieldPath, Object, dig, integer, kind_of, mapping, mappings, name_of, text, texts
+from .volcanojob import plugin_option
 
 Refusals = Iterator[tuple[FieldPath, str]]
 
@@ -69,6 +70,8 @@ def _volcano_job(job: Object, catalog: Catalog) -> Refusals:
         yield ("spec", "minAvailable"), "it is above the number of pods"
     for plugin in mapping(spec, "plugins").keys() - _VOLCANO_PLUGINS:
         yield ("spec", "plugins", plugin), "there is no such plugin"
+    if "mpi" in mapping(spec, "plugins") and (master := plugin_option(spec, "mpi", "master", "master")) not in names:
+        yield ("spec", "plugins", "mpi"), f"this plugin needs a task called {master}"
     yield from _volcano_policies(spec, ("spec",))
     for index, (task, size) in enumerate(zip(tasks, sizes, strict=True)):
         if size is not None and (integer(task, "minAvailable") or 0) > size:
@@ -112,6 +115,7 @@ def _train_job(job: Object, catalog: Catalog) -> Refusals:
             yield ("spec", "trainer", "env"), f"Trainer sets {name} itself"
     known = {text(each, "name"): each for each in mappings(runtime, "spec", "template", "spec", "replicatedJobs")}
     for index, patch in enumerate(mappings(job, "spec", "runtimePatches")):
+        # A patch adds what the runtime lacks, with no image. That surfaces only when the child Job is created.
         here = ("spec", "runtimePatches", index)
         for patched in mappings(patch, "trainingRuntimeSpec", "template", "spec", "replicatedJobs"):
             original = known.get(text(patched, "name"))
@@ -131,5 +135,5 @@ _WEBHOOKS: dict[Kind, Callable[[Object, Catalog], Refusals]] = {
     ("batch.volcano.sh", "Job"): _volcano_job,
     (trainjob.GROUP, "TrainingRuntime"): _runtime,
     (trainjob.GROUP, "ClusterTrainingRuntime"): _runtime,
-    (trainjob.GROUP, "TrainJob"): _train_job,
+    trainjob.TRAIN_JOB: _train_job,
 }

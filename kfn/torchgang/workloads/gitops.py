@@ -4,6 +4,8 @@ import re
 
 from .fields import Object, annotations_of, labels_of
 
+APPLICATION = ("argoproj.io", "Application")
+KUSTOMIZATION = ("kustomize.toolkit.fluxcd.io", "Kustomization")
 # Opting out of Flux's substitution is a precaution that any manifest may take.
 _KEYS = {
     "Argo CD": re.compile(r"argocd\.argoproj\.io/"),

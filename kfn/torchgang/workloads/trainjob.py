@@ -10,6 +10,7 @@ from torchgang.manifests import VOLCANO_GROUP, VOLCANO_QUEUE
 from . import jobset
 from .catalog import Catalog
 from .fields import (
+    FieldPath,
     Object,
     count,
     dig,
@@ -28,6 +29,9 @@ from .making import config_map, hostfile, indexes, volcano_pod_group, with_volum
 from .resources import gpus_of, requests_of
 
 GROUP = "trainer.kubeflow.org"
+TRAIN_JOB = (GROUP, "TrainJob")
+# Trainer 2.3 added it to runtimePatches. Kueue 0.19 rewrites those with the types of Trainer 2.2.
+KUEUE_DROPS = "terminationGracePeriodSeconds"
 ANCESTOR = f"{GROUP}/trainjob-ancestor-step"
 # The least that every runtime has. It stands in for one that is defined elsewhere.
 _ANY_JOB = {
@@ -51,6 +55,17 @@ def is_runtime(manifest: Object) -> bool:
 
 def is_trainer(replicated: Object) -> bool:
     return labels_of(mapping(replicated, "template")).get(ANCESTOR) == "trainer"
+
+
+def dropped_by_kueue(train_job: Object) -> list[FieldPath]:
+    jobs = ("trainingRuntimeSpec", "template", "spec", "replicatedJobs")
+    field = ("template", "spec", "template", "spec", KUEUE_DROPS)
+    return [
+        ("spec", "runtimePatches", number, *jobs, index, *field)
+        for number, patch in enumerate(mappings(train_job, "spec", "runtimePatches"))
+        for index, job in enumerate(mappings(patch, *jobs))
+        if dig(job, *field) is not None
+    ]
 
 
 def read(train_job: Object, uid: str, catalog: Catalog) -> Gang:

@@ -59,6 +59,14 @@ def read(volcano_job: Object, uid: str, catalog: Catalog) -> Gang:
     )
 
 
+def plugin_option(spec: Object, plugin: str, flag: str, default: str) -> str:
+    words = [part for word in texts(spec, "plugins", plugin) for part in word.split("=", 1)]
+    for word, following in zip(words, [*words[1:], "-"], strict=False):
+        if word in (f"--{flag}", f"-{flag}"):
+            return "true" if following.startswith("-") else following
+    return default
+
+
 def _replicas(task: Object) -> int:
     return count(task, "replicas", default=0)
 
@@ -81,11 +89,7 @@ class _Reader:
         self.plugins |= {"ssh"} if "mpi" in self.plugins else set()
 
     def option(self, plugin: str, flag: str, default: str) -> str:
-        words = [part for word in texts(self.spec, "plugins", plugin) for part in word.split("=", 1)]
-        for word, following in zip(words, [*words[1:], "-"], strict=False):
-            if word in (f"--{flag}", f"-{flag}"):
-                return "true" if following.startswith("-") else following
-        return default
+        return plugin_option(self.spec, plugin, flag, default)
 
     @cached_property
     def hosts(self) -> dict[str, list[str]]:
@@ -156,8 +160,9 @@ class _Reader:
         if "tensorflow" in self.plugins and sum(map(len, self.hosts.values())) > 1:
             roles = {self.option("tensorflow", role, role): role for role in ("ps", "worker", "chief", "evaluator")}
             port = self.option("tensorflow", "port", "2222")
-            cluster = {roles[n]: [f"{host}:{port}" for host in hosts] for n, hosts in self.hosts.items() if n in roles}
-            env["TF_CONFIG"] = json.dumps({"cluster": cluster, "task": {"type": roles.get(task, task), "index": index}})
+            cluster = {roles[n]: [f"{host}:{port}" for host in self.hosts[n]] for n in roles if n in self.hosts}
+            config = {"cluster": cluster, "task": {"type": roles.get(task, task), "index": index}}
+            env["TF_CONFIG"] = json.dumps(config, separators=(",", ":"))
         if "mpi" in self.plugins and task == self.option("mpi", "master", "master"):
             env["MPI_HOST"] = ",".join(self.hosts.get(self.option("mpi", "worker", "worker"), ()))
         return env

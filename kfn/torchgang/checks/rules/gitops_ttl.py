@@ -14,7 +14,7 @@ def check_gang(subject: Subject) -> Iterator[Fault]:
     manifest = subject.gang.manifest
     notes = annotations_of(manifest)
     is_certain = bool(gitops_tool(manifest)) or subject.scene.under_gitops
-    if not (is_certain or subject.scene.census.has_gitops) or notes.keys() & {
+    if not (is_certain or subject.scene.census.syncs) or notes.keys() & {
         "argocd.argoproj.io/hook",
         "helm.sh/hook",
     }:

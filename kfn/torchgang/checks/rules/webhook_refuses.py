@@ -1,5 +1,5 @@
 """The admission webhook of JobSet, Volcano or Kubeflow Trainer would refuse the object, although its schema allows
-it."""
+it. Or the webhook would let it pass, and the API server would refuse what the controller makes of it."""
 
 from collections.abc import Iterator
 
@@ -16,5 +16,5 @@ def check_object(manifest: Object, scene: Scene) -> Iterator[Fault]:
         # gang-too-large says more about that one.
         if path != ("spec", "minAvailable") and is_known(reason) and (not isinstance(value, str) or is_known(value)):
             yield Fault(
-                (manifest, path), f"The controller's webhook refuses this: {reason.rstrip('.')}.", "Correct the field."
+                (manifest, path), f"The controller cannot run this: {reason.rstrip('.')}.", "Correct the field."
             )

@@ -5,12 +5,14 @@ from collections.abc import Callable
 from torchgang.cluster.diagnosis import Diagnosis
 from torchgang.cluster.evidence import Evidence
 
-from . import backoff, claims, containers, controller, ended, kueue, nodes, running, scheduler, volcano
+from . import backoff, claims, containers, controller, ended, kueue, nodes, running, runtime, scheduler, volcano
 
 # In the order in which a run meets them, since an earlier obstacle explains the later ones.
 CAUSES: tuple[Callable[[Evidence], Diagnosis | None], ...] = (
+    runtime.explain,
     ended.explain,
     kueue.explain,
+    volcano.explain_queue,
     controller.explain,
     claims.explain,
     scheduler.explain,

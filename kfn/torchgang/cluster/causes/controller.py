@@ -10,6 +10,8 @@ from torchgang.workloads.fields import text
 
 _PATIENCE_SECONDS = 30
 _QUOTA = re.compile(r"exceeded quota: (\S+), requested: (\S+), used: (\S+), limited: (\S+)")
+# The server quotes the whole value, and an event keeps only the start of that.
+_DUMP = re.compile(r": Invalid value: (\[|\{|\w+\.\w+\{).*", re.DOTALL)
 
 
 def explain(evidence: Evidence) -> Diagnosis | None:
@@ -53,5 +55,8 @@ def _refusal(evidence: Evidence, message: str) -> Diagnosis:
     if found := re.search(r"failed quota: (\S+): must specify (.*)", message):
         cause = f"The ResourceQuota {found[1]} refuses pods that do not specify {one_line(found[2])}."
         return Diagnosis("resource-quota", cause, "Add that under resources.")
-    said = one_line(message.partition("forbidden: ")[2] or message)
-    return Diagnosis("pods-refused", f"The pods cannot be made: {said}.", "Create what is missing, or change the run.")
+    said = one_line(_DUMP.sub(" cannot have this value", message.partition("forbidden: ")[2] or message))
+    fix = (
+        "Create what is missing, or change the run." if "not found" in said else "Change the run, and submit it again."
+    )
+    return Diagnosis("pods-refused", f"The pods cannot be made: {said}.", fix)

@@ -5,20 +5,32 @@ import re
 from torchgang.cluster.diagnosis import Diagnosis
 from torchgang.cluster.evidence import Evidence
 from torchgang.cluster.objects import condition
+from torchgang.cluster.queues import never_starts, queues_of
 from torchgang.cluster.stopping import KUEUE_WORKLOADS
 from torchgang.cluster.words import one_line
-from torchgang.manifests import KUEUE_QUEUE
+from torchgang.manifests import KUEUE_PRIORITY, KUEUE_QUEUE, MULTIKUEUE
 from torchgang.quantities import figure, quantity, spell
-from torchgang.workloads.fields import Object, dig, labels_of, mappings, text
+from torchgang.terminal import counted
+from torchgang.workloads.fields import Object, dig, labels_of, mappings, name_of, text
 
+_PATIENCE_SECONDS = 15
 _ABOVE_QUOTA = re.compile(
     r"insufficient quota for (\S+) in flavor (\S+?),"
     r".*?(?:requests \((\S+)\) \+ .*?)?request \((\S+)\) > maximum capacity \((\S+)\)"
 )
 _IN_USE = re.compile(r"insufficient unused quota for (\S+) in flavor (\S+?), (\S+) more needed")
+_NO_FLAVOR = re.compile(r"untolerated taint|doesn't match node affinity|TopologyAwareScheduling|requested level")
 
 
 def explain(evidence: Evidence) -> Diagnosis | None:
+    gang = evidence.revision.gangs[0]
+    if not evidence.pods and evidence.state != "Running" and (found := never_starts(evidence.kubectl, gang)):
+        return Diagnosis("never-starts", *found)
+    if evidence.state == "Pending" and text(gang.manifest, "spec", "managedBy") == MULTIKUEUE:
+        worker = text(evidence.belonging(KUEUE_WORKLOADS), 0, "status", "clusterName")
+        where = f"the cluster {worker}" if worker else "a worker cluster"
+        cause = f"MultiKueue has sent the run to {where}, where it has not started."
+        return Diagnosis("elsewhere", cause, "Ask why there, with --context.")
     if evidence.state != "Queued":
         return None
     queue = labels_of(evidence.revision.workloads[0]).get(KUEUE_QUEUE)
@@ -33,19 +45,31 @@ def explain(evidence: Evidence) -> Diagnosis | None:
         return Diagnosis(
             "queued", f"The run waits in Kueue's queue {queue}.", "Ask for the right to list Kueue's Workloads."
         )
-    if not workloads:
-        cause = "Kueue has made no Workload for this run, so it is not running or does not manage this kind."
-        return Diagnosis("controller-missing", cause, "Ask the administrator to check Kueue's integrations.")
-    return _explain_workload(workloads[-1])
+    return _explain_workload(evidence, workloads[-1]) if workloads else _without_workload(evidence)
 
 
-def _explain_workload(workload: Object) -> Diagnosis:
+def _without_workload(evidence: Evidence) -> Diagnosis:
+    wanted = labels_of(evidence.revision.workloads[0]).get(KUEUE_PRIORITY, "")
+    classes = evidence.get("workloadpriorityclasses.kueue.x-k8s.io") if wanted else None
+    if classes is not None and wanted not in map(name_of, classes):
+        cause = f"The WorkloadPriorityClass {wanted} does not exist, so Kueue cannot queue the run."
+        return Diagnosis("priority-class-missing", cause, "Name one that `kubectl get workloadpriorityclasses` lists.")
+    if evidence.since(evidence.revision.created) < _PATIENCE_SECONDS:
+        return Diagnosis("starting", "The run is new, and Kueue has not queued it yet.")
+    cause = "Kueue has made no Workload for this run, so it is not running or does not manage this kind."
+    return Diagnosis("controller-missing", cause, "Ask the administrator to check Kueue's integrations.")
+
+
+def _explain_workload(evidence: Evidence, workload: Object) -> Diagnosis:
     queue = text(workload, "spec", "queueName")
     if dig(workload, "spec", "active") is False:
+        if said := text(condition(workload, "Evicted"), "message").partition(" due to ")[2]:
+            cause = f"Kueue has deactivated this run, due to {one_line(said)}."
+            return Diagnosis("evicted", cause, "Put that right, stop the run, and submit it again.")
         return Diagnosis(
             "stopped", "Kueue's Workload for this run is deactivated.", "Stop the run, and submit it again."
         )
-    waiting = _why_waiting(queue, text(condition(workload, "QuotaReserved", status="False"), "message"))
+    waiting = _why_waiting(evidence, queue, text(condition(workload, "QuotaReserved", status="False"), "message"))
     if evicted := condition(workload, "Evicted"):
         if text(evicted, "reason") == "Preempted":
             how = (
@@ -68,16 +92,29 @@ def _explain_workload(workload: Object) -> Diagnosis:
                 f"{one_line(text(check, 'message') or text(check, 'state'))}."
             )
             return Diagnosis("admission-check", cause, "Wait, or ask the administrator about that check.")
+    if condition(workload, "Admitted"):
+        return Diagnosis("starting", "Kueue has admitted the run, and is about to start it.")
     return waiting
 
 
-def _why_waiting(queue: str, message: str) -> Diagnosis:
+def _why_waiting(evidence: Evidence, queue: str, message: str) -> Diagnosis:
     if found := re.search(r"(\w+Queue) (\S+) doesn't exist", message):
         return Diagnosis(
             "queue-missing",
             f"The {found[1]} {found[2]} does not exist.",
             "Name one that `kubectl get localqueues` lists.",
         )
+    if found := re.search(r"(\w+Queue) (\S+) is (inactive|stopped)", message):
+        inactive = (condition(each, "Active", status="False") for each in reversed(queues_of(evidence.kubectl, queue)))
+        said = one_line(text(next(filter(None, inactive), None), "message"))
+        cause = f"The {found[1]} {found[2]} admits nothing{f' ({said})' if said else ''}."
+        return Diagnosis("queue-inactive", cause, "Ask its administrator, or name another queue.")
+    if "doesn't match ClusterQueue selector" in message:
+        cause = f"The ClusterQueue behind {queue} does not admit the namespace {evidence.kubectl.namespace}."
+        return Diagnosis("queue-inactive", cause, "Have its namespaceSelector changed, or name another queue.")
+    if found := re.search(r"Pending the preemption of (\d+)", message):
+        cause = f"The run waits in the queue {queue} for {counted(int(found[1]), 'preempted workload')} to end."
+        return Diagnosis("queued", cause, "Wait: they have their grace period to save.")
     if found := re.search(r"resource (\S+) unavailable in ClusterQueue", message):
         cause = (
             f"The pods request {found[1]}, which the ClusterQueue behind {queue} does not cover, "
@@ -91,6 +128,9 @@ def _why_waiting(queue: str, message: str) -> Diagnosis:
             f"{found[2]} is free."
         )
         return Diagnosis("queued", cause, "Wait for other runs to end, or ask for less.")
+    if found := re.search(r'topology "\S+" (allows|doesn.t allow) to fit.*', message):
+        cause = f"The run has quota in the queue {queue}, but no place: {one_line(found[0])}."
+        return Diagnosis("topology", cause, "Wait for nodes to be free, or ask for a wider or a preferred topology.")
     if found := _ABOVE_QUOTA.search(message):
         name, flavor, earlier, wanted, most = found.groups()
         needs = spell(name, (quantity(wanted) or 0) + (quantity(earlier) or 0))
@@ -99,5 +139,8 @@ def _why_waiting(queue: str, message: str) -> Diagnosis:
             "so it is never admitted."
         )
         return Diagnosis("over-quota", cause, "Use fewer or smaller pods, or another queue.")
+    if _NO_FLAVOR.search(message):
+        cause = f"No flavor of the queue {queue} suits the pods, so they are never admitted: {one_line(message)}."
+        return Diagnosis("no-flavor", cause, "Match the flavor's nodes, taints and topology, or name another queue.")
     said = f": {one_line(message)}" if message else ", behind others"
     return Diagnosis("queued", f"The run waits in the queue {queue}{said}.", "Wait, or ask the queue's administrator.")

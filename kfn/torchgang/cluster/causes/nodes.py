@@ -17,6 +17,7 @@ from torchgang.workloads.resources import Amounts, amounts, pod_requests
 
 from .backoff import disruption_of, lost_earlier
 
+UNFINISHED = "--field-selector=status.phase!=Succeeded,status.phase!=Failed"
 _SMALLER = "Ask for less in each pod, or add larger nodes."
 _TOLERATE = "Add a toleration for it, or choose other nodes."
 _SELECT = "Correct the selector or the GPU type, or add such nodes."
@@ -37,9 +38,7 @@ def explain(evidence: Evidence) -> Diagnosis | None:
         return Diagnosis("scaling-up", cause, "Wait. If no node comes, the cloud lacks capacity or quota.")
     if node := text(pod.manifest, "status", "nominatedNodeName"):
         return Diagnosis("starting", f"Pod {pod.label} waits for pods of lower priority to leave {node}.")
-    nodes = evidence.get("nodes")
-    found = _from_nodes(evidence, pod, nodes) if nodes is not None else None
-    found = found or _from_message(pod, text(verdict, "message"))
+    found = from_nodes(evidence) or _from_message(pod, text(verdict, "message"))
     if lost := next(filter(None, (disruption_of(evidence, each) for each in evidence.pods)), None) or lost_earlier(
         evidence, pod
     ):
@@ -49,19 +48,49 @@ def explain(evidence: Evidence) -> Diagnosis | None:
     return found
 
 
-def _from_nodes(evidence: Evidence, pod: LivePod, nodes: list[Object]) -> Diagnosis | None:
-    matching = [node for node in nodes if placement.matches(node, pod.spec)]
+def from_nodes(evidence: Evidence) -> Diagnosis | None:
+    """Also for a gang whose pods are not made until they fit."""
+    if (nodes := evidence.get("nodes")) is None:
+        return None
+    if evidence.pods:
+        pods = [pod.spec for pod in evidence.pods if pod.is_active]
+    else:
+        pods = [group.pod for gang in evidence.revision.gangs for group in gang.groups for _ in range(group.at_once)]
+    waiting = {str(pod_requests(pod)): pod for pod in pods if not text(pod, "nodeName")}
+    answers = (_for_pod(evidence, pod, pods, nodes) for pod in waiting.values())
+    return next(filter(None, answers), None) or _all_together(pods, nodes)
+
+
+def _all_together(pods: list[Object], nodes: list[Object]) -> Diagnosis | None:
+    """Groups of unequal pods may each fit alone."""
+    matching = [node for node in nodes if any(placement.matches(node, pod) for pod in pods)]
+    requests = list(map(pod_requests, pods))
+    for name in sorted(
+        {name for each in requests for name in each}, key=lambda name: (name not in GPU_RESOURCES, name)
+    ):
+        needed = sum((each.get(name, 0) for each in requests), Fraction())
+        if needed > (total := sum((_capacity(node).get(name, 0) for node in matching), Fraction())):
+            cause = (
+                f"The run's {counted(len(pods), 'pod')} need {spell(name, needed)}, "
+                f"and the {counted(len(matching), 'matching node')} have {figure(name, total)}."
+            )
+            return Diagnosis("too-few-nodes", cause, "Use fewer pods, or add nodes.")
+    return None
+
+
+def _for_pod(evidence: Evidence, pod: Object, pods: list[Object], nodes: list[Object]) -> Diagnosis | None:
+    matching = [node for node in nodes if placement.matches(node, pod)]
     if not nodes:
         return Diagnosis("no-nodes", "The cluster has no nodes.", "Add some.")
     if not matching:
-        term = placement.terms_of(pod.spec)[0]
+        term = placement.terms_of(pod)[0]
         unmet = [each for each in term if not any(placement.meets(node, each) for node in nodes)] or term
         offered = sorted({labels_of(node).get(text(unmet[0], "key"), "") for node in nodes} - {""})
         cause = f"None of the {counted(len(nodes), 'node')} has {' and '.join(map(placement.spelled, unmet))}"
         return Diagnosis(
             "node-selector", cause + (f"; they have {', '.join(offered[:6])}." if offered else "."), _SELECT
         )
-    wanted = dict(sorted(pod_requests(pod.spec).items(), key=lambda item: item[0] not in GPU_RESOURCES))
+    wanted = dict(sorted(pod_requests(pod).items(), key=lambda item: item[0] not in GPU_RESOURCES))
     for name, amount in wanted.items():
         if amount > (largest := max(_capacity(node).get(name, Fraction()) for node in matching)):
             cause = f"Each pod needs {spell(name, amount)}, and the largest matching node has {figure(name, largest)}."
@@ -70,9 +99,9 @@ def _from_nodes(evidence: Evidence, pod: LivePod, nodes: list[Object]) -> Diagno
     large = [
         node for node in matching if all(_capacity(node).get(name, 0) >= amount for name, amount in wanted.items())
     ]
-    usable = [node for node in large if not placement.barring_taints(node, pod.spec)]
+    usable = [node for node in large if not placement.barring_taints(node, pod)]
     if large and not usable:
-        taint = placement.barring_taints(large[0], pod.spec)[0]
+        taint = placement.barring_taints(large[0], pod)[0]
         if text(taint, "key").startswith("node.kubernetes.io/"):
             cause = (
                 f"All {counted(len(large), 'matching node')} are out of service "
@@ -84,13 +113,15 @@ def _from_nodes(evidence: Evidence, pod: LivePod, nodes: list[Object]) -> Diagno
             f"The {counted(len(large), 'node')} that would fit carry a taint that the pods do not tolerate: {spelled}."
         )
         return Diagnosis("taint", cause, _TOLERATE)
+    alike = [each for each in pods if pod_requests(each) == wanted]
     return _too_few(
-        evidence, wanted, usable, [node for node in matching if not placement.barring_taints(node, pod.spec)]
+        evidence, alike, wanted, usable, [node for node in matching if not placement.barring_taints(node, pod)]
     )
 
 
-def _too_few(evidence: Evidence, wanted: Amounts, usable: list[Object], open_nodes: list[Object]) -> Diagnosis | None:
-    alike = [pod for pod in evidence.pods if pod.is_active and pod_requests(pod.spec) == wanted]
+def _too_few(
+    evidence: Evidence, alike: list[Object], wanted: Amounts, usable: list[Object], open_nodes: list[Object]
+) -> Diagnosis | None:
     for name, amount in wanted.items():
         if (room := sum(_capacity(node)[name] // amount for node in usable)) < len(alike) and usable:
             cause = (
@@ -98,7 +129,7 @@ def _too_few(evidence: Evidence, wanted: Amounts, usable: list[Object], open_nod
                 f"and the {counted(len(usable), 'matching node')} can hold {room}."
             )
             return Diagnosis("too-few-nodes", cause, "Use fewer pods, or add nodes.")
-    others = evidence.get("pods", "--all-namespaces", "--field-selector=status.phase!=Succeeded,status.phase!=Failed")
+    others = evidence.get("pods", "--all-namespaces", UNFINISHED)
     if others is None or not usable:
         return None
     free = {name_of(node): _capacity(node) for node in open_nodes}
@@ -106,7 +137,7 @@ def _too_few(evidence: Evidence, wanted: Amounts, usable: list[Object], open_nod
         for name, amount in pod_requests(mapping(other, "spec")).items():
             if name in (left := free.get(text(other, "spec", "nodeName"), {})):
                 left[name] -= amount
-    waiting = sum(pod in evidence.unplaced for pod in alike)
+    waiting = sum(not text(pod, "nodeName") for pod in alike)
     for name, amount in wanted.items():
         each = [max(left.get(name, Fraction()), Fraction()) for left in free.values()]
         if sum(left // amount for left in each) >= waiting:

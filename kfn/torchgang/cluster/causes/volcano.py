@@ -6,16 +6,38 @@ from torchgang.cluster.diagnosis import Diagnosis
 from torchgang.cluster.evidence import Evidence
 from torchgang.cluster.objects import condition
 from torchgang.cluster.words import one_line
-from torchgang.manifests import VOLCANO_GROUP
+from torchgang.manifests import VOLCANO_GROUP, VOLCANO_QUEUE
 from torchgang.quantities import figure, spell
 from torchgang.terminal import counted
-from torchgang.workloads.fields import Object, annotations_of, integer, mapping, name_of, text
+from torchgang.workloads.fields import Object, annotations_of, integer, mapping, name_of, namespace_of, text
 from torchgang.workloads.resources import amounts
 
+from .nodes import UNFINISHED, from_nodes
 from .nodes import explain as explain_nodes
 
 POD_GROUPS = "podgroups.scheduling.volcano.sh"
-_STATE = ("status", "state")
+_QUEUES = "queues.scheduling.volcano.sh"
+
+
+def explain_queue(evidence: Evidence) -> Diagnosis | None:
+    """Volcano refuses a PodGroup whose queue is not open. Its scheduler then says nothing of the pods."""
+    gang = evidence.revision.gangs[0]
+    if evidence.state != "Pending" or len(evidence.unplaced) < len(evidence.pods):
+        return None
+    names = [text(each, "spec", "queue") for each in gang.supplied if text(each, "kind") == "PodGroup"]
+    names += [annotations_of(group.template).get(VOLCANO_QUEUE, "") for group in gang.groups]
+    name = next(filter(None, names), None)
+    return _shut(evidence, name) if name and _QUEUES in evidence.kubectl.resources else None
+
+
+def _shut(evidence: Evidence, name: str) -> Diagnosis | None:
+    if (queues := evidence.get(_QUEUES)) is None:
+        return None
+    state = {name_of(each): text(each, "status", "state") or "Open" for each in queues}.get(name)
+    if state == "Open":
+        return None
+    cause = f"Volcano's queue {name} {f'is {state}' if state else 'does not exist'}."
+    return Diagnosis("queue-missing", cause, f"Name an open one from `kubectl get {_QUEUES}`.")
 
 
 def explain(evidence: Evidence) -> Diagnosis | None:
@@ -37,34 +59,44 @@ def _explain_group(evidence: Evidence, group: Object) -> Diagnosis | None:
     if minimum > sum(gang.size for gang in evidence.revision.gangs):
         cause = f"The gang's minimum is {minimum}, and the run has only {counted(evidence.revision.size, 'pod')}."
         return Diagnosis("gang-too-large", cause, f"Set the minimum to {evidence.revision.size}.")
-    if (queues := evidence.get("queues.scheduling.volcano.sh")) is not None:
-        queue = next((each for each in queues if name_of(each) == name), None)
-        if queue is None or text(queue, "status", "state") not in ("", "Open"):
-            cause = f"Volcano's queue {name} {f'is {text(queue, *_STATE)}' if queue else 'does not exist'}."
-            return Diagnosis(
-                "queue-missing", cause, "Name an open one from `kubectl get queues.scheduling.volcano.sh`."
-            )
-        if answer := _against_quota(group, queue):
-            return answer
+    queue = next((each for each in evidence.get(_QUEUES) or () if name_of(each) == name), None)
+    if answer := _shut(evidence, name) or (queue and _against_quota(group, queue)):
+        return answer
     said = one_line(text(condition(group, "Unschedulable"), "message"))
-    if text(group, "status", "phase") in ("", "Pending"):
-        warning = next((each for each in evidence.events_of(group) if "quota" in text(each, "message")), None)
-        said = one_line(text(warning, "message")) or said or "it has not been let in yet"
-        return Diagnosis(
-            "queued",
-            f"The gang waits in Volcano's queue {name}: {said}.",
-            "Wait for other runs to end, or ask for less.",
-        )
+    is_queued = text(group, "status", "phase") in ("", "Pending")
+    # Volcano also keeps a gang in its queue while the cluster lacks room, and then says only that it is unschedulable.
+    by_nodes = explain_nodes(evidence) if evidence.pods else from_nodes(evidence)
+    if (said or is_queued) and by_nodes and by_nodes.reason != "unschedulable":
+        return by_nodes
+    if is_queued and (holders := _idle_holders(evidence, name)):
+        cause = f"Volcano's queue {name} reserves quota for {', '.join(holders[:4])}, whose pods are gone."
+        return Diagnosis("quota-held", cause, "Delete what has failed or is suspended there.")
+    if is_queued:
+        events = (text(each, "message") for each in evidence.events_of(group, reason="Unschedulable"))
+        said = one_line(next((each for each in events if "tasks in gang" not in each), ""))
+        cause = f"The gang waits in Volcano's queue {name}: {said or 'it has not been let in yet'}."
+        return Diagnosis("queued", cause, "Wait for other runs to end, or ask for less.")
     if not said:
         return None
-    by_nodes = explain_nodes(evidence)
-    if by_nodes and by_nodes.reason != "unschedulable":
-        return by_nodes
-    return Diagnosis(
-        "gang-unschedulable",
-        f"Volcano cannot place {minimum} pods at once: {said}.",
-        "Wait, add nodes, or ask for less.",
-    )
+    cause = f"Volcano cannot place {minimum} pods at once: {said}."
+    return Diagnosis("gang-unschedulable", cause, "Wait, add nodes, or ask for less.")
+
+
+def _idle_holders(evidence: Evidence, queue: str) -> list[str]:
+    """A PodGroup outlives its Job's pods, and is then queued again."""
+    groups = evidence.get(POD_GROUPS, "--all-namespaces") or evidence.get(POD_GROUPS) or ()
+    return [
+        f"{namespace_of(group)}/{text(group, 'metadata', 'ownerReferences', 0, 'name') or name_of(group)}"
+        for group in groups
+        if (text(group, "spec", "queue"), text(group, "status", "phase")) == (queue, "Inqueue")
+        and mapping(group, "spec", "minResources")
+        and not _has_pods(evidence, group)
+    ]
+
+
+def _has_pods(evidence: Evidence, group: Object) -> bool:
+    pods = evidence.get("pods", f"--namespace={namespace_of(group)}", UNFINISHED)
+    return pods is None or any(annotations_of(pod).get(VOLCANO_GROUP) == name_of(group) for pod in pods)
 
 
 def _against_quota(group: Object, queue: Object) -> Diagnosis | None:

@@ -48,7 +48,8 @@ def point_at_head(draft: Draft, suffix: str) -> None:
 
 
 def env_from_pod(part: Draft, name: str, field: str) -> None:
-    put(part.container["env"], {"name": name, "valueFrom": {"fieldRef": {"fieldPath": f"metadata.{field}"}}})
+    reference = {"apiVersion": "v1", "fieldPath": f"metadata.{field}"}
+    put(part.container["env"], {"name": name, "valueFrom": {"fieldRef": reference}})
 
 
 def take_volcano_queue(draft: Draft) -> str | None:

@@ -72,5 +72,8 @@ API = Api(
     write=_write,
     check=check,
     longest_suffix=lambda part: f"-{group_name(part)}-0-{last_index(part)}-xxxxx",
-    limits=["`activeDeadlineSeconds` starts anew when the JobSet restarts, as after a pod ran out of memory."],
+    limits=[
+        "`activeDeadlineSeconds` starts anew when the JobSet restarts, as after a pod ran out of memory.",
+        "Under Kueue, apply with `--server-side`.",
+    ],
 )

@@ -3,24 +3,29 @@
 from copy import deepcopy
 
 from torchgang import manifests
-from torchgang.manifests import VOLCANO_QUEUE, Manifest
+from torchgang.manifests import SYNC_WAVE, VOLCANO_QUEUE, Manifest
 from torchgang.render.apis import jobset
-from torchgang.render.apis.common import Api, companion, metadata, take_volcano_queue
+from torchgang.render.apis.common import Api, companion, env_from_pod, metadata, take_volcano_queue
 from torchgang.render.command import WORKING_DIR
 from torchgang.render.draft import CONTAINER, Draft, base_container, base_pod, named
 from torchgang.render.gpus import gpu_count
 from torchgang.render.schedulers import native_gang_objects
+from torchgang.workloads.trainjob import KUEUE_DROPS
 
 API_VERSION = "trainer.kubeflow.org/v1alpha1"
 NODE = "node"  # what Trainer requires the container, and for PyTorch the replicatedJob, to be called
 MAX_ITEMS = 128
+# A shared runtime's pods carry its grace period in this annotation, since a container cannot read the field itself.
+GRACE_ANNOTATION = "torchgang.dev/grace-seconds"
+_GRACE = "terminationGracePeriodSeconds"
+_KUBERNETES_GRACE = 30
 
 # All that a TrainJob can say about the pods of a runtime that is not its own.
 _TRAINER_FIELDS = ("image", "command", "args", "env")
 _CONTAINER_FIELDS = ("volumeMounts", "securityContext")
 _POD_FIELDS = (
     *("serviceAccountName", "volumes", "imagePullSecrets", "securityContext", "nodeSelector", "affinity"),
-    *("tolerations", "schedulingGates", "terminationGracePeriodSeconds"),
+    *("tolerations", "schedulingGates", _GRACE),
 )
 _SCHEDULER_FIELDS = ("schedulerName", "priorityClassName")
 
@@ -53,6 +58,17 @@ def _check(draft: Draft) -> None:
     if not shared.create_runtime and (needed := [key for key in _SCHEDULER_FIELDS if key in draft.pod]):
         message = f"A TrainJob cannot set {' or '.join(needed)}: only its runtime's count."
         draft.warn("trainJob", message, f"See that {shared.runtime} has them, as createRuntime would write it.")
+    if not shared.create_runtime and _has_runtimes_grace(draft):
+        message = (
+            f"Kueue drops a TrainJob's grace period, so the pods have that of {shared.runtime} and not "
+            f"{draft.pod[_GRACE]} s: {_KUBERNETES_GRACE} s, unless it sets one."
+        )
+        draft.warn("trainJob", message, "For more time to save, use one that createRuntime wrote, or remove trainJob.")
+
+
+def _has_runtimes_grace(draft: Draft) -> bool:
+    """Whether the run wants more time to save than every runtime gives, and cannot ask for it."""
+    return draft.uses_kueue and bool(draft.pod.get(_GRACE, 0) > _KUBERNETES_GRACE)
 
 
 def _write(draft: Draft) -> list[Manifest]:
@@ -63,6 +79,8 @@ def _write(draft: Draft) -> list[Manifest]:
     spec["trainer"] = {"numNodes": first.job["spec"]["parallelism"]}
     if shared and "workingDir" in draft.container and draft.env(WORKING_DIR) is None:
         draft.set_env(WORKING_DIR, draft.container["workingDir"])
+    if shared and _has_runtimes_grace(draft):
+        env_from_pod(draft, "TORCHGANG_GRACE_SECONDS", f"annotations['{GRACE_ANNOTATION}']")
     runtime = _runtime_spec(draft)
     queued = {"metadata": {"annotations": {VOLCANO_QUEUE: queue}}} if queue else {}
     pod = runtime["template"]["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]
@@ -82,10 +100,14 @@ def _write(draft: Draft) -> list[Manifest]:
     else:
         spec["runtimeRef"] = {"name": shared.runtime, "kind": shared.runtime_kind}
         spec["trainer"] |= {key: container[key] for key in _TRAINER_FIELDS if key in container}
+        if draft.uses_kueue:
+            pod["spec"].pop(KUEUE_DROPS, None)
         patch = queued | {"spec": {"replicatedJobs": [{"name": NODE, "template": {"spec": _patch(pod, container)}}]}}
         spec["runtimePatches"] = [{"manager": "torchgang.dev/run", "trainingRuntimeSpec": {"template": patch}}]
         runtimes = [_shared_runtime(draft, runtime, pod)] if shared.create_runtime else []
-    # The runtime first: a TrainJob is refused while it is missing.
+    # While its runtime is missing, a TrainJob can be neither made nor finalized. Argo CD deletes a lower wave last.
+    for each in runtimes:
+        each["metadata"].setdefault("annotations", {})[SYNC_WAVE] = "-1"
     return [*runtimes, {"apiVersion": API_VERSION, "kind": "TrainJob", "metadata": metadata(draft), "spec": spec}]
 
 
@@ -121,10 +143,10 @@ def _shared_runtime(draft: Draft, runtime: Manifest, pod: Manifest) -> Manifest:
     assert shared is not None
     fixed = {key: value for key, value in base_pod().items() if key not in (*_POD_FIELDS, "subdomain")}
     node = {key: base_container()[key] for key in ("image", "terminationMessagePolicy")} | {"name": NODE}
-    pod["spec"] = (
-        fixed | {key: draft.pod[key] for key in _SCHEDULER_FIELDS if key in draft.pod} | {"containers": [node]}
-    )
-    del pod["metadata"]
+    grace = max(base_pod()[_GRACE], draft.pod.get(_GRACE, 0))
+    scheduler = {key: draft.pod[key] for key in _SCHEDULER_FIELDS if key in draft.pod}
+    pod["spec"] = fixed | scheduler | {_GRACE: grace, "containers": [node]}
+    pod["metadata"] = {"annotations": {GRACE_ANNOTATION: str(grace)}}
     runtime["mlPolicy"]["numNodes"] = 1
     runtime["template"]["spec"]["replicatedJobs"][0]["template"]["spec"] |= {"parallelism": 1, "completions": 1}
     own: Manifest = {"name": shared.runtime, "labels": {manifests.ROLE: "runtime"}}
@@ -140,7 +162,7 @@ API = Api(
     limits=[
         "Against a runtime that torchgang did not write, that runtime's failure policy holds, since a TrainJob cannot "
         "patch it. Evictions may then use up its retries, and a run that has given up may be tried again.",
-        "With a shared runtime on a cluster that has Kueue, apply with `--server-side`. Kueue adds to "
-        "`runtimePatches`, and a second client-side apply would try to take that back.",
+        "With a shared runtime under Kueue, the pods have the runtime's grace period.",
+        "With a shared runtime on a cluster that has Kueue, apply with `--server-side`.",
     ],
 )

@@ -1,0 +1,22 @@
+"""Kueue adds to a JobSet's `replicatedJobs` and to a TrainJob's `runtimePatches`. A client-side apply replaces a custom
+resource's lists whole, so the second one is refused, though the run goes on. A warning, and none under GitOps."""
+
+from collections.abc import Iterator
+
+from torchgang.checks.queues import is_queued
+from torchgang.checks.rule import Fault
+from torchgang.checks.scene import Subject
+from torchgang.workloads.applying import SERVER_SIDE, client_side_conflict
+from torchgang.workloads.fields import dig
+from torchgang.workloads.gitops import gitops_tool
+
+
+def check_gang(subject: Subject) -> Iterator[Fault]:
+    manifest, scene = subject.gang.manifest, subject.scene
+    is_synced = gitops_tool(manifest) or scene.under_gitops or scene.census.syncs
+    # A generated name is never applied twice.
+    if is_synced or not is_queued(subject) or not dig(manifest, "metadata", "name"):
+        return
+    if conflict := client_side_conflict(manifest):
+        field, message = conflict
+        yield Fault(subject.at("spec", field), message, SERVER_SIDE, proven=False)

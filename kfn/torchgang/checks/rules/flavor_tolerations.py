@@ -1,0 +1,28 @@
+"""Kueue adds a ResourceFlavor's tolerations to the pods of a Job or a JobSet. If the manifest has tolerations too, the
+next apply tries to put its own list back, and is refused. No setting of Flux avoids that. A warning."""
+
+from collections.abc import Iterator
+
+from torchgang.checks.queues import KUEUE, cluster_queue
+from torchgang.checks.rule import Fault
+from torchgang.checks.scene import Subject
+from torchgang.workloads.fields import mappings, text
+
+
+def check_gang(subject: Subject) -> Iterator[Fault]:
+    if subject.gang.api not in ("Job", "JobSet"):
+        return
+    groups = mappings(cluster_queue(subject), "spec", "resourceGroups")
+    names = [text(flavor, "name") for group in groups for flavor in mappings(group, "flavors")]
+    for group in subject.groups:
+        own = mappings(group.pod, "tolerations")
+        for name in names if own else ():
+            if any(
+                each not in own
+                for each in mappings(subject.find((KUEUE, "ResourceFlavor"), name), "spec", "tolerations")
+            ):
+                message = (
+                    f"Kueue adds the tolerations of the flavor {name} to these, so the next apply or sync is refused."
+                )
+                fix = "Leave them to the flavor: remove them, or in a Run set `kueue.placement: flavor`."
+                yield Fault(subject.at_template(group, "spec", "tolerations"), message, fix, proven=False)
