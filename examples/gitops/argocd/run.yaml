@@ -1,4 +1,4 @@
-# Syncs a Run, through the sidecar that setup/ adds.
+# Syncs a Run, through the sidecar that setup/ adds. For a rendered folder, name it as the path and remove `plugin`.
 apiVersion: argoproj.io/v1alpha1
 kind: Application
 metadata:
@@ -22,6 +22,9 @@ spec:
     syncOptions: [ServerSideApply=true, RespectIgnoreDifferences=true]
   # What Kueue writes when it admits the run.
   ignoreDifferences:
+    - group: batch
+      kind: Job
+      jsonPointers: [/spec/template/spec/nodeSelector, /spec/template/spec/tolerations]
     - group: jobset.x-k8s.io
       kind: JobSet
       jqPathExpressions:

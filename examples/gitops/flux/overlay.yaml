@@ -1,4 +1,4 @@
-# Syncs a plain overlay. `ignore` needs kustomize-controller 1.9; without Kueue, leave it out.
+# Syncs a plain overlay. If a Kueue flavor has tolerations, the overlay needs components/kueue/flavor-placement.
 apiVersion: kustomize.toolkit.fluxcd.io/v1
 kind: Kustomization
 metadata:
@@ -10,8 +10,15 @@ spec:
   interval: 10m
   # Ends the older revision, which saves first. The claims are exempt. Never `force`: it deletes a running Job.
   prune: true
-  # No `wait`: to Flux a Job is not ready until it has finished.
-  # What Kueue writes when it admits the run:
-  ignore:
-    - target: {group: batch, kind: Job}
-      paths: [/spec/template/spec/nodeSelector, /spec/template/spec/tolerations]
+  # Ready unless the run has failed. Waiting for its end would hold back the next commit for hours.
+  wait: true
+  timeout: 2m
+  # Any account that may apply the run. With none, Flux passes over the rule for Jobs and waits for their end.
+  serviceAccountName: kustomize-controller
+  healthCheckExprs:
+    - apiVersion: batch/v1
+      kind: Job
+      failed: has(status.conditions) && status.conditions.exists(c, c.type == 'Failed' && c.status == 'True')
+      current: "true"
+    # A claim may stay Pending until the queue admits its first pod.
+    - {apiVersion: v1, kind: PersistentVolumeClaim, current: "true"}

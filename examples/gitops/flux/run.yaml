@@ -1,4 +1,5 @@
-# Syncs the folder that ../run/run.yaml is rendered into, since Flux runs no function.
+# Syncs the folder that ../run/run.yaml is rendered into, since Flux runs no function. overlay.yaml explains the
+# settings. If the folder holds a TrainJob's runtime, use trainjob.yaml.
 apiVersion: kustomize.toolkit.fluxcd.io/v1
 kind: Kustomization
 metadata:
@@ -9,27 +10,18 @@ spec:
   path: examples/gitops/rendered
   interval: 10m
   prune: true
-  # What Kueue writes when it admits the run. Repeat the first two paths for each further node group.
-  ignore:
-    - target: {kind: JobSet}
-      paths:
-        - /spec/replicatedJobs/0/template/spec/template/spec/nodeSelector
-        - /spec/replicatedJobs/0/template/spec/template/spec/tolerations
-    - target: {kind: TrainJob}
-      paths: [/spec/runtimePatches]
-  # Ready unless the run has failed. Waiting for its end would hold back the next commit for hours.
   wait: true
   timeout: 2m
+  serviceAccountName: kustomize-controller
   healthCheckExprs:
-    - apiVersion: jobset.x-k8s.io/v1alpha2
-      kind: JobSet
+    - apiVersion: batch/v1
+      kind: Job
       failed: &failed has(status.conditions) && status.conditions.exists(c, c.type == 'Failed' && c.status == 'True')
       current: "true"
-    - apiVersion: trainer.kubeflow.org/v1alpha1
-      kind: TrainJob
-      failed: *failed
-      current: "true"
+    - {apiVersion: jobset.x-k8s.io/v1alpha2, kind: JobSet, failed: *failed, current: "true"}
+    - {apiVersion: trainer.kubeflow.org/v1alpha1, kind: TrainJob, failed: *failed, current: "true"}
     - apiVersion: batch.volcano.sh/v1alpha1
       kind: Job
       failed: status.state.phase in ['Failed', 'Terminated']
       current: "true"
+    - {apiVersion: v1, kind: PersistentVolumeClaim, current: "true"}

@@ -1,4 +1,4 @@
-# Argo CD has no health check for these kinds, and would show a failed run as Healthy.
+# Argo CD would show a failed JobSet, TrainJob or VolcanoJob as Healthy, and also a Job from when Kueue admits it.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -18,7 +18,8 @@ data:
     elseif true_ones.Suspended then
       return {status = "Suspended", message = true_ones.Suspended}
     end
-    return {status = "Progressing", message = "`torchgang why` says how it is going"}
+    return {status = "Progressing", message = "not finished yet"}
+  resource.customizations.health.batch_Job: *by-conditions
   resource.customizations.health.trainer.kubeflow.org_TrainJob: *by-conditions
   resource.customizations.health.batch.volcano.sh_Job: |
     local state = (obj.status or {}).state or {}
