@@ -1,4 +1,4 @@
-"""Workload APIs, node groups, MPI, TensorFlow and API access. On the cluster only plain Jobs have a controller."""
+"""Node groups, MPI, TensorFlow and API access, as plain Jobs. tests/controllers has the other APIs."""
 
 import json
 import os
@@ -8,11 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.function.runs import Rendered, crd_folder, render, run_program, write_run
+from tests.function.runs import Rendered, render, run_program, write_run
 from tests.support import BIN, ROOT, TINY, TOOLS, read_summary, wait_until
 from torchgang import manifests
 from torchgang.render import render_path
-from torchgang.render.combinations import combinations
 
 SMALL = {"requests": {"cpu": "100m", "memory": "256Mi"}}
 TENSORFLOW = Path(sys.prefix, "tensorflow/bin")
@@ -22,47 +21,6 @@ ON_CPUS = ["gpu={count: 0}", f"resources={json.dumps(SMALL)}"]
 def read_result(folder, name):
     (file,) = folder.rglob(name)
     return json.loads(file.read_text())
-
-
-def test_the_api_server_takes_every_combination_that_its_release_can(lab, space):
-    crds = ["--recursive", f"--filename={crd_folder()}"]
-    lab.kubectl("apply", "--server-side", *crds)
-    lab.kubectl("wait", "--for=condition=Established", *crds)
-    objects = []
-    for combination in combinations():
-        if not isinstance(rendered := combination.render(), str):
-            gang = [each for each in rendered if manifests.role(each) in ("gang", "runtime")]
-            # This cluster is too old for a native gang. The CRDs know the field by which pods join one.
-            if combination.scheduler.startswith("Native"):
-                gang = [each for each in gang if each["kind"] in ("JobSet", "TrainJob", "TrainingRuntime")]
-            objects += gang
-
-    said = space.kubectl(
-        "create", "--dry-run=server", "--validate=strict", "--filename=-", stdin=manifests.dump(objects)
-    )
-
-    assert said.count("created (server dry run)") == len(objects)
-    assert {"JobSet", "TrainJob", "TrainingRuntime", "ClusterTrainingRuntime", "PodGroup"} < {
-        each["kind"] for each in objects
-    }
-    train_job = next(each for each in objects if each["kind"] == "TrainJob")
-    train_job["metadata"]["name"] = "7up"
-    refused = lab.run("kubectl", "create", "--dry-run=server", "--filename=-", stdin=json.dumps(train_job), check=False)
-    assert "RFC 1035" in refused.stderr
-
-
-def test_all_four_apis_end_with_the_same_weights(tmp_path, tiny_data):
-    apis = [{"api": api} for api in ("job", "jobset", "volcanojob", "trainjob")]
-    summaries = []
-    for number, api in enumerate([*apis, {"api": "trainjob", "trainJob": {"runtime": "torch-distributed"}}]):
-        path = write_run(tmp_path / str(number), params=TINY | {"epochs": 1}, **api)
-        done = run_program("torchgang", "local", path, "--data-dir", tiny_data, cwd=path.parent, text=True)
-        assert done.returncode == 0, done.stderr
-        summaries.append(read_summary(path.parent / "output"))
-
-    assert {(each["step"], each["ranks"], each["weights_sha256"]) for each in summaries} == {
-        (20, 2, summaries[0]["weights_sha256"])
-    }
 
 
 def test_pytorch_trains_over_two_unequal_groups(space, tmp_path):

@@ -7,7 +7,6 @@ import signal
 import pytest
 import yaml
 
-from tests.checks.support import folder_from
 from tests.cluster.user import User, rendered, write_run
 from tests.support import BIN, contents_of, kustomize_build, wait_until, write_overlay
 
@@ -161,8 +160,7 @@ def test_a_failed_revision_starts_again_and_an_older_one_is_offered_a_stop(space
 def test_a_queued_run_stays_stopped_and_gitops_is_told_what_to_commit(space, user, tmp_path):
     run = prepared(space, tmp_path, "queued", nodes=1, kueue={"queue": "team"})
     submitted = user("submit", run)
-    # An earlier test may have left Kueue's CRDs.
-    assert ("has no Kueue" in submitted.stderr) == ("workloads" not in space.kubectl("api-resources", "--output=name"))
+    assert "has no Kueue" in submitted.stderr
     revision = submitted.stdout.split()[0]
     at_step(user, "queued")
     space.kubectl("label", "job", revision, "kustomize.toolkit.fluxcd.io/name=runs")
@@ -223,29 +221,16 @@ def test_tensorboard_is_served_through_a_port_forward_only(lab, space, user, tmp
     wait_until(lambda: not space.get("pods"), "its pod to go", pause=1)
 
 
-def test_the_commands_find_and_remove_a_run_under_every_api(lab, space, user, tmp_path):
-    """With the real CRDs and no controllers, so only the plain Jobs get pods."""
-    crds = ["--recursive", f"--filename={folder_from('TORCHGANG_CRDS')}"]
-    lab.kubectl("apply", "--server-side", *crds)
-    lab.kubectl("wait", "--for=condition=Established", *crds)
-    admin, apis = User(space), {"jobset": "JobSet", "trainjob": "TrainJob", "volcanojob": "VolcanoJob"}
+def test_the_commands_treat_the_jobs_of_several_groups_as_one_run(lab, space, user, tmp_path):
     groups = [{"name": "big", "nodes": 1}, {"name": "small", "nodes": 1}]
     user("submit", prepared(space, tmp_path, "mixed", nodes=None, groups=groups))
-    for api in apis:
-        admin("submit", write_run(tmp_path, api, LOOP, api=api))
 
-    # This user may list none of the custom kinds.
     assert at_step(user, "mixed")["size"] == 2
     assert "[small-0] life 0 of pod 1" in user("logs", "mixed").stdout
-    assert {each["run"]: each["api"] for each in admin.json("status")["runs"]} == apis | {"mixed": "Job"}
-    completing = ["_TORCHGANG_COMPLETE=bash_complete", f"COMP_WORDS=torchgang why -n {space.name} tr", "COMP_CWORD=4"]
-    assert lab.run("env", *completing, BIN / "torchgang").stdout == "plain,trainjob\n"
+    completing = ["_TORCHGANG_COMPLETE=bash_complete", f"COMP_WORDS=torchgang why -n {space.name} mi", "COMP_CWORD=4"]
+    assert lab.run("env", *completing, BIN / "torchgang").stdout == "plain,mixed\n"
 
-    for name in [*apis, "mixed"]:
-        admin("stop", name)
-    assert [each["state"] for each in admin.json("status")["runs"]] == ["Stopped"] * 4
-    assert admin.json("submit", tmp_path / "trainjob.yaml")["action"] == "resumed"
-    for name in [*apis, "mixed"]:
-        admin("delete", name)
-    kinds = "jobs,jobsets,trainjobs,trainingruntimes,jobs.batch.volcano.sh,services,networkpolicies,configmaps"
-    assert names(space, kinds) == {"ConfigMap/kube-root-ca.crt"}
+    user("stop", "mixed")
+    assert [each["state"] for each in user.json("status")["runs"]] == ["Stopped"]
+    user("delete", "mixed")
+    assert names(space, "jobs,services,networkpolicies,configmaps") == {"ConfigMap/kube-root-ca.crt"}

@@ -36,10 +36,9 @@ NODES = {
 }
 
 
-@pytest.mark.parametrize("platform", NODES)
-def test_each_platform_trains_across_both_nodes(lab, space, tmp_path, platform):
+def apply_as_the_readme_says(lab, space, tmp_path, platform, *patch):
     lab.dress_nodes(*NODES[platform])
-    overlay = write_overlay(tmp_path, platform, params=TINY, patch=FIT_THE_NODES, namespace=space.name)
+    overlay = write_overlay(tmp_path, platform, params=TINY, patch=[*FIT_THE_NODES, *patch], namespace=space.name)
     space.provide(kustomize_build(overlay))
 
     lab.run(
@@ -54,6 +53,21 @@ def test_each_platform_trains_across_both_nodes(lab, space, tmp_path, platform):
 
     space.wait_for_jobs()
     assert sorted(pod["spec"]["nodeName"] for pod in space.pods().values()) == ["node1", "node2"]
+
+
+@pytest.mark.parametrize("platform", ["eks", "aks", "onprem"])
+def test_each_platform_runs_across_both_nodes(lab, space, tmp_path, platform):
+    """They differ only in where the pods go, so one of them trains."""
+    note = 'touch "$TORCHGANG_OUTPUT_DIR/pod-$NODE_RANK"'
+
+    apply_as_the_readme_says(lab, space, tmp_path, platform, put("trainer/args", ["sh", "-c", note]))
+
+    assert sorted(path.name for path in space.output.glob("train/*/pod-*")) == ["pod-0", "pod-1"]
+
+
+def test_an_overlay_trains_across_both_nodes(lab, space, tmp_path):
+    apply_as_the_readme_says(lab, space, tmp_path, "gke")
+
     summary = read_summary(space.output)
     assert (summary["step"], summary["ranks"]) == (60, 2)
     assert summary["accuracy"] > 0.5

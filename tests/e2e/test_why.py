@@ -124,8 +124,6 @@ FAULTS = [
 
 @pytest.fixture(scope="module")
 def admin(lab):
-    # Earlier tests may have left those of Kueue and Volcano.
-    lab.kubectl("delete", "customresourcedefinitions", "--all")
     lab.dress_nodes({"gpu": "l4"}, gpus=4)
     with lab.namespace("privileged") as space:
         lab.kubectl("create", "priorityclass", "urgent", "--value=1000")

@@ -1,13 +1,11 @@
-"""What keeps a sync from restarting, repeating or destroying a run, and the examples' rules for each tool."""
+"""What keeps a sync from restarting, repeating or destroying a run. tests/controllers has the real tools."""
 
 import json
 import shutil
 import subprocess
 
-import celpy
 import pytest
 import yaml
-from lupa.lua51 import LuaRuntime
 
 from tests.function.runs import render, run_program, write_files
 from tests.support import PLATFORMS, ROOT, kustomize_build
@@ -31,10 +29,9 @@ def assert_safe_to_sync(objects):
     for manifest in objects:
         notes = manifests.annotations(manifest)
         orders = {key: value for key, value in notes.items() if any(t in key for t in ("argo", "flux", "helm"))}
-        # So no wave, no Force, no Replace and no hook.
-        assert orders.items() - {(SUBSTITUTE, "disabled")} == (
-            KEPT.items() if manifest["kind"] == "PersistentVolumeClaim" else set()
-        )
+        # So no Force, no Replace and no hook, and no wave that would wait for a claim.
+        expected = {"PersistentVolumeClaim": KEPT, "TrainingRuntime": {manifests.SYNC_WAVE: "-1"}}
+        assert orders.items() - {(SUBSTITUTE, "disabled")} == expected.get(manifest["kind"], {}).items()
         text = json.dumps(manifest)
         assert SUBSTITUTE in notes or ("${" not in text and "$$" not in text)
         assert '"ttlSecondsAfterFinished"' not in text
@@ -106,52 +103,3 @@ def test_the_sidecar_joins_the_repo_server_with_every_volume_that_it_mounts(argo
     assert len(pod["containers"]) == 2
     assert {mount["name"] for mount in sidecar["volumeMounts"]} == {volume["name"] for volume in pod["volumes"]}
     assert api.check(argo_install) == []
-
-
-def conditions(**states):
-    return {"conditions": [{"type": name, "status": str(state), "message": "m"} for name, state in states.items()]}
-
-
-JOBSET, TRAINJOB, VOLCANO = "jobset.x-k8s.io_JobSet", "trainer.kubeflow.org_TrainJob", "batch.volcano.sh_Job"
-HEALTH = [
-    *[(kind, {"restarts": 0}, "Progressing") for kind in (JOBSET, TRAINJOB)],
-    *[(kind, conditions(Suspended=True), "Suspended") for kind in (JOBSET, TRAINJOB)],
-    *[(kind, conditions(Suspended=False, Failed=False), "Progressing") for kind in (JOBSET, TRAINJOB)],
-    *[(kind, conditions(Suspended=False, Failed=True), "Degraded") for kind in (JOBSET, TRAINJOB)],
-    (JOBSET, conditions(Suspended=False, Completed=True), "Healthy"),
-    (TRAINJOB, conditions(Suspended=False, Complete=True), "Healthy"),
-    *[(VOLCANO, {"state": {"phase": phase}}, "Progressing") for phase in ("Pending", "Running", "Restarting")],
-    *[(VOLCANO, {"state": {"phase": phase}}, "Degraded") for phase in ("Failed", "Terminated")],
-    (VOLCANO, {"state": {"phase": "Aborted"}}, "Suspended"),
-    (VOLCANO, {"state": {"phase": "Completed"}}, "Healthy"),
-]
-
-
-@pytest.mark.parametrize(("kind", "status", "health"), HEALTH)
-def test_both_tools_see_a_failure_and_only_that_as_one(argo_install, kind, status, health):
-    lua = LuaRuntime()
-    script = argo_install[0]["data"][f"resource.customizations.health.{kind}"]
-    for manifest, expected in (({"status": status}, health), ({}, "Progressing")):
-        lua.globals().obj = lua.table_from(manifest, recursive=True)
-        assert lua.execute(script).status == expected
-
-    rules = read("flux/run.yaml")["spec"]["healthCheckExprs"]
-    (rule,) = (each for each in rules if f"{manifests.group(each)}_{each['kind']}" == kind)
-    cel = celpy.Environment()
-    failed = cel.program(cel.compile(rule["failed"])).evaluate({"status": celpy.json_to_cel(status)})
-    assert bool(failed) == (health == "Degraded")
-
-
-def test_each_drift_rule_names_a_place_in_the_pod_that_the_example_has():
-    (job,) = filter(manifests.is_workload, kustomize.build(EXAMPLES / "overlay"))
-    (job_set,) = filter(manifests.is_workload, api.render(EXAMPLES / "run/run.yaml"))
-    flux = [read(f"flux/{name}.yaml")["spec"]["ignore"][0]["paths"] for name in ("overlay", "run")]
-    argo = [read(f"argocd/{name}.yaml")["spec"]["ignoreDifferences"][0] for name in ("overlay", "run")]
-    assert argo[0]["jsonPointers"] == flux[0]
-    assert [path.replace("[]", ".0").replace(".", "/") for path in argo[1]["jqPathExpressions"]] == flux[1]
-    for workload, pointers in zip((job, job_set), flux, strict=True):
-        (pod_path,) = {pointer.rpartition("/")[0] for pointer in pointers}
-        for key in pod_path.split("/")[1:]:
-            workload = workload[int(key) if key.isdigit() else key]
-        assert "containers" in workload
-        assert [pointer.rpartition("/")[2] for pointer in pointers] == ["nodeSelector", "tolerations"]

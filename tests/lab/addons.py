@@ -156,10 +156,10 @@ def _volcano(addon):
     addon.wait_for("kubectl", "wait", "--for=jsonpath={.status.state}=Open", "queues.scheduling.volcano.sh/default")
 
 
-def set_volcano_actions(lab, *more):
-    """The actions that Volcano ships, and `more`. Its scheduler watches the file."""
+def set_volcano_actions(lab, actions=None):
+    """By default those that Volcano ships. Its scheduler watches the file."""
     settings = yaml.safe_load(upstream.file("volcano/volcano-scheduler.conf").read_text())
-    settings["actions"] = ", ".join([settings["actions"], *more])
+    settings["actions"] = actions or settings["actions"]
     (folder := lab.state / f"{lab.plane}-volcano/settings").mkdir(exist_ok=True)
     (folder / "scheduler.conf").write_text(yaml.safe_dump(settings))
     return folder / "scheduler.conf"

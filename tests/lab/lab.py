@@ -95,7 +95,7 @@ class Lab:
 
     @contextlib.contextmanager
     def namespace(self, security="restricted", *, quiet=False, name=None, workloads="jobs"):
-        """`workloads` are the kinds that make pods, as kubectl lists them."""
+        """`workloads` are the kinds that make pods or hold quota, as kubectl lists them."""
         space = Namespace(self, name or f"test-{secrets.token_hex(3)}")
         metadata = {"name": space.name, "labels": {"pod-security.kubernetes.io/enforce": security}}
         self.apply([{"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}])

@@ -1,0 +1,91 @@
+"""The real kubeconform, on all that we ship and on objects with faults."""
+
+import os
+from copy import deepcopy
+
+import pytest
+
+from tests.function.runs import render
+from tests.function.test_schemas import COMPONENTS, WIDGET, built
+from tests.lab import addons, upstream
+from tests.support import PLATFORMS, ROOT
+from torchgang import kustomize, manifests
+from torchgang.render import render_path
+from torchgang.schemas import crds, kubeconform, validate
+
+pytestmark = pytest.mark.ci
+EXAMPLES = sorted(
+    path.relative_to(ROOT).as_posix()
+    for path in ROOT.glob("examples/**/*.yaml")
+    if "kind: Run\n" in path.read_text() or "kind: Kustomization\n\n" in path.read_text()
+)
+
+
+@pytest.fixture
+def judged(monkeypatch):
+    """Puts kubeconform on the PATH, and lists the objects that it is asked about."""
+    monkeypatch.setenv("PATH", f"{addons.program('kubeconform', 'kubeconform').parent}{os.pathsep}{os.environ['PATH']}")
+    asked, judge = [], kubeconform.judge
+
+    def noting(program, cases):
+        asked.extend(manifest for manifest, _ in cases)
+        return judge(program, cases)
+
+    monkeypatch.setattr(kubeconform, "judge", noting)
+    return asked
+
+
+def release_for(objects):
+    """Each release has its own API for native gangs."""
+    releases = {
+        "scheduling.k8s.io/v1alpha1": "1.35",
+        "scheduling.k8s.io/v1alpha2": "1.36",
+        "scheduling.k8s.io/v1beta1": "1.37",
+    }
+    return next((releases[each["apiVersion"]] for each in objects if each["apiVersion"] in releases), "1.34")
+
+
+def assert_valid(objects, judged):
+    assert validate(objects, release_for(objects)) == []
+    assert judged[-len(objects) :] == objects
+
+
+@pytest.mark.parametrize("platform", PLATFORMS)
+def test_each_overlay_with_each_component(tmp_path, judged, platform):
+    for component in (None, *COMPONENTS):
+        assert_valid(built(tmp_path, platform, component), judged)
+
+
+@pytest.mark.parametrize("folder", ["components/kueue/queue", "components/volcano/queue"])
+def test_the_queues(judged, folder):
+    assert_valid(kustomize.build(ROOT / folder), judged)
+
+
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_each_example(judged, example):
+    assert_valid(render_path(ROOT / example), judged)
+
+
+@pytest.mark.parametrize(
+    "example", sorted(ROOT.glob("examples/gitops/[af]*/*.yaml")), ids=lambda path: path.as_posix()[-18:]
+)
+def test_the_objects_of_flux_and_argo_cd(judged, tmp_path, monkeypatch, example):
+    definitions = [*upstream.definitions("flux"), *upstream.definitions("argocd")]
+    (tmp_path / "definitions.yaml").write_text(manifests.dump(definitions))
+    monkeypatch.setenv(crds.FOLDER, str(tmp_path))
+
+    assert_valid(manifests.load(example.read_bytes()), judged)
+
+
+def test_its_findings_are_those_that_python_gives(tmp_path, request):
+    job = deepcopy(render(tmp_path).job)
+    job["spec"]["completions"] = "2"
+    job["spec"]["template"]["spec"]["subDomain"] = "a"
+    job_set = render(tmp_path, api="jobset")[-1]
+    job_set["spec"]["replicatedJobs"][0]["replica"] = 1
+    objects = [*render(tmp_path).of("Service"), job, job_set, WIDGET]
+    without = validate(objects, "1.34")
+
+    judged = request.getfixturevalue("judged")
+
+    assert (validate(objects, "1.34"), len(without), judged) == (without, 4, objects[:-1])
