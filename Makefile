@@ -8,20 +8,21 @@ PIP := .venv/bin/python -m pip install --quiet --constraint constraints.txt
 FOR_TEST = .tools/python39/.installed .tools/wheels/.installed
 FOR_E2E = .venv/tensorflow/.installed .tools/cluster/.installed .tools/helm3/.installed .tools/helm4/.installed
 CONTROLLERS = $(notdir $(wildcard tests/lab/tools/*))
-FOR_CONTROLLERS = $(CONTROLLERS:%=.tools/addons/%/.installed)
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: help install install-render install-dev run test e2e controllers lab drill images gpu bench picture lint generate
+.PHONY: help install install-render install-dev install-controllers run test e2e controllers lab drill images gpu bench picture lint generate
 .DELETE_ON_ERROR:
 
 help:
-	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 18
+	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 21
 
 install: install-render .venv/.train ## the CLI, the function, kustomize, kubectl and PyTorch
 
 install-render: .venv/.render .tools/.installed ## the same without PyTorch: enough to render and apply
 
 install-dev: install .venv/.dev $(FOR_TEST) $(FOR_E2E) .tools/lint/.installed ## all that lint, test and e2e need
+
+install-controllers: $(CONTROLLERS:%=.tools/addons/%/.installed) ## build the controllers that the tests use; needs Go
 
 run: install ## train on Fashion-MNIST with two ranks, on this machine
 	@.venv/bin/python scripts/fashion_mnist.py "$(DATA)"
@@ -33,7 +34,7 @@ test: install .venv/.dev $(FOR_TEST) ## all tests that need no cluster
 e2e: install .venv/.dev $(FOR_E2E) ## train on a real two-node cluster, started here (Linux, root)
 	.venv/bin/pytest tests/e2e --verbose --durations 0 --durations-min 20 $(ARGS)
 
-controllers: install .venv/.dev $(FOR_E2E) $(FOR_CONTROLLERS) ## train under the real Kueue, Volcano, JobSet, Trainer, Flux and Argo CD (also Go)
+controllers: install .venv/.dev $(FOR_E2E) install-controllers ## train there under the real Kueue, Volcano, JobSet, Trainer, Flux and Argo CD
 	.venv/bin/pytest tests/controllers --verbose --numprocesses 3 --dist loadgroup --durations 0 --durations-min 60 $(ARGS)
 
 lab: install .venv/.dev .tools/cluster/.installed ## a shell beside a test cluster, with ADDONS="kueue volcano flux argocd"

@@ -14,6 +14,7 @@ GROUPS = {
     "python39": ["python==3.9.23"],
     "helm3": ["kubernetes-helm==3.19.0"],
     "helm4": ["kubernetes-helm==4.2.0"],
+    "go": ["go-nocgo==1.26.3"],
     "lint": ["actionlint==1.7.12", "shellcheck==0.11.0"],
     "cluster": [
         f"kubernetes-client=={KUBERNETES}",
