@@ -5,6 +5,7 @@ import yaml
 
 from tests.checks.support import edited
 from tests.cluster.recorded import Recorded
+from tests.support import ROOT
 from torchgang.cluster.causes import diagnose
 from torchgang.cluster.evidence import Evidence
 from torchgang.cluster.kubectl import Forbidden
@@ -104,3 +105,15 @@ def test_a_node_that_does_not_answer_is_named_as_a_gap_in_the_logs():
     logs = Logs(evidence.kubectl, evidence.revision, only=["0"])
     assert list(logs.past()) == []
     assert logs.unread == {"0": "the cluster refused: " + refusal.partition(": ")[2]}
+
+
+def test_a_launcher_of_an_earlier_release_is_understood():
+    """Its pods may run for weeks after the CLI has been upgraded."""
+    lines = (ROOT / "tests/stored/format-1/launcher.log").read_text().splitlines(keepends=True)
+
+    crashed, waiting, training = (evidence_with("".join(lines[:count])) for count in (8, 11, len(lines)))
+
+    assert "ValueError: bad shard" in diagnose(crashed).cause
+    assert [diagnose(each).reason for each in (crashed, waiting, training)] == ["crashed", "peers-missing", "healthy"]
+    status = status_of(training.revision, training.pods, training.head_log)
+    assert (status.step, status.total_steps, status.saved_step, status.seconds_left) == (651, 2000, 640, 69)

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.function.runs import Rendered, write_files
 from tests.pods import TRAIN, Pods
-from tests.support import read_metrics, read_summary, write_fashion_mnist
+from tests.support import read_metrics, read_summary, wait_until, write_fashion_mnist
+from torchgang import kustomize, package
 
 
 # With the next loss that the release itself reported when it went on.
@@ -28,3 +30,29 @@ def test_a_run_that_was_evicted_under_an_earlier_release_goes_on(tmp_path, name,
     assert metrics[: len(history)] == history
     assert metrics[len(history)]["loss"] == pytest.approx(next_loss, rel=2e-3)
     assert read_summary(pods.output)["step"] == 60
+
+
+# Without the function, the launcher names the experiment. Results on users' volumes are found by these names.
+@pytest.mark.parametrize(
+    ("platform", "name"),
+    [
+        ("gke", "42e13fa81d"),
+        ("eks", "42e13fa81d"),
+        ("aks", "42e13fa81d"),
+        ("onprem", "42e13fa81d"),
+        ("local", "8fc56451d3"),
+    ],
+)
+def test_the_plain_overlays_experiments_keep_their_names(tmp_path, platform, name):
+    built = Rendered(kustomize.build(package.overlay(platform)))
+    env = {"TORCHGANG_EXPERIMENT": "", "TORCHGANG_IMAGE": built.env["TORCHGANG_IMAGE"]}
+    for role in ("code", "params"):
+        write_files(tmp_path / "mounts" / role, built.role(role)[0]["data"])
+        env[f"TORCHGANG_{role.upper()}_DIR"] = tmp_path / "mounts" / role
+
+    # Pod 1 never comes, so nothing is trained.
+    with Pods(tmp_path, 2, built.container["args"], **env) as pods:
+        pods.start(0)
+        (description,) = wait_until(lambda: list(pods.output.parent.glob("*/experiment.json")), "the folder")
+
+    assert description.parent.name == name
