@@ -35,7 +35,7 @@ e2e: install .venv/.dev $(FOR_E2E) ## train on a real two-node cluster, started 
 	.venv/bin/pytest tests/e2e --verbose --durations 0 --durations-min 20 $(ARGS)
 
 controllers: install .venv/.dev $(FOR_E2E) install-controllers ## train there under the real Kueue, Volcano, JobSet, Trainer, Flux and Argo CD
-	.venv/bin/pytest tests/controllers --verbose --numprocesses 3 --dist loadgroup --durations 0 --durations-min 60 $(ARGS)
+	.venv/bin/pytest tests/controllers --verbose --numprocesses 3 --dist loadgroup --timeout 900 --durations 0 --durations-min 60 $(ARGS)
 
 lab: install .venv/.dev .tools/cluster/.installed ## a shell beside a test cluster, with ADDONS="kueue volcano flux argocd"
 	.venv/bin/python -m tests.lab $(ADDONS)

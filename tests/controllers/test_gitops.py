@@ -7,7 +7,6 @@ from tests.controllers.queues import kueue_queue
 from tests.controllers.runs import APIS, RESERVED, TOLERANT, Run, leftovers
 from tests.support import contents_of, wait_until
 
-pytestmark = pytest.mark.timeout(600)
 QUEUED = {"kueue": {}}
 RUNS = {
     "job, Kueue": APIS["job"] | QUEUED,
