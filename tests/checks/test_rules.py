@@ -30,6 +30,8 @@ GRACE = (
     "  runtimePatches: [{manager: a.b/c, trainingRuntimeSpec: {template: {spec: {replicatedJobs: [{name: node,"
     " template: {spec: {template: {spec: {terminationGracePeriodSeconds: 40}}}}}]}}}}]\n  trainer:\n",
 )
+DEFAULT = "{apiVersion: kueue.x-k8s.io/v1beta2, kind: LocalQueue, metadata: {name: default}}"
+CHECKED = ("namespaceSelector: {}", "namespaceSelector: {}\n  admissionChecksStrategy: {admissionChecks: [{name: a}]}")
 FLUX = "{apiVersion: kustomize.toolkit.fluxcd.io/v1, kind: Kustomization, metadata: {name: a}, spec: {}}"
 APPLICATION = "{apiVersion: argoproj.io/v1alpha1, kind: Application, metadata: {name: a}}"
 FLAVOR = (
@@ -199,7 +201,18 @@ CASES = {
         "flavor-tolerations?",
     ),
     "a flavor's tolerations in the pod": ("job", [beside(FLAVOR), in_pod("tolerations: [{key: a}]")], ""),
-    "a patched grace period": ("trainjob", [GRACE], ""),
+    "a patched grace period": ("trainjob", [GRACE], "client-side-apply?"),
+    "a patched grace period beside the default queue": (
+        "trainjob",
+        [GRACE, beside(DEFAULT)],
+        "kueue-drops-field client-side-apply?",
+    ),
+    "MultiKueue on an ordinary queue": (
+        "job",
+        [in_job("managedBy: kueue.x-k8s.io/multikueue")],
+        "multikueue-without-check?",
+    ),
+    "MultiKueue with a check": ("job", [in_job("managedBy: kueue.x-k8s.io/multikueue"), CHECKED], ""),
     "a patched grace period in a queue": ("trainjob", [GRACE, QUEUED_TRAIN], "kueue-drops-field client-side-apply?"),
     "a runtime under Flux": ("trainjob", [beside(FLUX)], "runtime-order?"),
     "a runtime that Flux syncs first": ("trainjob", [beside(FLUX.replace("{}", "{dependsOn: [{name: b}]}"))], ""),

@@ -1,6 +1,6 @@
 """One cluster for all of these tests, which run side by side in namespaces of their own.
 
-Only the tests that are marked `gpus` ask for GPUs or change Volcano's settings, and they run one after another.
+Only the tests that are marked `gpus` ask for GPUs or count on Volcano's actions. They run one after another.
 """
 
 import contextlib

@@ -35,7 +35,7 @@ GROUPS = {"groups": [{"name": "big", "processesPerNode": 2}, {"name": "none", "n
 IDLE = """
 import os, pathlib, time
 data, run = pathlib.Path(os.environ["TORCHGANG_DATA_DIR"]), os.environ["TORCHGANG_RUN"]
-print("idling with", os.environ["TORCHGANG_GRACE_SECONDS"] or "no", "seconds of grace")
+print("idling with", os.environ["TORCHGANG_SAVE_SECONDS"], "seconds to save")
 while (data / f"hold-{run}").exists():
     if (data / f"crash-{run}").exists():
         raise ValueError("told to crash")
@@ -76,8 +76,7 @@ class Run:
         return self
 
     def apply(self, *flags, check=True):
-        words = ["kubectl", f"--namespace={self.space.name}", "apply", *flags, "--filename=-"]
-        return self.space.lab.run(*words, stdin=manifests.dump(self.objects), check=check)
+        return apply(self.space, self.objects, *flags, check=check)
 
     def release(self):
         (self.space.data / f"hold-{self.name}").unlink()
@@ -138,6 +137,14 @@ def undisturbed(lab, ranks):
         return read_summary(file.parent / "output")
 
     return lab.once(f"weights-{ranks}", train)
+
+
+def apply(space, objects, *flags, check=True):
+    """The workloads go last, since a webhook learns of a new runtime only a moment after it is made."""
+    words = ["kubectl", f"--namespace={space.name}", "apply", *flags, "--filename=-"]
+    workloads = [each for each in objects if each["kind"] in ("Job", "JobSet", "TrainJob")]
+    space.lab.run(*words, stdin=manifests.dump(each for each in objects if each not in workloads))
+    return space.lab.run(*words, stdin=manifests.dump(workloads), check=check)
 
 
 def patch(space, reference, change, *flags):

@@ -70,8 +70,8 @@ def test_the_launcher_counts_on_the_grace_period_that_a_train_jobs_pods_really_h
     kueue_queue(space)
     run = Run(space, idle=True, kueue={}, **APIS[api]).submit()
 
-    # With none, the launcher takes Kubernetes' default.
-    told = f"idling with {seconds if seconds != 30 else 'no'} seconds"
+    # The launcher keeps two seconds for itself.
+    told = f"idling with {seconds - 2} seconds"
     wait_until(lambda: told in space.logs(), "the pods to start", pause=1)
     assert {pod["spec"]["terminationGracePeriodSeconds"] for pod in run.pods()} == {seconds}
 
@@ -114,6 +114,7 @@ def test_a_required_topology_keeps_the_pods_in_one_rack(lab, space, api):
 
     run.apply("--server-side")
 
+    assert space.get("workloads")[0]["spec"]["podSets"][0]["topologyRequest"]["required"] == "rack"
     (node,) = {pod["spec"]["nodeSelector"]["kubernetes.io/hostname"] for pod in run.pods()}
     assert ([pod["spec"]["nodeName"] for pod in run.pods()], run.identities()) == ([node] * 2, before)
     run.ends_exactly()

@@ -10,7 +10,7 @@ import yaml
 
 from tests.checks.support import edited
 from tests.controllers.queues import kueue_queue, multikueue, volcano_queue
-from tests.controllers.runs import WORKLOADS
+from tests.controllers.runs import WORKLOADS, apply
 from tests.support import wait_until
 from torchgang import manifests
 from torchgang.quantities import quantity
@@ -202,6 +202,6 @@ def test_other_peoples_manifests_make_the_pods_of_our_model(lab):
     with lab.namespace("privileged", workloads=WORKLOADS) as space:
         # So that no pod starts.
         text = re.sub(r"(?m)^( +)containers:$", r"\1nodeSelector: {pool: none}\n\g<0>", manifests.dump(chain(*runs)))
-        space.kubectl("apply", "--server-side", "--filename=-", stdin=text)
+        apply(space, manifests.load(text), "--server-side")
 
         assert len(assert_as_modelled(space, runs)) == len(runs)

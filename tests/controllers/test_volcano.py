@@ -87,6 +87,42 @@ def test_a_gang_that_does_not_fit_starts_no_pod_and_why_says_what_is_missing(spa
 
 
 @pytest.mark.gpus
+def test_why_looks_at_each_group_and_at_all_of_them_together(space, volcano):
+    unequal = [{"name": "a", "nodes": 2}, {"name": "b", "resources": {"requests": {"cpu": "20m"}}}]
+    choosy = [{"name": "a", "nodeSelector": {"rack": "c"}}, {"name": "b"}]
+
+    for name, groups, reason, cause in (
+        ("unequal", unequal, "too-few-nodes", "The run's 3 pods need 3 GPUs, and the 3 matching nodes have 2."),
+        ("choosy", choosy, "node-selector", "has rack=c"),
+    ):
+        Run(space, name, idle=True, groups=groups, **ONE_GPU, **volcano).submit().why(reason, cause)
+
+
+def test_what_only_volcano_can_tell_is_said_in_its_words(space, volcano):
+    apart = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {manifests.RUN: "demo"}}}
+    affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}
+
+    run = Run(space, idle=True, nodes=3, podPatch={"spec": {"affinity": affinity}}, **volcano).submit()
+
+    run.why("gang-unschedulable", "Volcano cannot place 3 pods at once")
+    assert placed(run) == []
+
+
+@pytest.mark.gpus
+def test_a_higher_priority_goes_ahead_in_the_queue(space, volcano):
+    spec = {"idle": True, **ONE_GPU, **volcano}
+    first = Run(space, "first", **spec).submit()
+    first.reach("Running")
+    plain, high = Run(space, "plain", **spec).submit(), Run(space, "high", priorityClassName="torchgang-high", **spec)
+    high.submit().why("nodes-busy")
+
+    first.release()
+
+    high.reach("Running")
+    assert placed(plain) == []
+
+
+@pytest.mark.gpus
 def test_why_names_the_gpus_that_another_run_holds(space, volcano):
     Run(space, "holder", idle=True, nodes=1, **ONE_GPU, **volcano).submit().reach("Running")
     runs = [Run(space, api, idle=True, **ONE_GPU, **volcano, **APIS[api]).submit() for api in GANGED]
@@ -117,7 +153,7 @@ def test_of_two_gangs_that_each_need_the_whole_cluster_one_runs_and_then_the_oth
 
 
 @pytest.mark.gpus
-def test_priority_only_orders_the_queue_until_preempt_is_among_the_actions(lab, space, volcano):
+def test_a_higher_priority_preempts_only_once_that_is_among_the_actions(lab, space, volcano):
     low = Run(space, "low", **ONE_GPU, **volcano).submit()
     first = low.trains()
     before = low.identities()
@@ -140,6 +176,7 @@ def test_priority_only_orders_the_queue_until_preempt_is_among_the_actions(lab, 
     low.ends_exactly()
 
 
+@pytest.mark.gpus
 @pytest.mark.parametrize("api", ["job", "volcanojob", "trainjob"])
 def test_a_queues_capability_holds_a_run_back_until_a_finished_one_frees_it(space, api):
     spec = {"idle": True, "volcano": {"queue": volcano_queue(space, cpu="30m")}, **APIS[api]}
@@ -167,6 +204,7 @@ def test_a_run_that_was_stopped_holds_nothing_of_the_queue(space, api):
     Run(space, "later", **spec).submit().reach("Running")
 
 
+@pytest.mark.gpus
 @pytest.mark.parametrize("api", ["job", "jobset", "volcanojob", "trainjob"])
 def test_a_failed_run_whose_pods_are_gone_holds_quota_until_it_is_deleted_unless_it_is_a_volcano_job(space, api):
     spec = {"idle": True, "volcano": {"queue": volcano_queue(space, cpu="30m")}}

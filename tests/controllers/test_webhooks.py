@@ -6,7 +6,7 @@ from copy import deepcopy
 
 import pytest
 
-from tests.controllers.runs import WORKLOADS
+from tests.controllers.runs import WORKLOADS, apply
 from tests.function.runs import render
 from tests.support import PLATFORMS, wait_until
 from torchgang import manifests
@@ -119,7 +119,7 @@ def test_we_refuse_what_the_webhook_refuses_and_nothing_else(space, which, path,
 def test_we_refuse_what_would_be_accepted_and_then_fail(lab, which, path, value, said):
     objects, _, ours = edited(which, path, value)
     with lab.namespace(workloads=WORKLOADS) as space:
-        space.kubectl("apply", "--server-side", "--filename=-", stdin=manifests.dump(objects))
+        apply(space, objects, "--server-side")
 
         wait_until(lambda: "CreationFailed" in space.kubectl("get", "events"), "the controller to give up", pause=1)
 

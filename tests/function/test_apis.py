@@ -6,6 +6,7 @@ from copy import deepcopy
 
 import pytest
 
+from launcher.settings import read_settings
 from tests.function.runs import (
     Rendered,
     build,
@@ -150,11 +151,12 @@ def test_a_shared_runtime_holds_nothing_of_one_run_and_loses_nothing_of_it(tmp_p
 @pytest.mark.parametrize(
     ("asked", "created", "pods", "launcher"),
     [
-        (None, True, 120, "120"),
-        (300, True, 300, "300"),
-        (20, True, 120, "20"),
-        (None, False, None, ""),
-        (20, False, None, "20"),
+        (None, True, 120, 120),
+        (300, True, 300, 300),
+        (100, True, 120, 100),
+        (20, True, 120, 20),
+        (None, False, None, 30),
+        (20, False, None, 20),
     ],
 )
 def test_under_kueue_a_shared_runtime_has_the_grace_period(tmp_path, capsys, asked, created, pods, launcher):
@@ -164,8 +166,11 @@ def test_under_kueue_a_shared_runtime_has_the_grace_period(tmp_path, capsys, ask
 
     _, env, group = pods_of(rendered)[0]
     assert "terminationGracePeriodSeconds" not in json.dumps(rendered[-1])
-    assert (group.pod.get("terminationGracePeriodSeconds"), env["TORCHGANG_GRACE_SECONDS"]) == (pods, launcher)
-    assert ("Kueue drops a TrainJob's grace period" in capsys.readouterr().err) == (launcher == "")
+    assert (group.pod.get("terminationGracePeriodSeconds"), read_settings(env, ["true"]).grace_seconds) == (
+        pods,
+        launcher,
+    )
+    assert ("Kueue drops a TrainJob's grace period" in capsys.readouterr().err) == (launcher == 30)
 
 
 @pytest.mark.parametrize(

@@ -93,6 +93,11 @@ def read_settings(environment: Mapping[str, str], command: list[str]) -> Setting
     number("TORCHGANG_PROFILE_STEPS", 0, 0, whole=True)
     number("TORCHGANG_KEEP_CHECKPOINTS", 2, 2, whole=True)
 
+    grace = number("TORCHGANG_GRACE_SECONDS", 30, 5)
+    # Set where a TrainJob's runtime decides the pod's grace period, and empty if that is Kubernetes' default.
+    if "TORCHGANG_RUNTIME_GRACE_SECONDS" in environment:
+        grace = min(grace, number("TORCHGANG_RUNTIME_GRACE_SECONDS", 30, 5))
+
     revision = text("TORCHGANG_REVISION")
     settings = Settings(
         command=command,
@@ -108,7 +113,7 @@ def read_settings(environment: Mapping[str, str], command: list[str]) -> Setting
         head=text("PET_MASTER_ADDR"),
         port=int(number("TORCHGANG_PORT", 29400, 1, whole=True)),
         output_root=Path(text("TORCHGANG_OUTPUT_ROOT")),
-        grace_seconds=number("TORCHGANG_GRACE_SECONDS", 30, 5),
+        grace_seconds=grace,
         # The Job's longest back-off (10 minutes), a new node (15) and a large image (15), and a little more.
         meet_seconds=number("TORCHGANG_MEET_SECONDS", 2700, 1),
         silence_seconds=number("TORCHGANG_SILENCE_SECONDS", 20, 3),

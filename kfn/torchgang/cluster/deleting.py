@@ -8,7 +8,7 @@ from torchgang import manifests
 from torchgang.workloads.fields import Object, labels_of, name_of
 
 from .kubectl import Kubectl
-from .objects import owners_of
+from .objects import owners_of, uid_of
 from .revisions import MARGIN_SECONDS, RECORD, RUNTIMES, Revision
 
 _COMPANIONS = (
@@ -28,15 +28,15 @@ _COMPANIONS = (
 
 def delete_workloads(kubectl: Kubectl, revisions: Sequence[Revision]) -> list[Object]:
     """Returns them once they and their pods have gone."""
-    live = [revision for revision in revisions if not revision.records]
-    seconds = max((revision.seconds_to_end for revision in live), default=MARGIN_SECONDS)
+    seconds = max((revision.seconds_to_end for revision in revisions), default=MARGIN_SECONDS)
     # Without its runtime a TrainJob cannot lose a finalizer. This kind of deletion sets none, and drops an earlier one.
-    orphaned = [revision for revision in live if revision.gangs[0].partial]
+    orphaned = [revision for revision in revisions if revision.gangs[0].partial]
     pods = [pod.manifest for revision in orphaned for pod in revision.read_pods(kubectl)]
     kubectl.delete(
         [each for revision in orphaned for each in revision.workloads], seconds=seconds, cascade="background"
     )
-    workloads = [workload for revision in live for workload in revision.workloads]
+    # One that is known only from its record has no uid.
+    workloads = [workload for revision in revisions for workload in revision.workloads if uid_of(workload)]
     kubectl.delete([*workloads, *pods], seconds=seconds)
     return workloads
 

@@ -3,9 +3,10 @@
 import contextlib
 
 from torchgang.manifests import KUEUE_QUEUE, MULTIKUEUE
-from torchgang.workloads.fields import Object, labels_of, mapping, mappings, name_of, text
+from torchgang.workloads.fields import Object, dig, labels_of, mapping, name_of, text
 from torchgang.workloads.gang import Gang
-from torchgang.workloads.trainjob import KUEUE_DROPS, dropped_by_kueue
+from torchgang.workloads.queueing import DEFAULT_QUEUE, WITHOUT_MULTIKUEUE, admission_checks, is_left_to_multikueue
+from torchgang.workloads.trainjob import GRACE, dropped_by_kueue
 
 from .kubectl import Forbidden, Kubectl
 from .objects import uid_of
@@ -28,43 +29,42 @@ def never_starts(kubectl: Kubectl, gang: Gang) -> tuple[str, str] | None:
     """The cause and the fix, if Kueue gives the workload quota and no pod is ever made. It need not exist yet."""
     workload = gang.manifest
     queue = labels_of(workload).get(KUEUE_QUEUE)
-    # A LocalQueue of this name takes every workload that names none.
-    will_lose_grace = dropped_by_kueue(workload) and (queue or queues_of(kubectl, "default"))
+    will_lose_grace = dropped_by_kueue(workload) and (queue or queues_of(kubectl, DEFAULT_QUEUE))
     if will_lose_grace or (queue and _has_lost_grace(kubectl, gang)):
         cause = (
-            f"In the queue {queue or 'default'}, Kueue drops this TrainJob's grace period. "
+            f"In the queue {queue or DEFAULT_QUEUE}, Kueue drops this TrainJob's grace period. "
             "JobSet refuses that change, so the run holds its quota and never starts."
         )
         return (
             cause,
-            f"Render it with `kueue: {{queue: {queue or 'default'}}}`, which leaves that field to the runtime.",
+            f"Render it with `kueue: {{queue: {queue or DEFAULT_QUEUE}}}`, which leaves that field to the runtime.",
         )
-    if queue and text(workload, "spec", "managedBy") == MULTIKUEUE and _lacks_multikueue(kubectl, queue):
+    if queue and is_left_to_multikueue(workload) and _lacks_multikueue(kubectl, queue):
         cause = (
             f"The run is left to MultiKueue, and the queue {queue} has no MultiKueue admission check, "
             "so it holds its quota and never starts."
         )
-        return cause, "Remove kueue.multiKueue, or name a queue that has worker clusters."
+        return cause, WITHOUT_MULTIKUEUE
     return None
 
 
 def _has_lost_grace(kubectl: Kubectl, gang: Gang) -> bool:
-    """Whether a live TrainJob's JobSet was made with another grace period than the TrainJob now gives."""
-    if gang.api != "TrainJob" or gang.partial or not uid_of(gang.manifest):
+    """Whether a live TrainJob's JobSet stays suspended, with another grace period than the TrainJob now gives."""
+    is_admitted = uid_of(gang.manifest) and not dig(gang.manifest, "spec", "suspend")
+    if gang.api != "TrainJob" or gang.partial or not is_admitted:
         return False
     with contextlib.suppress(Forbidden):
         job_set = kubectl.get_named("jobsets.jobset.x-k8s.io", gang.name)
-        if pod := mapping(job_set, "spec", "replicatedJobs", 0, "template", "spec", "template", "spec"):
-            return pod.get(KUEUE_DROPS) != gang.groups[0].pod.get(KUEUE_DROPS)
+        if dig(job_set, "spec", "suspend"):
+            pod = mapping(job_set, "spec", "replicatedJobs", 0, "template", "spec", "template", "spec")
+            return pod.get(GRACE) != gang.groups[0].pod.get(GRACE)
     return False
 
 
 def _lacks_multikueue(kubectl: Kubectl, queue: str) -> bool:
     with contextlib.suppress(Forbidden):
         for behind in queues_of(kubectl, queue)[1:]:
-            wanted = {
-                text(each, "name") for each in mappings(behind, "spec", "admissionChecksStrategy", "admissionChecks")
-            }
+            wanted = admission_checks(behind)
             checks = kubectl.get("admissionchecks.kueue.x-k8s.io") if wanted else []
             return not any(
                 name_of(each) in wanted and text(each, "spec", "controllerName") == MULTIKUEUE for each in checks

@@ -10,7 +10,7 @@ from typing import Literal
 
 from torchgang import manifests
 from torchgang.errors import InputError, suggest
-from torchgang.manifests import KUEUE_QUEUE, MULTIKUEUE
+from torchgang.manifests import KUEUE_QUEUE
 from torchgang.workloads import APIS, read_gang
 from torchgang.workloads.catalog import CONFIG_MAP, Catalog
 from torchgang.workloads.fields import (
@@ -26,6 +26,7 @@ from torchgang.workloads.fields import (
     text,
 )
 from torchgang.workloads.gang import Gang
+from torchgang.workloads.queueing import is_left_to_multikueue
 
 from .kubectl import Forbidden, Kubectl
 from .objects import condition, created, is_going, uid_of
@@ -71,8 +72,10 @@ class Revision:
     @property
     def seconds_to_end(self) -> int:
         """How long its pods may take to go once they are told to: their grace period, and a margin."""
-        pods = (group.pod for gang in self.gangs for group in gang.groups)
-        return max((integer(pod, "terminationGracePeriodSeconds") or 30 for pod in pods), default=0) + MARGIN_SECONDS
+        # A runtime that we cannot read may be one of ours, with 120 s.
+        pods = ((group.pod, 120 if gang.partial else 30) for gang in self.gangs for group in gang.groups)
+        graces = (integer(pod, "terminationGracePeriodSeconds") or default for pod, default in pods)
+        return max(graces, default=0) + MARGIN_SECONDS
 
     @property
     def is_queued(self) -> bool:
@@ -146,7 +149,7 @@ class Revision:
 
 def _is_ready_elsewhere(gang: Gang) -> bool:
     """With MultiKueue the pods are on another cluster. Here is only a count of those, or of their Jobs."""
-    if text(gang.manifest, "spec", "managedBy") != MULTIKUEUE:
+    if not is_left_to_multikueue(gang.manifest):
         return False
     status = mapping(gang.manifest, "status")
     jobs = mappings(status, "replicatedJobsStatus") + mappings(status, "jobsStatus")

@@ -11,6 +11,7 @@ from torchgang import manifests
 from torchgang.errors import InputError
 from torchgang.workloads.fields import Object, annotations_of, labels_of, text
 from torchgang.workloads.gang import Gang
+from torchgang.workloads.queueing import volcano_reserves_for
 
 from .kubectl import Forbidden, Kubectl
 from .launcher_log import Log, Progress, parse_progress
@@ -35,8 +36,7 @@ def managing_tool(revision: Revision) -> str | None:
 
 
 def _can_suspend(gang: Gang) -> bool:
-    """Volcano goes on reserving its queue's quota for a gang that is suspended."""
-    return gang.api in _SUSPENDABLE and not any(text(group.pod, "schedulerName") == "volcano" for group in gang.groups)
+    return gang.api in _SUSPENDABLE and not volcano_reserves_for(gang)
 
 
 def refuse_under_gitops(revision: Revision) -> None:

@@ -31,7 +31,7 @@ from .resources import gpus_of, requests_of
 GROUP = "trainer.kubeflow.org"
 TRAIN_JOB = (GROUP, "TrainJob")
 # Trainer 2.3 added it to runtimePatches. Kueue 0.19 rewrites those with the types of Trainer 2.2.
-KUEUE_DROPS = "terminationGracePeriodSeconds"
+GRACE = "terminationGracePeriodSeconds"
 ANCESTOR = f"{GROUP}/trainjob-ancestor-step"
 # The least that every runtime has. It stands in for one that is defined elsewhere.
 _ANY_JOB = {
@@ -59,7 +59,7 @@ def is_trainer(replicated: Object) -> bool:
 
 def dropped_by_kueue(train_job: Object) -> list[FieldPath]:
     jobs = ("trainingRuntimeSpec", "template", "spec", "replicatedJobs")
-    field = ("template", "spec", "template", "spec", KUEUE_DROPS)
+    field = ("template", "spec", "template", "spec", GRACE)
     return [
         ("spec", "runtimePatches", number, *jobs, index, *field)
         for number, patch in enumerate(mappings(train_job, "spec", "runtimePatches"))

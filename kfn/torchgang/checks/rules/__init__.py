@@ -26,6 +26,7 @@ from . import (
     misplaced_annotation,
     misplaced_queue_label,
     mpi_slots_mismatch,
+    multikueue_without_check,
     name_invalid,
     name_too_long,
     no_headless_service,
@@ -90,6 +91,7 @@ _TABLE = {
         queue_admits_no_namespace,
         misplaced_queue_label,
         kueue_drops_field,
+        multikueue_without_check,
     ),
     "Cannot be applied": (client_side_apply, flavor_tolerations, runtime_order),
     "Work is lost": (

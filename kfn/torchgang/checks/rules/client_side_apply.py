@@ -3,7 +3,6 @@ resource's lists whole, so the second one is refused, though the run goes on. A 
 
 from collections.abc import Iterator
 
-from torchgang.checks.queues import is_queued
 from torchgang.checks.rule import Fault
 from torchgang.checks.scene import Subject
 from torchgang.workloads.applying import SERVER_SIDE, client_side_conflict
@@ -15,7 +14,7 @@ def check_gang(subject: Subject) -> Iterator[Fault]:
     manifest, scene = subject.gang.manifest, subject.scene
     is_synced = gitops_tool(manifest) or scene.under_gitops or scene.census.syncs
     # A generated name is never applied twice.
-    if is_synced or not is_queued(subject) or not dig(manifest, "metadata", "name"):
+    if is_synced or not dig(manifest, "metadata", "name"):
         return
     if conflict := client_side_conflict(manifest):
         field, message = conflict

@@ -8,10 +8,10 @@ from torchgang.cluster.objects import condition
 from torchgang.cluster.queues import never_starts, queues_of
 from torchgang.cluster.stopping import KUEUE_WORKLOADS
 from torchgang.cluster.words import one_line
-from torchgang.manifests import KUEUE_PRIORITY, KUEUE_QUEUE, MULTIKUEUE
+from torchgang.manifests import KUEUE_PRIORITY, KUEUE_QUEUE
 from torchgang.quantities import figure, quantity, spell
-from torchgang.terminal import counted
 from torchgang.workloads.fields import Object, dig, labels_of, mappings, name_of, text
+from torchgang.workloads.queueing import is_left_to_multikueue
 
 _PATIENCE_SECONDS = 15
 _ABOVE_QUOTA = re.compile(
@@ -26,10 +26,9 @@ def explain(evidence: Evidence) -> Diagnosis | None:
     gang = evidence.revision.gangs[0]
     if not evidence.pods and evidence.state != "Running" and (found := never_starts(evidence.kubectl, gang)):
         return Diagnosis("never-starts", *found)
-    if evidence.state == "Pending" and text(gang.manifest, "spec", "managedBy") == MULTIKUEUE:
-        worker = text(evidence.belonging(KUEUE_WORKLOADS), 0, "status", "clusterName")
-        where = f"the cluster {worker}" if worker else "a worker cluster"
-        cause = f"MultiKueue has sent the run to {where}, where it has not started."
+    is_dispatched = evidence.state == "Pending" and is_left_to_multikueue(gang.manifest)
+    if is_dispatched and (worker := text(evidence.belonging(KUEUE_WORKLOADS), 0, "status", "clusterName")):
+        cause = f"MultiKueue has sent the run to the cluster {worker}, where it has not started."
         return Diagnosis("elsewhere", cause, "Ask why there, with --context.")
     if evidence.state != "Queued":
         return None
@@ -63,7 +62,9 @@ def _without_workload(evidence: Evidence) -> Diagnosis:
 def _explain_workload(evidence: Evidence, workload: Object) -> Diagnosis:
     queue = text(workload, "spec", "queueName")
     if dig(workload, "spec", "active") is False:
-        if said := text(condition(workload, "Evicted"), "message").partition(" due to ")[2]:
+        evicted = condition(workload, "Evicted")
+        # An earlier eviction's condition stays when someone deactivates the Workload.
+        if "Deactivated" in text(evicted, "reason") and (said := text(evicted, "message").partition(" due to ")[2]):
             cause = f"Kueue has deactivated this run, due to {one_line(said)}."
             return Diagnosis("evicted", cause, "Put that right, stop the run, and submit it again.")
         return Diagnosis(
@@ -112,9 +113,6 @@ def _why_waiting(evidence: Evidence, queue: str, message: str) -> Diagnosis:
     if "doesn't match ClusterQueue selector" in message:
         cause = f"The ClusterQueue behind {queue} does not admit the namespace {evidence.kubectl.namespace}."
         return Diagnosis("queue-inactive", cause, "Have its namespaceSelector changed, or name another queue.")
-    if found := re.search(r"Pending the preemption of (\d+)", message):
-        cause = f"The run waits in the queue {queue} for {counted(int(found[1]), 'preempted workload')} to end."
-        return Diagnosis("queued", cause, "Wait: they have their grace period to save.")
     if found := re.search(r"resource (\S+) unavailable in ClusterQueue", message):
         cause = (
             f"The pods request {found[1]}, which the ClusterQueue behind {queue} does not cover, "

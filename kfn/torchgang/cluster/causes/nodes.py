@@ -56,9 +56,14 @@ def from_nodes(evidence: Evidence) -> Diagnosis | None:
         pods = [pod.spec for pod in evidence.pods if pod.is_active]
     else:
         pods = [group.pod for gang in evidence.revision.gangs for group in gang.groups for _ in range(group.at_once)]
-    waiting = {str(pod_requests(pod)): pod for pod in pods if not text(pod, "nodeName")}
+    waiting = {_needs(pod): pod for pod in pods if not text(pod, "nodeName")}
     answers = (_for_pod(evidence, pod, pods, nodes) for pod in waiting.values())
     return next(filter(None, answers), None) or _all_together(pods, nodes)
+
+
+def _needs(pod: Object) -> str:
+    """The same for the pods that fit the same nodes."""
+    return str([sorted(pod_requests(pod).items()), placement.terms_of(pod), pod.get("tolerations")])
 
 
 def _all_together(pods: list[Object], nodes: list[Object]) -> Diagnosis | None:
@@ -113,7 +118,7 @@ def _for_pod(evidence: Evidence, pod: Object, pods: list[Object], nodes: list[Ob
             f"The {counted(len(large), 'node')} that would fit carry a taint that the pods do not tolerate: {spelled}."
         )
         return Diagnosis("taint", cause, _TOLERATE)
-    alike = [each for each in pods if pod_requests(each) == wanted]
+    alike = [each for each in pods if _needs(each) == _needs(pod)]
     return _too_few(
         evidence, alike, wanted, usable, [node for node in matching if not placement.barring_taints(node, pod)]
     )

@@ -68,12 +68,12 @@ def _explain_group(evidence: Evidence, group: Object) -> Diagnosis | None:
     by_nodes = explain_nodes(evidence) if evidence.pods else from_nodes(evidence)
     if (said or is_queued) and by_nodes and by_nodes.reason != "unschedulable":
         return by_nodes
-    if is_queued and (holders := _idle_holders(evidence, name)):
-        cause = f"Volcano's queue {name} reserves quota for {', '.join(holders[:4])}, whose pods are gone."
-        return Diagnosis("quota-held", cause, "Delete what has failed or is suspended there.")
     if is_queued:
         events = (text(each, "message") for each in evidence.events_of(group, reason="Unschedulable"))
         said = one_line(next((each for each in events if "tasks in gang" not in each), ""))
+        if "quota insufficient" in said and (holders := _idle_holders(evidence, name)):
+            cause = f"Volcano's queue {name} reserves quota for {', '.join(holders[:4])}, whose pods are gone."
+            return Diagnosis("quota-held", cause, "Delete what has failed or is suspended there.")
         cause = f"The gang waits in Volcano's queue {name}: {said or 'it has not been let in yet'}."
         return Diagnosis("queued", cause, "Wait for other runs to end, or ask for less.")
     if not said:
@@ -90,6 +90,7 @@ def _idle_holders(evidence: Evidence, queue: str) -> list[str]:
         for group in groups
         if (text(group, "spec", "queue"), text(group, "status", "phase")) == (queue, "Inqueue")
         and mapping(group, "spec", "minResources")
+        and condition(group, "Scheduled")  # so it has run before
         and not _has_pods(evidence, group)
     ]
 

@@ -10,14 +10,13 @@ from torchgang.render.command import WORKING_DIR
 from torchgang.render.draft import CONTAINER, Draft, base_container, base_pod, named
 from torchgang.render.gpus import gpu_count
 from torchgang.render.schedulers import native_gang_objects
-from torchgang.workloads.trainjob import KUEUE_DROPS
+from torchgang.workloads.trainjob import GRACE
 
 API_VERSION = "trainer.kubeflow.org/v1alpha1"
 NODE = "node"  # what Trainer requires the container, and for PyTorch the replicatedJob, to be called
 MAX_ITEMS = 128
 # A shared runtime's pods carry its grace period in this annotation, since a container cannot read the field itself.
 GRACE_ANNOTATION = "torchgang.dev/grace-seconds"
-_GRACE = "terminationGracePeriodSeconds"
 _KUBERNETES_GRACE = 30
 
 # All that a TrainJob can say about the pods of a runtime that is not its own.
@@ -25,7 +24,7 @@ _TRAINER_FIELDS = ("image", "command", "args", "env")
 _CONTAINER_FIELDS = ("volumeMounts", "securityContext")
 _POD_FIELDS = (
     *("serviceAccountName", "volumes", "imagePullSecrets", "securityContext", "nodeSelector", "affinity"),
-    *("tolerations", "schedulingGates", _GRACE),
+    *("tolerations", "schedulingGates", GRACE),
 )
 _SCHEDULER_FIELDS = ("schedulerName", "priorityClassName")
 
@@ -61,14 +60,14 @@ def _check(draft: Draft) -> None:
     if not shared.create_runtime and _has_runtimes_grace(draft):
         message = (
             f"Kueue drops a TrainJob's grace period, so the pods have that of {shared.runtime} and not "
-            f"{draft.pod[_GRACE]} s: {_KUBERNETES_GRACE} s, unless it sets one."
+            f"{draft.pod[GRACE]} s: {_KUBERNETES_GRACE} s, unless it sets one."
         )
         draft.warn("trainJob", message, "For more time to save, use one that createRuntime wrote, or remove trainJob.")
 
 
 def _has_runtimes_grace(draft: Draft) -> bool:
     """Whether the run wants more time to save than every runtime gives, and cannot ask for it."""
-    return draft.uses_kueue and bool(draft.pod.get(_GRACE, 0) > _KUBERNETES_GRACE)
+    return draft.uses_kueue and bool(draft.pod.get(GRACE, 0) > _KUBERNETES_GRACE)
 
 
 def _write(draft: Draft) -> list[Manifest]:
@@ -80,7 +79,7 @@ def _write(draft: Draft) -> list[Manifest]:
     if shared and "workingDir" in draft.container and draft.env(WORKING_DIR) is None:
         draft.set_env(WORKING_DIR, draft.container["workingDir"])
     if shared and _has_runtimes_grace(draft):
-        env_from_pod(draft, "TORCHGANG_GRACE_SECONDS", f"annotations['{GRACE_ANNOTATION}']")
+        env_from_pod(draft, "TORCHGANG_RUNTIME_GRACE_SECONDS", f"annotations['{GRACE_ANNOTATION}']")
     runtime = _runtime_spec(draft)
     queued = {"metadata": {"annotations": {VOLCANO_QUEUE: queue}}} if queue else {}
     pod = runtime["template"]["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]
@@ -101,7 +100,7 @@ def _write(draft: Draft) -> list[Manifest]:
         spec["runtimeRef"] = {"name": shared.runtime, "kind": shared.runtime_kind}
         spec["trainer"] |= {key: container[key] for key in _TRAINER_FIELDS if key in container}
         if draft.uses_kueue:
-            pod["spec"].pop(KUEUE_DROPS, None)
+            pod["spec"].pop(GRACE, None)
         patch = queued | {"spec": {"replicatedJobs": [{"name": NODE, "template": {"spec": _patch(pod, container)}}]}}
         spec["runtimePatches"] = [{"manager": "torchgang.dev/run", "trainingRuntimeSpec": {"template": patch}}]
         runtimes = [_shared_runtime(draft, runtime, pod)] if shared.create_runtime else []
@@ -138,14 +137,14 @@ def _patch(pod: Manifest, container: Manifest) -> Manifest:
 
 
 def _shared_runtime(draft: Draft, runtime: Manifest, pod: Manifest) -> Manifest:
-    """What no TrainJob can patch, and nothing of this run: every run that names it writes the same object."""
+    """Only what a TrainJob cannot patch, or cannot under Kueue."""
     shared = draft.spec.train_job
     assert shared is not None
     fixed = {key: value for key, value in base_pod().items() if key not in (*_POD_FIELDS, "subdomain")}
     node = {key: base_container()[key] for key in ("image", "terminationMessagePolicy")} | {"name": NODE}
-    grace = max(base_pod()[_GRACE], draft.pod.get(_GRACE, 0))
+    grace = max(base_pod()[GRACE], draft.pod.get(GRACE, 0))
     scheduler = {key: draft.pod[key] for key in _SCHEDULER_FIELDS if key in draft.pod}
-    pod["spec"] = fixed | scheduler | {_GRACE: grace, "containers": [node]}
+    pod["spec"] = fixed | scheduler | {GRACE: grace, "containers": [node]}
     pod["metadata"] = {"annotations": {GRACE_ANNOTATION: str(grace)}}
     runtime["mlPolicy"]["numNodes"] = 1
     runtime["template"]["spec"]["replicatedJobs"][0]["template"]["spec"] |= {"parallelism": 1, "completions": 1}

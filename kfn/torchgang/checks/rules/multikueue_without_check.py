@@ -1,0 +1,18 @@
+"""With `managedBy: kueue.x-k8s.io/multikueue`, the workload's own controller leaves it alone. If its ClusterQueue has
+no admission check, nothing sends it to a worker cluster either, so it holds its quota and never starts. A warning."""
+
+from collections.abc import Iterator
+
+from torchgang.checks.queues import cluster_queue
+from torchgang.checks.rule import Fault
+from torchgang.checks.scene import Subject
+from torchgang.workloads.fields import name_of
+from torchgang.workloads.queueing import WITHOUT_MULTIKUEUE, admission_checks, is_left_to_multikueue
+
+
+def check_gang(subject: Subject) -> Iterator[Fault]:
+    queue = cluster_queue(subject)
+    if queue and is_left_to_multikueue(subject.gang.manifest) and not admission_checks(queue):
+        message = f"The ClusterQueue {name_of(queue)} has no MultiKueue check, so this holds quota and never starts."
+        # A manager and its workers have queues of one name, and this may be a worker's.
+        yield Fault(subject.at("spec", "managedBy"), message, WITHOUT_MULTIKUEUE, proven=False)
