@@ -27,9 +27,8 @@ spec:
       jsonPointers: [/spec/template/spec/nodeSelector, /spec/template/spec/tolerations]
     - group: jobset.x-k8s.io
       kind: JobSet
-      jqPathExpressions:
-        - .spec.replicatedJobs[].template.spec.template.spec.nodeSelector
-        - .spec.replicatedJobs[].template.spec.template.spec.tolerations
+      # The whole list, which no revision changes. With less, a sync takes over the rest and the run stays OutOfSync.
+      jsonPointers: [/spec/replicatedJobs]
     - group: trainer.kubeflow.org
       kind: TrainJob
       jsonPointers: [/spec/runtimePatches]
