@@ -183,9 +183,12 @@ def _from_message(pod: LivePod, message: str) -> Diagnosis:
         return Diagnosis(
             "insufficient-resources", cause, "Ask for less in each pod, wait for other pods to end, or add nodes."
         )
-    if "untolerated taint" in said:
+    # A node that fails a later test has passed these two, so they are the cause only if nothing else is named.
+    reasons = re.split(r", (?=\d+ )", said)
+    is_early = all("untolerated taint" in each or "node affinity/selector" in each for each in reasons)
+    if is_early and "untolerated taint" in said:
         return Diagnosis("taint", f"The pods do not tolerate the nodes' taints: {said}.", _TOLERATE)
-    if "node affinity/selector" in said:
+    if is_early:
         wanted = " and ".join(map(placement.spelled, placement.terms_of(pod.spec)[0]))
         return Diagnosis("node-selector", f"None of the {total}nodes that take pods has {wanted}.", _SELECT)
     return Diagnosis(
