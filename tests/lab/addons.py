@@ -47,10 +47,10 @@ class Addon:
     def run(self, log, *command, **env):
         self.lab.cluster("start", f"{self.folder.name}-{log}", "env", *(f"{k}={v}" for k, v in env.items()), *command)
 
-    def wait_for(self, *command, stdin=None):
+    def wait_for(self, *command):
         try:
             wait_until(
-                lambda: self.lab.run(*command, stdin=stdin, check=False).returncode == 0,
+                lambda: self.lab.run(*command, check=False).returncode == 0,
                 f"{self.name} to start",
                 pause=0.5,
             )

@@ -3,8 +3,10 @@
 import contextlib
 
 from torchgang.manifests import KUEUE_QUEUE, MULTIKUEUE
+from torchgang.workloads import APIS
 from torchgang.workloads.fields import Object, dig, labels_of, mapping, name_of, text
 from torchgang.workloads.gang import Gang
+from torchgang.workloads.jobset import JOB_SET
 from torchgang.workloads.queueing import DEFAULT_QUEUE, WITHOUT_MULTIKUEUE, admission_checks, is_left_to_multikueue
 from torchgang.workloads.trainjob import GRACE, dropped_by_kueue
 
@@ -54,7 +56,7 @@ def _has_lost_grace(kubectl: Kubectl, gang: Gang) -> bool:
     if gang.api != "TrainJob" or gang.partial or not is_admitted:
         return False
     with contextlib.suppress(Forbidden):
-        job_set = kubectl.get_named("jobsets.jobset.x-k8s.io", gang.name)
+        job_set = kubectl.get_named(APIS[JOB_SET].resource, gang.name)
         if dig(job_set, "spec", "suspend"):
             pod = mapping(job_set, "spec", "replicatedJobs", 0, "template", "spec", "template", "spec")
             return pod.get(GRACE) != gang.groups[0].pod.get(GRACE)

@@ -20,9 +20,9 @@ class Api:
 APIS: dict[Kind, Api] = {
     ("batch", "Job"): Api(job.read, "jobs.batch"),
     ("apps", "StatefulSet"): Api(statefulset.read, "statefulsets.apps"),
-    ("jobset.x-k8s.io", "JobSet"): Api(jobset.read, "jobsets.jobset.x-k8s.io"),
+    jobset.JOB_SET: Api(jobset.read, "jobsets.jobset.x-k8s.io"),
     ("batch.volcano.sh", "Job"): Api(volcanojob.read, "jobs.batch.volcano.sh"),
-    ("trainer.kubeflow.org", "TrainJob"): Api(trainjob.read, "trainjobs.trainer.kubeflow.org"),
+    trainjob.TRAIN_JOB: Api(trainjob.read, "trainjobs.trainer.kubeflow.org"),
     ("kubeflow.org", "PyTorchJob"): Api(pytorchjob.read, "pytorchjobs.kubeflow.org"),
     ("kubeflow.org", "TFJob"): Api(tfjob.read, "tfjobs.kubeflow.org"),
     ("kubeflow.org", "MPIJob"): Api(mpijob.read, "mpijobs.kubeflow.org"),

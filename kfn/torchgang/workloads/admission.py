@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from . import trainjob
+from . import jobset, trainjob
 from .catalog import Catalog, Kind
 from .fields import FieldPath, Object, dig, integer, kind_of, mapping, mappings, name_of, text, texts
 from .volcanojob import plugin_option
@@ -131,7 +131,7 @@ def _train_job(job: Object, catalog: Catalog) -> Refusals:
 
 
 _WEBHOOKS: dict[Kind, Callable[[Object, Catalog], Refusals]] = {
-    ("jobset.x-k8s.io", "JobSet"): lambda job_set, _: _job_set_spec(mapping(job_set, "spec"), ("spec",)),
+    jobset.JOB_SET: lambda job_set, _: _job_set_spec(mapping(job_set, "spec"), ("spec",)),
     ("batch.volcano.sh", "Job"): _volcano_job,
     (trainjob.GROUP, "TrainingRuntime"): _runtime,
     (trainjob.GROUP, "ClusterTrainingRuntime"): _runtime,

@@ -7,6 +7,7 @@ from torchgang.manifests import KUEUE_QUEUE
 
 from .catalog import Catalog
 from .fields import Object, dig, kind_of, labels_of, name_of
+from .jobset import JOB_SET
 from .trainjob import TRAIN_JOB, runtime_of
 
 SERVER_SIDE = "Use `kubectl apply --server-side` or `torchgang submit`."
@@ -19,7 +20,7 @@ RUNTIME_FIRST = "Sync the runtime first, as torchgang's examples/gitops/flux/tra
 def client_side_conflict(manifest: Object) -> tuple[str, str] | None:
     """A list in the spec that Kueue adds to and a client-side apply replaces whole, and what comes of that."""
     is_queued = KUEUE_QUEUE in labels_of(manifest)
-    if kind_of(manifest) == ("jobset.x-k8s.io", "JobSet") and is_queued:
+    if kind_of(manifest) == JOB_SET and is_queued:
         field, when = "replicatedJobs", "Once Kueue has admitted this JobSet"
     elif kind_of(manifest) == TRAIN_JOB and dig(manifest, "spec", "runtimePatches"):
         # Its webhook adds a patch to every TrainJob, queued or not.

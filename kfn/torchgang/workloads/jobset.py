@@ -10,6 +10,7 @@ from .fields import Object, count, dig, integer, mapping, mappings, name_of, nam
 from .gang import Gang, Group, PodIdentity, Verdict
 from .making import headless_service, with_pod_fields
 
+JOB_SET = ("jobset.x-k8s.io", "JobSet")
 PREFIX = "jobset.sigs.k8s.io"
 NAME = f"{PREFIX}/jobset-name"
 _VERDICTS: dict[str, Verdict] = {"FailJobSet": "fail", "RestartJobSetAndIgnoreMaxRestarts": "ignore"}

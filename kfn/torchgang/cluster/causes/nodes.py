@@ -118,7 +118,8 @@ def _for_pod(evidence: Evidence, pod: Object, pods: list[Object], nodes: list[Ob
             f"The {counted(len(large), 'node')} that would fit carry a taint that the pods do not tolerate: {spelled}."
         )
         return Diagnosis("taint", cause, _TOLERATE)
-    alike = [each for each in pods if _needs(each) == _needs(pod)]
+    needs = _needs(pod)
+    alike = [each for each in pods if _needs(each) == needs]
     return _too_few(
         evidence, alike, wanted, usable, [node for node in matching if not placement.barring_taints(node, pod)]
     )
