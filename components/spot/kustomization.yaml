@@ -1,4 +1,4 @@
-# Run on spot capacity. The label, the taint and the real notice come from the overlay's platform.yaml.
+# Run on spot capacity. The label, the taint and the grace period come from the overlay's platform.yaml.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 

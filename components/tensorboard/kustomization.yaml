@@ -1,4 +1,4 @@
-# TensorBoard for every run on the output claim. Open it with `torchgang tensorboard`.
+# TensorBoard for every run on the output PVC. Open it with `torchgang tensorboard`.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 

@@ -5,7 +5,7 @@ kind: Job
 metadata:
   name: train
   annotations:
-    # Read from the Job only. Without it the gang has one member.
+    # Read from the Job only. Without it the gang's minimum is one pod.
     scheduling.volcano.sh/group-min-member: "2" # size
 spec:
   template:

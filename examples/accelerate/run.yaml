@@ -1,4 +1,4 @@
-# `command` runs once per pod. The launcher fills in the {{placeholders}} each time the pods meet.
+# `command` runs once per pod. The launcher fills in the {{placeholders}} at each rendezvous.
 apiVersion: torchgang.dev/v1alpha1
 kind: Run
 metadata: {name: accelerate}

@@ -1,4 +1,4 @@
-# MultiWorkerMirroredStrategy. The launcher writes TF_CONFIG each time the pods meet.
+# MultiWorkerMirroredStrategy. The launcher writes TF_CONFIG at each rendezvous.
 apiVersion: torchgang.dev/v1alpha1
 kind: Run
 metadata: {name: multi-worker}

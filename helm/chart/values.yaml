@@ -3,6 +3,6 @@
 # platform: gke
 # nodes: 4
 # gpu: {count: 8, type: h100}
-# code: {dir: src, entrypoint: train.py}   # from the folder in which you run helm
+# code: {dir: src, entrypoint: train.py}   # from the directory in which you run helm
 # params: {epochs: 30}
 {}

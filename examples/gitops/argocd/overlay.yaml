@@ -14,7 +14,7 @@ spec:
     server: https://kubernetes.default.svc
     namespace: research
   syncPolicy:
-    # Pruning ends the older revision, which saves first. The claims are exempt.
+    # Pruning ends the older revision, which saves first. The PVCs are exempt.
     automated: {prune: true, selfHeal: true}
     # Never Replace or Force: they would restart the run at each sync.
     syncOptions: [ServerSideApply=true, RespectIgnoreDifferences=true]

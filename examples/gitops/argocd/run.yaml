@@ -1,4 +1,4 @@
-# Syncs a Run, through the sidecar that setup/ adds. For a rendered folder, name it as the path and remove `plugin`.
+# Syncs a Run, through the sidecar that setup/ adds. For a rendered directory, name it as the path and remove `plugin`.
 apiVersion: argoproj.io/v1alpha1
 kind: Application
 metadata:
@@ -16,7 +16,7 @@ spec:
     server: https://kubernetes.default.svc
     namespace: vision
   syncPolicy:
-    # Pruning ends the older revision, which saves first. The claims are exempt.
+    # Pruning ends the older revision, which saves first. The PVCs are exempt.
     automated: {prune: true, selfHeal: true}
     # Never Replace or Force: they would restart the run at each sync.
     syncOptions: [ServerSideApply=true, RespectIgnoreDifferences=true]

@@ -8,7 +8,7 @@ spec:
   sourceRef: {kind: GitRepository, name: flux-system}
   path: examples/gitops/overlay
   interval: 10m
-  # Ends the older revision, which saves first. The claims are exempt. Never `force`: it deletes a running Job.
+  # Ends the older revision, which saves first. The PVCs are exempt. Never `force`: it deletes a running Job.
   prune: true
   # Ready unless the run has failed. Waiting for its end would hold back the next commit for hours.
   wait: true
@@ -20,5 +20,5 @@ spec:
       kind: Job
       failed: has(status.conditions) && status.conditions.exists(c, c.type == 'Failed' && c.status == 'True')
       current: "true"
-    # A claim may stay Pending until the queue admits its first pod.
+    # A PVC may stay Pending until the queue admits its first pod.
     - {apiVersion: v1, kind: PersistentVolumeClaim, current: "true"}

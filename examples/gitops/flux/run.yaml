@@ -1,5 +1,5 @@
-# Syncs the folder that ../run/run.yaml is rendered into, since Flux runs no function. overlay.yaml explains the
-# settings. If the folder holds a TrainJob's runtime, use trainjob.yaml.
+# Syncs the directory that ../run/run.yaml is rendered into, since Flux runs no function. overlay.yaml explains the
+# settings. If the directory holds a TrainJob's runtime, use trainjob.yaml.
 apiVersion: kustomize.toolkit.fluxcd.io/v1
 kind: Kustomization
 metadata:

@@ -1,4 +1,4 @@
-# Syncs a rendered folder that holds a TrainJob and its runtime. Flux tries all objects before it applies any, and a
+# Syncs a rendered directory that holds a TrainJob and its runtime. Flux tries all objects before it applies any, and a
 # TrainJob is refused until its runtime exists, so one Kustomization takes the runtime and a second one the rest.
 apiVersion: kustomize.toolkit.fluxcd.io/v1
 kind: Kustomization
