@@ -1,15 +1,18 @@
-"""Write the Run's JSON Schema and its reference page, both from the model."""
+"""Write the Run's JSON Schema and the pages of the manual that come from the code."""
 
 import json
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from scripts.combinations import combinations_page
+from scripts.rules_page import rules_page
 from torchgang import package
-from torchgang.checks.page import rules_page
-from torchgang.render.combinations import combinations_page
 from torchgang.run import document
 from torchgang.run.model import Run
 

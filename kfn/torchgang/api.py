@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from torchgang import manifests
 from torchgang.checks.engine import check_bundles, require_rules
-from torchgang.checks.inputs import Bundle, read_file, read_inputs
+from torchgang.checks.inputs.bundles import Bundle, read_file, read_inputs
 from torchgang.errors import Finding, FindingsError, InputError
+from torchgang.kube import manifests
 from torchgang.render import render_document, render_path
 from torchgang.run.document import parse
 

@@ -4,8 +4,9 @@ import json
 from functools import cache
 from pathlib import Path
 
-from . import manifests
-from .manifests import Manifest
+from torchgang.kube.manifests import Manifest
+
+from .kube import manifests
 
 _HERE = Path(__file__).resolve().parent
 # A wheel has it inside; a checkout is it.

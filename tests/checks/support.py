@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from torchgang.checks.engine import check_bundles
-from torchgang.checks.inputs import read_inputs
+from torchgang.checks.inputs.bundles import read_inputs
 from torchgang.commands.check import command
 
 CLEAN = Path(__file__).with_name("clean")

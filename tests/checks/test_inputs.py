@@ -5,10 +5,10 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from scripts.rules_page import rules_page
 from tests.checks.support import CLEAN, as_json, edited, findings_in, findings_of, folder_from, rules, run_check
 from tests.support import ROOT, put, write_overlay
 from torchgang.checks.engine import check_objects
-from torchgang.checks.page import rules_page
 from torchgang.schemas import crds
 
 FAULTY = edited("job", ("--nnodes=4", "--nnodes=5"))

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from torchgang.checks import shell
-from torchgang.checks.unknown import UNKNOWN
+from torchgang.checks.model import shell
+from torchgang.checks.model.unknown import UNKNOWN
 
 ENV = {"A": "one two", "POD": "set-node-12", "N": "3"}
 

@@ -4,8 +4,8 @@ import json
 import subprocess
 from pathlib import Path
 
-from torchgang.cluster.kubectl import Forbidden, Kubectl
-from torchgang.workloads.fields import kind_of, labels_of, name_of
+from torchgang.kube.objects import kind_of, labels_of, name_of
+from torchgang.programs.kubectl import Forbidden, Kubectl
 
 
 def observed(name):

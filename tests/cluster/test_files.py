@@ -7,9 +7,9 @@ import sys
 from tests.cluster.recorded import Recorded
 from tests.support import contents_of
 from torchgang import package
-from torchgang.cluster import files
-from torchgang.cluster.revisions import find
-from torchgang.cluster.visitor import Output, output_of
+from torchgang.cluster.actions import files
+from torchgang.cluster.actions.helper_pod import Output, output_of
+from torchgang.cluster.model.revisions import find
 
 
 def test_the_runs_own_claim_is_found_behind_a_sidecar():

@@ -3,10 +3,11 @@
 import pytest
 
 from tests.cluster.recorded import Recorded, observed
-from torchgang.cluster.causes import diagnose
-from torchgang.cluster.evidence import Evidence
-from torchgang.cluster.revisions import find
-from torchgang.cluster.stopping import KUEUE_WORKLOADS, stop
+from torchgang.cluster.actions.stop import stop
+from torchgang.cluster.diagnose.causes import diagnose
+from torchgang.cluster.diagnose.evidence import Evidence
+from torchgang.cluster.model.queues import KUEUE_WORKLOADS
+from torchgang.cluster.model.revisions import find
 
 
 def why(cluster, name):

@@ -6,12 +6,12 @@ import yaml
 from tests.checks.support import edited
 from tests.cluster.recorded import Recorded
 from tests.support import ROOT
-from torchgang.cluster.causes import diagnose
-from torchgang.cluster.evidence import Evidence
-from torchgang.cluster.kubectl import Forbidden
-from torchgang.cluster.logs import Logs
-from torchgang.cluster.revisions import find
-from torchgang.cluster.status import status_of
+from torchgang.cluster.actions.logs import Logs
+from torchgang.cluster.diagnose.causes import diagnose
+from torchgang.cluster.diagnose.evidence import Evidence
+from torchgang.cluster.model.revisions import find
+from torchgang.cluster.model.status import status_of
+from torchgang.programs.kubectl import Forbidden
 
 MADE = {"creationTimestamp": "2026-01-01T00:00:00Z"}
 MET = "torchgang: generation 1: all 3 pods are here, 3 ranks start\n"

@@ -10,7 +10,7 @@ from tests.controllers.runs import SMALL, STEPS, Run, patch
 from tests.function.runs import run_program, write_files
 from tests.lab import addons
 from tests.support import ROOT, git, put, wait_until
-from torchgang import manifests
+from torchgang.kube import manifests
 from torchgang.render import render_path
 
 EXAMPLES = ROOT / "examples/gitops"

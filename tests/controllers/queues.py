@@ -6,7 +6,7 @@ import json
 from tests.controllers.runs import WORKLOADS
 from tests.lab import addons
 from tests.support import ROOT, wait_until
-from torchgang import kustomize
+from torchgang.programs import kustomize
 
 KUEUE = "kueue.x-k8s.io/v1beta2"
 

@@ -9,7 +9,7 @@ import pytest
 from tests.cluster.user import User
 from tests.function.runs import run_program, write_run
 from tests.support import read_summary, wait_until
-from torchgang import manifests
+from torchgang.kube import manifests
 from torchgang.render import render_path
 
 STEPS = 400

@@ -6,7 +6,7 @@ import pytest
 
 from tests.controllers.runs import APIS, GROUPS, Run, in_ci, leftovers, patch
 from tests.support import put, wait_until
-from torchgang import manifests
+from torchgang.kube import manifests
 
 OURS = ["jobset", "trainjob", "shared-runtime"]
 

@@ -9,7 +9,8 @@ from tests.function.runs import render
 from tests.function.test_schemas import COMPONENTS, WIDGET, built
 from tests.lab import addons, upstream
 from tests.support import PLATFORMS, ROOT
-from torchgang import kustomize, manifests
+from torchgang.kube import manifests
+from torchgang.programs import kustomize
 from torchgang.render import render_path
 from torchgang.schemas import crds, kubeconform, validate
 

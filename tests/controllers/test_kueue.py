@@ -7,7 +7,7 @@ from tests.controllers.queues import KUEUE, kueue_queue, manifest, multikueue
 from tests.controllers.runs import APIS, GROUPS, RESERVED, TOLERANT, UNDER_KUEUE, Run, in_ci
 from tests.function.runs import run_program
 from tests.support import ROOT, wait_until
-from torchgang import manifests
+from torchgang.kube import manifests
 
 ONE_RUN = {"cpu": "20m"}
 PLACED = ["job", "jobset", "trainjob", "shared-runtime"]

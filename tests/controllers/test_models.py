@@ -8,16 +8,16 @@ from itertools import chain
 import pytest
 import yaml
 
+from scripts.combinations import SCHEDULERS, combinations
 from tests.checks.support import edited
 from tests.controllers.queues import kueue_queue, multikueue, volcano_queue
 from tests.controllers.runs import WORKLOADS, apply
 from tests.support import wait_until
-from torchgang import manifests
-from torchgang.quantities import quantity
-from torchgang.render.combinations import SCHEDULERS, combinations
+from torchgang.kube import manifests
+from torchgang.kube.quantities import quantity
+from torchgang.kube.resources import pod_requests
 from torchgang.workloads import read_gangs
 from torchgang.workloads.container import expand, label_or_annotation, with_injected
-from torchgang.workloads.resources import pod_requests
 
 pytestmark = [pytest.mark.gpus, pytest.mark.ci]
 PLENTY = {"cpu": "9000", "memory": "90Ti", "nvidia.com/gpu": "9000"}

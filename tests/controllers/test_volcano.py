@@ -9,7 +9,7 @@ from tests.controllers.runs import APIS, GROUPS, Run, in_ci
 from tests.e2e.test_apis import ON_CPUS, SMALL, TENSORFLOW, read_result
 from tests.lab import addons
 from tests.support import ROOT, wait_until
-from torchgang import manifests
+from torchgang.kube import manifests
 from torchgang.render import render_path
 
 ONE_GPU = {"gpu": {"count": 1}}

@@ -6,13 +6,13 @@ from copy import deepcopy
 
 import pytest
 
+from scripts.combinations import Combination
 from tests.controllers.runs import WORKLOADS, apply
 from tests.function.runs import render
 from tests.support import PLATFORMS, wait_until
-from torchgang import manifests
-from torchgang.render.combinations import Combination
-from torchgang.workloads.admission import refusals
-from torchgang.workloads.catalog import Catalog
+from torchgang.kube import manifests
+from torchgang.kube.catalog import Catalog
+from torchgang.workloads.webhooks import refusals
 
 pytestmark = [pytest.mark.ci, pytest.mark.xdist_group("webhooks")]
 JOBSET, VOLCANO = ("`jobset`", "JobSet"), ("`volcanojob`", "Job")

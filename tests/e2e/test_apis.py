@@ -10,7 +10,7 @@ import pytest
 
 from tests.function.runs import Rendered, render, run_program, write_run
 from tests.support import BIN, ROOT, TINY, TOOLS, read_summary, wait_until
-from torchgang import manifests
+from torchgang.kube import manifests
 from torchgang.render import render_path
 
 SMALL = {"requests": {"cpu": "100m", "memory": "256Mi"}}

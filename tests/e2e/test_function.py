@@ -8,7 +8,7 @@ import pytest
 
 from tests.function.runs import build, with_function, write_files, write_run
 from tests.support import ROOT, contents_of
-from torchgang import manifests
+from torchgang.kube import manifests
 
 TEXT = "$(HOME) ${HOME} $$ $é 'a' \"b\" \\ \n é"
 START = """\

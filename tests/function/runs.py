@@ -12,8 +12,9 @@ import pytest
 import yaml
 
 from tests.support import BIN, TOOLS, write_overlay
-from torchgang import kustomize, manifests
 from torchgang.errors import FindingsError
+from torchgang.kube import manifests
+from torchgang.programs import kustomize
 from torchgang.render import render_path
 from torchgang.schemas import crds
 

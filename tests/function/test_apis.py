@@ -7,6 +7,7 @@ from copy import deepcopy
 import pytest
 
 from launcher.settings import read_settings
+from scripts.combinations import combinations
 from tests.function.runs import (
     Rendered,
     build,
@@ -20,9 +21,10 @@ from tests.function.runs import (
 )
 from tests.function.test_function import by_name, items_of
 from tests.support import write_overlay
-from torchgang import kustomize, manifests, package
+from torchgang import package
 from torchgang.function import process
-from torchgang.render.combinations import combinations
+from torchgang.kube import manifests
+from torchgang.programs import kustomize
 from torchgang.schemas import validate
 from torchgang.workloads import read_gangs
 from torchgang.workloads.container import expand, label_or_annotation, with_injected

@@ -10,7 +10,7 @@ import yaml
 from scripts.generate import generated_files
 from tests.function.runs import HEADER, Rendered, build, render_text, run_program, write_files, write_run
 from tests.support import PLATFORMS, ROOT
-from torchgang import manifests
+from torchgang.kube import manifests
 from torchgang.render import render_path
 from torchgang.schemas import validate
 

@@ -4,7 +4,8 @@ import pytest
 
 from tests.function.runs import Rendered, refusal, render, write_run
 from tests.support import PLATFORMS, ROOT, put, write_overlay
-from torchgang import kustomize, package
+from torchgang import package
+from torchgang.programs import kustomize
 from torchgang.render import render_path
 from torchgang.schemas import validate
 

@@ -18,9 +18,9 @@ from tests.function.runs import (
 )
 from tests.function.test_input import BOMB
 from tests.support import put, write_overlay
-from torchgang import manifests
 from torchgang.errors import InputError
 from torchgang.function import process
+from torchgang.kube import manifests
 from torchgang.render import render_path
 
 SPEC = {"nodes": 3, "gpu": {"count": 2, "type": "h100"}, "spot": True, "code": {"dir": "src"}, "params": {"lr": 1e-5}}

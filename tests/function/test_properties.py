@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from launcher.experiment import read_params
 from tests.function.runs import HEADER, Rendered, render, render_text, write_files, write_run
-from torchgang import manifests
 from torchgang.errors import InputError
+from torchgang.kube import manifests
 from torchgang.render.pipeline import render_run
 from torchgang.run.document import read_document
 from torchgang.run.model import Spec

@@ -4,7 +4,8 @@ import pytest
 
 from tests.function.runs import Rendered, build, refusal, render, with_function, write_run
 from tests.support import ROOT, put, write_overlay
-from torchgang import kustomize, manifests
+from torchgang.kube import manifests
+from torchgang.programs import kustomize
 from torchgang.render import render_path
 
 EQUAL = {

@@ -12,8 +12,9 @@ import pytest
 
 from tests.function.runs import render, write_files
 from tests.support import PLATFORMS, ROOT, write_overlay
-from torchgang import kustomize, package
+from torchgang import package
 from torchgang.errors import InputError
+from torchgang.programs import kustomize
 from torchgang.schemas import catalog, crds, kubeconform, validate
 
 RELEASES = [f"1.{minor}" for minor in range(31, 38)]

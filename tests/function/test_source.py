@@ -9,7 +9,7 @@ from launcher.exits import WRONG_SETTINGS, Exit
 from launcher.source import unpack_source
 from tests.function.runs import refusal, render, run_program, write_files, write_run
 from tests.support import contents_of
-from torchgang.render.limits import applied_size
+from torchgang.render.validate import applied_size
 
 CODE = {"dir": "src"}
 

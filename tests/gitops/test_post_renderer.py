@@ -3,7 +3,7 @@
 import json
 
 from tests.function.runs import render, run_program
-from torchgang import manifests
+from torchgang.kube import manifests
 
 OTHER = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "parent-chart"}, "stringData": {"a": "y"}}
 

@@ -7,10 +7,10 @@ from click.testing import CliRunner
 
 from tests.function.runs import write_files, write_run
 from tests.support import contents_of
-from torchgang import manifests, rendered_folder
 from torchgang.commands.render import command
 from torchgang.errors import InputError
-from torchgang.render import render_path
+from torchgang.kube import manifests
+from torchgang.render import render_path, rendered_directory
 
 
 def render(run, folder, *flags):
@@ -76,7 +76,7 @@ def test_a_folder_inside_the_code_is_no_change_of_code(tmp_path):
 
 def test_any_name_gives_a_file_of_its_own_inside_the_folder():
     objects = [{"kind": "Role", "metadata": {"name": name}} for name in ("../a:b", "../A:b", "x" * 253)]
-    assert list(rendered_folder.files_for(objects)) == [
+    assert list(rendered_directory.files_for(objects)) == [
         "role-.._a_b.yaml",
         "role-.._a_b_2.yaml",
         f"role-{'x' * 235}.yaml",

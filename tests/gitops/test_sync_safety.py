@@ -9,7 +9,9 @@ import yaml
 
 from tests.function.runs import render, run_program, write_files
 from tests.support import PLATFORMS, ROOT, kustomize_build
-from torchgang import api, kustomize, manifests
+from torchgang import api
+from torchgang.kube import manifests
+from torchgang.programs import kustomize
 
 EXAMPLES = ROOT / "examples/gitops"
 SUBSTITUTE = "kustomize.toolkit.fluxcd.io/substitute"

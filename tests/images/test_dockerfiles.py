@@ -12,7 +12,7 @@ import yaml
 
 from tests.function.runs import resource_list
 from tests.support import ROOT
-from torchgang import manifests
+from torchgang.kube import manifests
 
 # The folders that the images write to.
 OWN_PATH = re.compile(r"(?<![\w./])/(opt|src|home|tmp)\b")

@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 from tests.support import ROOT, put, wait_until
-from torchgang import manifests
+from torchgang.kube import manifests
 
 SCRIPT = Path(__file__).with_name("cluster")
 NODES = ("node1", "node2")

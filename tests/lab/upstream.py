@@ -5,7 +5,7 @@ import os
 import tomllib
 from pathlib import Path
 
-from torchgang import manifests
+from torchgang.kube import manifests
 from torchgang.schemas import crds
 
 FOLDER = "TORCHGANG_CONTROLLERS"

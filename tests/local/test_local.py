@@ -24,7 +24,7 @@ from tests.support import (
 )
 from torchgang import package
 from torchgang.errors import InputError
-from torchgang.local.rehearsal import rehearse
+from torchgang.local.run import rehearse
 from torchgang.local.volumes import Storage, mount_volumes
 
 ONE_POD = [put("/spec/parallelism", 1)]

@@ -1,6 +1,7 @@
 """Imports inside kfn/torchgang run one way."""
 
 import ast
+from collections import defaultdict
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 
@@ -8,10 +9,9 @@ from tests.support import ROOT
 
 # A part imports only from earlier layers. What is not listed, such as the commands, is above them all.
 LAYERS = [
-    {"errors", "manifests", "quantities", "folders", "terminal"},
-    {"package", "schemas", "workloads"},
-    {"programs"},
-    {"kustomize", "run"},
+    {"errors", "format", "kube"},
+    {"package", "schemas", "source", "workloads"},
+    {"programs", "run"},
     {"render"},
     {"checks", "function", "local", "cluster"},
 ]
@@ -32,6 +32,9 @@ def imports_of(module):
             yield from (name if (name := f"{source}.{alias.name}") in FILES else source for alias in node.names)
 
 
+GRAPH = {module: FILES.keys() & set(imports_of(module)) for module in FILES}
+
+
 def part_of(module):
     return f"{module}.".split(".")[1]
 
@@ -41,14 +44,26 @@ def layer_of(module):
 
 
 def test_imports_run_downwards_and_form_no_cycle():
-    graph = {module: FILES.keys() & set(imports_of(module)) for module in FILES}
     assert set().union(*LAYERS) <= set(map(part_of, FILES))
     upwards = [
         (module, imported)
-        for module in graph
-        for imported in graph[module]
+        for module in GRAPH
+        for imported in GRAPH[module]
         if part_of(imported) != part_of(module) and layer_of(module) <= layer_of(imported)
         if layer_of(module) < len(LAYERS)
     ]
     assert upwards == []
+    TopologicalSorter(GRAPH).prepare()
+
+
+def test_the_directories_of_one_part_form_no_cycle():
+    """Where two modules' paths part, each stands for the whole directory that it is in."""
+    graph = defaultdict(set)
+    for module, imports in GRAPH.items():
+        for imported in imports:
+            paths = module.split("."), imported.split(".")
+            depth = next((at for at, (ours, theirs) in enumerate(zip(*paths, strict=False), 1) if ours != theirs), None)
+            if depth:
+                graph[".".join(paths[0][:depth])].add(".".join(paths[1][:depth]))
+    assert "torchgang.cluster.model" in graph["torchgang.cluster.actions"]
     TopologicalSorter(graph).prepare()

@@ -9,7 +9,8 @@ import pytest
 from tests.function.runs import Rendered, write_files
 from tests.pods import TRAIN, Pods
 from tests.support import read_metrics, read_summary, wait_until, write_fashion_mnist
-from torchgang import kustomize, package
+from torchgang import package
+from torchgang.programs import kustomize
 
 
 # With the next loss that the release itself reported when it went on.

@@ -7,9 +7,9 @@ import yaml
 
 from tests.checks.support import edited
 from torchgang.errors import InputError
-from torchgang.quantities import quantity, spell
+from torchgang.kube.quantities import quantity, spell
+from torchgang.kube.resources import pod_requests
 from torchgang.workloads import read_gangs
-from torchgang.workloads.resources import pod_requests
 
 
 def read(sample, *edits):

@@ -4,20 +4,20 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from torchgang.checks.inputs.bundles import Bundle, Entry
+from torchgang.checks.inputs.stream import LinesDown
+from torchgang.checks.model.context import Census, Scene, Subject, describe
+from torchgang.checks.model.pod_group import joined, joined_by
+from torchgang.checks.model.unknown import UNKNOWN
 from torchgang.errors import Finding, InputError, dotted, suggest
+from torchgang.kube.catalog import Catalog
+from torchgang.kube.gitops import APPLICATION, KUSTOMIZATION
+from torchgang.kube.objects import FieldPath, Object, Unreadable, annotations_of, integer, kind_of, mapping, name_of
 from torchgang.workloads import APIS, read_gang
-from torchgang.workloads.catalog import Catalog
-from torchgang.workloads.fields import FieldPath, Object, Unreadable, annotations_of, integer, kind_of, mapping, name_of
-from torchgang.workloads.gitops import APPLICATION, KUSTOMIZATION
 
-from .inputs import Bundle, Entry
-from .pod_group import joined, joined_by
 from .rule import Fault
 from .rules import RULES
-from .scene import Census, Scene, Subject, describe
 from .schema import check_schemas
-from .stream import LinesDown
-from .unknown import UNKNOWN
 
 IGNORE = "torchgang.dev/ignore"
 # The findings that come from reading the input, and not from a rule.

@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from types import ModuleType
 
+from torchgang.checks.model.context import Place, Scene, Subject
 from torchgang.errors import Severity
-from torchgang.workloads.fields import Object
-
-from .scene import Place, Scene, Subject
+from torchgang.kube.objects import Object
 
 
 @dataclass(frozen=True)

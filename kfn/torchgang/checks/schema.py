@@ -5,12 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
+from torchgang.checks.model.unknown import is_placeholder
 from torchgang.errors import Finding
+from torchgang.kube.objects import FieldPath, Object, dig, kind_of, text
 from torchgang.schemas import builtin, crds
 from torchgang.schemas.check import check_each
-from torchgang.workloads.fields import FieldPath, Object, dig, kind_of, text
-
-from .unknown import is_placeholder
 
 # With no release named, an object passes if one of these accepts it: the gang API differs in each.
 _RELEASES_TRIED = 3

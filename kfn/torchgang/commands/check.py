@@ -5,9 +5,10 @@ import json
 import click
 
 from torchgang.checks.engine import Report, check_bundles, require_rules
-from torchgang.checks.inputs import read_inputs
+from torchgang.checks.inputs.bundles import read_inputs
+from torchgang.commands.terminal import output_option, paint
 from torchgang.errors import Finding, InputError
-from torchgang.terminal import counted, output_option, paint
+from torchgang.format import counted
 
 
 def _known_rules(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> list[str]:

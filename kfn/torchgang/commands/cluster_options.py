@@ -9,11 +9,11 @@ from typing import Any
 
 import click
 
-from torchgang.cluster.kubectl import Kubectl
-from torchgang.cluster.revisions import all_revisions
-from torchgang.cluster.submitting import in_own_namespace
+from torchgang.cluster.actions.submit import in_own_namespace
+from torchgang.cluster.model.revisions import all_revisions
 from torchgang.errors import InputError
-from torchgang.manifests import FILE_SUFFIXES
+from torchgang.kube.manifests import FILE_SUFFIXES
+from torchgang.programs.kubectl import Kubectl
 
 
 def with_kubectl(function: Callable[..., None]) -> Callable[..., None]:
@@ -38,7 +38,7 @@ def with_kubectl(function: Callable[..., None]) -> Callable[..., None]:
 def _run_in(file: Path, kubectl: Kubectl) -> tuple[Kubectl, str]:
     """Where `submit` puts the file's run, and under which name. Nothing is rendered, so its code may be gone."""
     # Imported only now: the model takes longer to load than these commands take to start.
-    from torchgang.render.metadata import MAX_LABEL, shortened
+    from torchgang.render.steps.metadata import MAX_LABEL, shortened
     from torchgang.run.document import read_document
     from torchgang.run.load import load_run
 

@@ -2,15 +2,15 @@ import sys
 
 import click
 
-from torchgang.cluster import files
-from torchgang.cluster.deleting import companions, delete_workloads
-from torchgang.cluster.kubectl import Kubectl, reference
-from torchgang.cluster.objects import is_going
-from torchgang.cluster.revisions import MARGIN_SECONDS, all_revisions, check_name, named
-from torchgang.cluster.stopping import managing_tool
-from torchgang.cluster.visitor import output_of
+from torchgang.cluster.actions import files
+from torchgang.cluster.actions.delete import companions, delete_workloads
+from torchgang.cluster.actions.helper_pod import output_of
+from torchgang.cluster.actions.stop import managing_tool
+from torchgang.cluster.model.revisions import MARGIN_SECONDS, all_revisions, check_name, named
 from torchgang.commands.cluster_options import claim_option, image_option, name_argument, say, with_kubectl
 from torchgang.errors import InputError
+from torchgang.kube.objects import is_going
+from torchgang.programs.kubectl import Kubectl, reference
 
 
 @click.command("delete")

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import click
 
-from torchgang import kustomize, package
+from torchgang import package
 from torchgang.errors import InputError
-from torchgang.manifests import API_VERSION
+from torchgang.kube.manifests import API_VERSION
+from torchgang.programs import kustomize
 
 RUN = """\
 # yaml-language-server: $schema={schema}

@@ -6,11 +6,11 @@ import click
 
 from torchgang.commands.options import path_argument, set_option
 from torchgang.errors import InputError
-from torchgang.folders import make_ignored_folder
 from torchgang.local.drill import KINDS
-from torchgang.local.rehearsal import rehearse
+from torchgang.local.run import rehearse
 from torchgang.local.volumes import Storage
 from torchgang.render import render_path
+from torchgang.source.ignored import make_ignored_folder
 
 FOLDER = click.Path(file_okay=False, resolve_path=True, path_type=Path)
 

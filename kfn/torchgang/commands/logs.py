@@ -4,12 +4,12 @@ import zlib
 
 import click
 
-from torchgang.cluster.kubectl import Kubectl
-from torchgang.cluster.logs import Line, Logs
-from torchgang.cluster.revisions import find
+from torchgang.cluster.actions.logs import Line, Logs
+from torchgang.cluster.model.revisions import find
 from torchgang.commands.cluster_options import name_argument, say, with_kubectl
+from torchgang.commands.terminal import output_option, paint
 from torchgang.errors import InputError
-from torchgang.terminal import output_option, paint
+from torchgang.programs.kubectl import Kubectl
 
 _COLOURS = ("cyan", "magenta", "blue", "green", "yellow")
 

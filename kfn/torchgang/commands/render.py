@@ -2,12 +2,12 @@ from pathlib import Path
 
 import click
 
-from torchgang import manifests, rendered_folder
 from torchgang.commands.options import path_argument, set_option
 from torchgang.errors import InputError
-from torchgang.render import render_path
-from torchgang.terminal import counted
-from torchgang.workloads.applying import apply_warnings
+from torchgang.format import counted
+from torchgang.kube import manifests
+from torchgang.render import render_path, rendered_directory
+from torchgang.workloads.apply_conflicts import apply_warnings
 
 
 @click.command("render", short_help="Turn a Run into manifests.")
@@ -35,9 +35,9 @@ def command(path: Path, overrides: tuple[str, ...], output_dir: Path | None, che
         # Bytes, so that neither the locale nor Windows' line ends change the output.
         click.echo(manifests.dump(objects).encode(), nl=False)
         return
-    files = rendered_folder.files_for(objects)
+    files = rendered_directory.files_for(objects)
     try:
-        changes = (rendered_folder.changes if check else rendered_folder.update)(output_dir, files)
+        changes = (rendered_directory.changes if check else rendered_directory.update)(output_dir, files)
     except OSError as error:
         raise InputError(f"Cannot use {error.filename}: {error.strerror}. Name another folder.") from None
     if check and changes:

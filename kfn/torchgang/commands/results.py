@@ -6,14 +6,14 @@ import click
 from rich.console import Console
 from rich.progress import FileSizeColumn, Progress, SpinnerColumn, TextColumn, TransferSpeedColumn
 
-from torchgang.cluster import files
-from torchgang.cluster.kubectl import Kubectl
-from torchgang.cluster.revisions import all_revisions, check_name
-from torchgang.cluster.visitor import output_of
+from torchgang.cluster.actions import files
+from torchgang.cluster.actions.helper_pod import output_of
+from torchgang.cluster.model.revisions import all_revisions, check_name
 from torchgang.commands.cluster_options import claim_option, image_option, name_argument, say, with_kubectl
 from torchgang.errors import InputError
-from torchgang.folders import make_ignored_folder
-from torchgang.terminal import counted
+from torchgang.format import counted
+from torchgang.programs.kubectl import Kubectl
+from torchgang.source.ignored import make_ignored_folder
 
 
 @click.command("results", short_help="Copy a run's folder to this machine.")

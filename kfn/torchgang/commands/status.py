@@ -7,13 +7,13 @@ import click
 from rich.console import Console
 from rich.table import Table
 
-from torchgang import manifests
-from torchgang.cluster.kubectl import Kubectl
-from torchgang.cluster.revisions import all_revisions, find
-from torchgang.cluster.status import Status, head_log, status_of
-from torchgang.cluster.words import duration
+from torchgang.cluster.model.revisions import all_revisions, find
+from torchgang.cluster.model.status import Status, head_log, status_of
 from torchgang.commands.cluster_options import optional_name_argument, say, with_kubectl
-from torchgang.terminal import output_option
+from torchgang.commands.terminal import output_option
+from torchgang.format import duration
+from torchgang.kube import manifests
+from torchgang.programs.kubectl import Kubectl
 
 _COLUMNS = ("RUN", "STATE", "REVISION", "PODS", "STEP", "PROGRESS", "LEFT", "RESTARTS", "AGE", "EXPERIMENT")
 _COLOURS = {"Running": "green", "Succeeded": "green", "Failed": "red"}

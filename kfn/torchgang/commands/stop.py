@@ -1,9 +1,9 @@
 import click
 
-from torchgang.cluster.kubectl import Kubectl
-from torchgang.cluster.revisions import Revision, all_revisions, named
-from torchgang.cluster.stopping import refuse_under_gitops, stop
+from torchgang.cluster.actions.stop import refuse_under_gitops, stop
+from torchgang.cluster.model.revisions import Revision, all_revisions, named
 from torchgang.commands.cluster_options import name_argument, say, with_kubectl
+from torchgang.programs.kubectl import Kubectl
 
 
 @click.command("stop", short_help="Let a run save, and free its GPUs.")

@@ -7,21 +7,22 @@ from pathlib import Path
 import click
 
 from torchgang.checks.engine import check_objects
-from torchgang.cluster import submitting
-from torchgang.cluster.causes import diagnose
-from torchgang.cluster.evidence import Evidence
-from torchgang.cluster.kubectl import Kubectl
-from torchgang.cluster.logs import MOST_PODS, Logs
-from torchgang.cluster.pods import LivePod
-from torchgang.cluster.revisions import Revision, all_revisions
+from torchgang.cluster.actions import submit
+from torchgang.cluster.actions.logs import MOST_PODS, Logs
+from torchgang.cluster.diagnose.causes import diagnose
+from torchgang.cluster.diagnose.evidence import Evidence
+from torchgang.cluster.model.pods import LivePod
+from torchgang.cluster.model.revisions import Revision, all_revisions
 from torchgang.commands.check import as_text
 from torchgang.commands.cluster_options import say, with_kubectl
 from torchgang.commands.logs import show
 from torchgang.commands.options import path_argument, set_option
 from torchgang.commands.stop import stop_all
+from torchgang.commands.terminal import output_option
 from torchgang.errors import InputError
+from torchgang.format import counted
+from torchgang.programs.kubectl import Kubectl
 from torchgang.render import render_path
-from torchgang.terminal import counted, output_option
 
 _ASK_WHY_SECONDS = 20
 
@@ -57,9 +58,9 @@ def command(
         say(as_text(finding))
     if report.errors:
         raise InputError(f"nothing was submitted, because of {counted(report.errors, 'error')}.")
-    kubectl = submitting.in_own_namespace(kubectl, objects)
-    plan = submitting.plan(kubectl, objects)
-    submitting.rehearse(kubectl, plan)
+    kubectl = submit.in_own_namespace(kubectl, objects)
+    plan = submit.plan(kubectl, objects)
+    submit.rehearse(kubectl, plan)
     for claim in plan.kept_claims:
         say(f"The claim {claim} exists with other settings, and is left as it is.")
     if plan.skips_its_queue:
@@ -75,7 +76,7 @@ def command(
         say(f"The cluster would accept {plan.name}. Nothing was changed.")
         return
     _settle_older(kubectl, plan.older, stop_older)
-    submitting.carry_out(kubectl, plan)
+    submit.carry_out(kubectl, plan)
     revision = next(each for each in all_revisions(kubectl) if plan.name in (gang.name for gang in each.gangs))
     action = "resumed" if plan.restarts else "unchanged" if plan.existing else "submitted"
     answer = {"run": revision.run, "revision": revision.name, "namespace": kubectl.namespace, "action": action}

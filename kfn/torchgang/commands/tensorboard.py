@@ -4,12 +4,13 @@ import tempfile
 
 import click
 
-from torchgang import manifests, package
-from torchgang.cluster.kubectl import Kubectl, reference
-from torchgang.cluster.revisions import all_revisions, check_name
-from torchgang.cluster.visitor import output_of, visiting
+from torchgang import package
+from torchgang.cluster.actions.helper_pod import output_of, visiting
+from torchgang.cluster.model.revisions import all_revisions, check_name
 from torchgang.commands.cluster_options import claim_option, image_option, optional_name_argument, say, with_kubectl
 from torchgang.errors import InputError
+from torchgang.kube import manifests
+from torchgang.programs.kubectl import Kubectl, reference
 
 
 @click.command("tensorboard", short_help="Serve a run's TensorBoard on this machine.")

@@ -3,12 +3,12 @@ import json
 
 import click
 
-from torchgang.cluster.causes import diagnose
-from torchgang.cluster.evidence import Evidence
-from torchgang.cluster.kubectl import Kubectl
-from torchgang.cluster.revisions import find
+from torchgang.cluster.diagnose.causes import diagnose
+from torchgang.cluster.diagnose.evidence import Evidence
+from torchgang.cluster.model.revisions import find
 from torchgang.commands.cluster_options import name_argument, with_kubectl
-from torchgang.terminal import output_option, paint
+from torchgang.commands.terminal import output_option, paint
+from torchgang.programs.kubectl import Kubectl
 
 
 @click.command("why")

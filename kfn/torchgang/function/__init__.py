@@ -4,12 +4,12 @@ import json
 import os
 import sys
 
-from torchgang import kustomize
 from torchgang.errors import Finding, FindingsError, InputError
 from torchgang.function.config import find_run
 from torchgang.function.resource_list import ResourceList
+from torchgang.programs import kustomize
 from torchgang.render.pipeline import render_run
-from torchgang.workloads.applying import apply_warnings
+from torchgang.workloads.apply_conflicts import apply_warnings
 
 USAGE = "torchgang-fn reads a KRM ResourceList on stdin and takes no arguments. For a Run file, use `torchgang render`."
 

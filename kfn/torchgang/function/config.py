@@ -4,9 +4,10 @@ from pathlib import Path
 
 import yaml
 
-from torchgang import kustomize, manifests
 from torchgang.errors import InputError
 from torchgang.function.resource_list import ResourceList
+from torchgang.kube import manifests
+from torchgang.programs import kustomize
 from torchgang.run.document import Document, parse, read_document
 
 _PATH_NOTES = ("internal.config.kubernetes.io/path", "config.kubernetes.io/path")

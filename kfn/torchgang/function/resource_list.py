@@ -11,10 +11,10 @@ from ruamel.yaml.comments import CommentedSeq
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
-from torchgang import manifests
 from torchgang.errors import Finding, InputError
-from torchgang.manifests import Manifest
-from torchgang.render.revision import CONFIG_ROLES
+from torchgang.kube import manifests
+from torchgang.kube.manifests import Manifest
+from torchgang.render.identity.revision import CONFIG_ROLES
 
 MAX_DEPTH = 100
 MAX_ALIASED_BYTES = 2**20

@@ -8,7 +8,7 @@ from fractions import Fraction
 from typing import Any
 
 from torchgang.errors import InputError
-from torchgang.quantities import quantity
+from torchgang.kube.quantities import quantity
 from torchgang.workloads.container import expand, label_or_annotation, with_injected
 from torchgang.workloads.gang import PodIdentity
 

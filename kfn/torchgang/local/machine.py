@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchgang.errors import InputError
+from torchgang.kube.resources import gpus_of
 from torchgang.workloads.container import expand
 from torchgang.workloads.gang import Gang
-from torchgang.workloads.resources import gpus_of
 
 from .container import resolve_env
 from .volumes import Storage, mount_volumes

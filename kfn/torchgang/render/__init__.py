@@ -4,9 +4,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from torchgang import kustomize, manifests, package
+from torchgang import package
 from torchgang.errors import InputError
-from torchgang.manifests import Manifest
+from torchgang.kube import manifests
+from torchgang.kube.manifests import Manifest
+from torchgang.programs import kustomize
 from torchgang.render.overlay import platform_in, start_building
 from torchgang.run.document import Document, read_document
 

@@ -1,6 +1,6 @@
 """Selecting nodes by required affinity: terms are alternatives, and each term's expressions must all hold."""
 
-from torchgang.manifests import Manifest
+from torchgang.kube.manifests import Manifest
 from torchgang.render.draft import base_pod, put
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"

@@ -1,7 +1,8 @@
 """Applies a folder of components/ to a draft, so that a Run and a kustomization use the same files."""
 
-from torchgang import manifests, package
-from torchgang.manifests import Manifest
+from torchgang import package
+from torchgang.kube import manifests
+from torchgang.kube.manifests import Manifest
 from torchgang.render.draft import Draft
 from torchgang.render.patch import apply_patch
 

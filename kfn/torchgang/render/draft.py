@@ -1,19 +1,16 @@
 """The objects of one run while the steps work on them."""
 
-import hashlib
-import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from torchgang import manifests, package
+from torchgang import package
 from torchgang.errors import InputError
-from torchgang.manifests import KUEUE_QUEUE, Manifest
+from torchgang.kube import manifests
+from torchgang.kube.manifests import KUEUE_QUEUE, Manifest, digest
 from torchgang.run.document import Document, FieldPath
 from torchgang.run.model import Nodes, Run, Spec
 
 CONTAINER = "trainer"
-HASH_LENGTH = 10
 
 
 @dataclass
@@ -157,10 +154,6 @@ def extend(holder: Manifest, key: str, items: list[Manifest]) -> None:
 def literal(text: str) -> str:
     """Text that Kubernetes' $(VARIABLE) expansion gives back unchanged."""
     return text.replace("$", "$$")
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:HASH_LENGTH]
 
 
 def source_digest(run: Run, code_digest: str | None) -> str:

@@ -8,9 +8,11 @@ import threading
 from functools import cache
 from pathlib import Path
 
-from torchgang import kustomize, manifests, package
+from torchgang import package
 from torchgang.errors import InputError
-from torchgang.manifests import Manifest
+from torchgang.kube import manifests
+from torchgang.kube.manifests import Manifest
+from torchgang.programs import kustomize
 
 _building = threading.Lock()
 

@@ -3,7 +3,7 @@
 from copy import deepcopy
 from typing import Any
 
-from torchgang.manifests import Manifest
+from torchgang.kube.manifests import Manifest
 from torchgang.schemas import builtin
 
 

@@ -1,17 +1,79 @@
-"""One Run and the objects that it starts from, through all the steps."""
+"""Every step from an overlay's objects to a run's, in order."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from torchgang import manifests, package
-from torchgang.manifests import Manifest
-from torchgang.render.apis import convert
+from torchgang import package
+from torchgang.kube import manifests
+from torchgang.kube.manifests import Manifest
+from torchgang.render.apis import check_api, convert
 from torchgang.render.draft import Draft, source_digest
+from torchgang.render.identity.experiment import name_experiment
+from torchgang.render.identity.revision import name_config_maps, name_revision, set_namespace, settle_references
 from torchgang.render.overlay import overlay_objects
-from torchgang.render.steps import STEPS
+from torchgang.render.steps.access import grant_api_access
+from torchgang.render.steps.code import set_code
+from torchgang.render.steps.command import set_command
+from torchgang.render.steps.derived_fields import copy_settings, protect_dollars
+from torchgang.render.steps.environment import set_environment
+from torchgang.render.steps.frameworks import check_framework, set_framework
+from torchgang.render.steps.gpus import set_gpus
+from torchgang.render.steps.groups import check_mix, split_into_groups
+from torchgang.render.steps.metadata import set_metadata
+from torchgang.render.steps.params import set_params
+from torchgang.render.steps.placement import set_placement
+from torchgang.render.steps.pod import complete_field_references, patch_pod, set_pod_fields
+from torchgang.render.steps.resources import set_resources
+from torchgang.render.steps.schedulers import set_schedulers
+from torchgang.render.steps.size import set_size
+from torchgang.render.steps.storage import add_volumes, set_claims
+from torchgang.render.validate import validate_draft, validate_run
 from torchgang.run.document import Document
 from torchgang.run.load import load_run
 from torchgang.run.model import Run
+
+Step = Callable[[Draft], None]
+
+
+def in_each_group(*steps: Step) -> Step:
+    def run(draft: Draft) -> None:
+        for part in draft.parts:
+            for step in steps:
+                step(part)
+
+    return run
+
+
+# Each changes nothing when it meets its own result. `apis.convert` follows, if none has found an error.
+STEPS: tuple[Step, ...] = (
+    validate_run,
+    set_metadata,
+    # Shape the Job: first what all nodes share.
+    set_code,
+    set_command,
+    set_environment,
+    set_claims,
+    add_volumes,
+    grant_api_access,
+    split_into_groups,
+    in_each_group(set_gpus, set_size, set_resources, set_placement, set_pod_fields, patch_pod, set_framework),
+    set_params,
+    # Schedule it.
+    in_each_group(set_schedulers),
+    copy_settings,
+    in_each_group(complete_field_references, protect_dollars),
+    # Name it by its content.
+    set_namespace,
+    name_config_maps,
+    settle_references,
+    name_experiment,
+    name_revision,
+    # Check it.
+    check_framework,
+    check_mix,
+    check_api,
+    validate_draft,
+)
 
 
 def render_run(document: Document, objects: list[Manifest], folder: Path, overrides: Sequence[str] = ()) -> None:
@@ -32,7 +94,7 @@ def render_run(document: Document, objects: list[Manifest], folder: Path, overri
 
 def _accept_converted(run: Run, document: Document, folder: Path, sources: set[str | None]) -> None:
     """The overlay's Job is gone, so these objects can stay as they are but not be shaped again."""
-    from torchgang.render.source import digest_of
+    from torchgang.render.steps.source import digest_of
 
     if sources != {source_digest(run, digest_of(folder, run.spec.code))}:
         message = "These objects were rendered from another Run, or from other code."

@@ -8,7 +8,7 @@ from pydantic.alias_generators import to_snake
 from pydantic_core import ErrorDetails
 
 from torchgang.errors import FindingsError, suggest
-from torchgang.manifests import API_VERSION
+from torchgang.kube.manifests import API_VERSION
 from torchgang.run.document import Document, FieldPath
 from torchgang.run.model import Block, Run
 from torchgang.run.overrides import apply_override

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, ValidationError, WithJsonS
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from torchgang.errors import suggest
-from torchgang.quantities import HOW_TO_WRITE, quantity
+from torchgang.kube.quantities import HOW_TO_WRITE, quantity
 from torchgang.run.document import Bare, FieldPath
 
 _INTEGER = re.compile(r"[-+]?(0|[1-9](_?[0-9]){0,99})")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from torchgang.errors import Finding
-from torchgang.manifests import Manifest
+from torchgang.kube.manifests import Manifest
 
 
 def validate(objects: Sequence[Manifest], kubernetes_version: str) -> list[Finding]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from torchgang.errors import Finding
-from torchgang.manifests import Manifest
+from torchgang.kube.manifests import Manifest
 from torchgang.schemas import kubeconform
 from torchgang.schemas.builtin import Schema
 from torchgang.schemas.catalog import NoSchema, schema_for

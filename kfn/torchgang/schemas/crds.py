@@ -17,8 +17,8 @@ from pathlib import Path
 import platformdirs
 import yaml
 
-from torchgang import manifests
-from torchgang.manifests import Manifest
+from torchgang.kube import manifests
+from torchgang.kube.manifests import Manifest
 
 FOLDER = "TORCHGANG_CRDS"
 HOST = "https://raw.githubusercontent.com"

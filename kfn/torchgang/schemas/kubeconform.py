@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from torchgang.errors import InputError
-from torchgang.manifests import Manifest
+from torchgang.kube.manifests import Manifest
 from torchgang.schemas.builtin import Schema
 
 _LOCATION = "{{.Group}}_{{.ResourceKind}}_{{.ResourceAPIVersion}}.json"

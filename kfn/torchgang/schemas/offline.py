@@ -6,7 +6,7 @@ import jsonschema_rs
 from jsonschema import Draft4Validator, ValidationError
 
 from torchgang.errors import Finding, dotted, suggest
-from torchgang.manifests import Manifest
+from torchgang.kube.manifests import Manifest
 from torchgang.schemas.builtin import Schema
 
 # By the id of the schema, which is kept so that no other takes its id.

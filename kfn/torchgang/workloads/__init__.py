@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from torchgang.errors import InputError
+from torchgang.kube.catalog import Catalog, Kind
+from torchgang.kube.objects import Object, Unreadable, kind_of, name_of
 
 from . import job, jobset, mpijob, pytorchjob, statefulset, tfjob, trainjob, volcanojob
-from .catalog import Catalog, Kind
-from .fields import Object, Unreadable, kind_of, name_of
 from .gang import Gang
 
 

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Mapping
 
-from .fields import Object, text_map
+from torchgang.kube.objects import Object, text_map
+
 from .gang import PodIdentity
 
 _REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")

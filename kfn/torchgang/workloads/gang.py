@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from .fields import FieldPath, Object, annotations_of, labels_of, mapping, mappings, text
-from .resources import gpus_of
+from torchgang.kube.objects import FieldPath, Object, annotations_of, labels_of, mapping, mappings, text
+from torchgang.kube.resources import gpus_of
 
 Verdict = Literal["ignore", "count", "fail"]
 # A worker takes part in training. A launcher starts the workers' processes over ssh, and may be one of them.

@@ -1,7 +1,8 @@
 """batch/v1 Job."""
 
-from .catalog import Catalog
-from .fields import Object, count, integer, mapping, mappings, name_of, namespace_of, sequence, text
+from torchgang.kube.catalog import Catalog
+from torchgang.kube.objects import Object, count, integer, mapping, mappings, name_of, namespace_of, sequence, text
+
 from .gang import Gang, Group, PodIdentity, Verdict
 
 INDEX = "batch.kubernetes.io/job-completion-index"

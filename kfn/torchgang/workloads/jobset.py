@@ -4,11 +4,12 @@ import contextlib
 import re
 from dataclasses import replace
 
+from torchgang.kube.catalog import Catalog
+from torchgang.kube.objects import Object, count, dig, integer, mapping, mappings, name_of, namespace_of, text, texts
+
 from . import job
-from .catalog import Catalog
-from .fields import Object, count, dig, integer, mapping, mappings, name_of, namespace_of, text, texts
+from .builders import headless_service, with_pod_fields
 from .gang import Gang, Group, PodIdentity, Verdict
-from .making import headless_service, with_pod_fields
 
 JOB_SET = ("jobset.x-k8s.io", "JobSet")
 PREFIX = "jobset.sigs.k8s.io"

@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
-from .catalog import Catalog
-from .fields import Object, count, dig, mapping, text
+from torchgang.kube.catalog import Catalog
+from torchgang.kube.objects import Object, count, dig, mapping, text
+
+from .builders import config_map, headless_service, hostfile, with_volume
 from .gang import Gang, Group, PodIdentity
-from .making import config_map, headless_service, hostfile, with_volume
 from .replica_specs import PREFIX, ReplicaSpecs
 
 

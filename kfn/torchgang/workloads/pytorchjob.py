@@ -1,7 +1,8 @@
 """The training operator's PyTorchJob."""
 
-from .catalog import Catalog
-from .fields import Object, dig, integer, mapping, mappings, text
+from torchgang.kube.catalog import Catalog
+from torchgang.kube.objects import Object, dig, integer, mapping, mappings, text
+
 from .gang import Gang
 from .replica_specs import ReplicaSpecs
 

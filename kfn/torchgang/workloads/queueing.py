@@ -2,9 +2,9 @@
 
 import json
 
-from torchgang.manifests import MULTIKUEUE, VOLCANO_GROUP, VOLCANO_QUEUE
+from torchgang.kube.manifests import MULTIKUEUE, VOLCANO_GROUP, VOLCANO_QUEUE
+from torchgang.kube.objects import Object, annotations_of, mappings, text, texts
 
-from .fields import Object, annotations_of, mappings, text, texts
 from .gang import Gang
 
 # A LocalQueue of this name takes every workload that names none.

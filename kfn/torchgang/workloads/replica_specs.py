@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from .fields import Object, count, integer, mapping, mappings, name_of, namespace_of, text
+from torchgang.kube.objects import Object, count, integer, mapping, mappings, name_of, namespace_of, text
+
+from .builders import headless_service, indexes, with_pod_fields
 from .gang import Gang, Group, PodIdentity
-from .making import headless_service, indexes, with_pod_fields
 
 PREFIX = "training.kubeflow.org"
 

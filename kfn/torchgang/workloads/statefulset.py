@@ -2,10 +2,11 @@
 
 import sys
 
-from .catalog import Catalog
-from .fields import Object, count, mapping, mappings, name_of, namespace_of, text, text_map
+from torchgang.kube.catalog import Catalog
+from torchgang.kube.objects import Object, count, mapping, mappings, name_of, namespace_of, text, text_map
+
+from .builders import with_pod_fields
 from .gang import Gang, Group, PodIdentity
-from .making import with_pod_fields
 
 
 def read(stateful_set: Object, uid: str, catalog: Catalog) -> Gang:

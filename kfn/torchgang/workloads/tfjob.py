@@ -2,8 +2,9 @@
 
 import json
 
-from .catalog import Catalog
-from .fields import Object, namespace_of
+from torchgang.kube.catalog import Catalog
+from torchgang.kube.objects import Object, namespace_of
+
 from .gang import Gang
 from .replica_specs import ReplicaSpecs
 

@@ -5,11 +5,9 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from torchgang.manifests import VOLCANO_GROUP, VOLCANO_QUEUE
-
-from . import jobset
-from .catalog import Catalog
-from .fields import (
+from torchgang.kube.catalog import Catalog
+from torchgang.kube.manifests import VOLCANO_GROUP, VOLCANO_QUEUE
+from torchgang.kube.objects import (
     FieldPath,
     Object,
     count,
@@ -24,9 +22,11 @@ from .fields import (
     text,
     texts,
 )
+from torchgang.kube.resources import gpus_of, requests_of
+
+from . import jobset
+from .builders import config_map, hostfile, indexes, volcano_pod_group, with_volume
 from .gang import LAUNCHER, Gang, Group, PodIdentity, Role
-from .making import config_map, hostfile, indexes, volcano_pod_group, with_volume
-from .resources import gpus_of, requests_of
 
 GROUP = "trainer.kubeflow.org"
 TRAIN_JOB = (GROUP, "TrainJob")

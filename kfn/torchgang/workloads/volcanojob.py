@@ -4,12 +4,12 @@ import json
 from collections.abc import Mapping
 from functools import cached_property
 
-from torchgang.manifests import VOLCANO_GROUP
+from torchgang.kube.catalog import Catalog
+from torchgang.kube.manifests import VOLCANO_GROUP
+from torchgang.kube.objects import Object, count, dig, integer, mapping, mappings, name_of, namespace_of, text, texts
 
-from .catalog import Catalog
-from .fields import Object, count, dig, integer, mapping, mappings, name_of, namespace_of, text, texts
+from .builders import config_map, headless_service, indexes, volcano_pod_group, with_pod_fields, with_volume
 from .gang import Gang, Group, PodIdentity, Role, Verdict
-from .making import config_map, headless_service, indexes, volcano_pod_group, with_pod_fields, with_volume
 
 NAME = "volcano.sh/job-name"
 _FRAMEWORKS = {"pytorch", "tensorflow", "mpi"}

@@ -3,11 +3,11 @@ limit. On a large node the pod is throttled or runs out of memory. A warning."""
 
 from collections.abc import Iterator
 
+from torchgang.checks.model.context import Subject
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject
-from torchgang.quantities import spell
-from torchgang.workloads.fields import mapping
-from torchgang.workloads.resources import amounts
+from torchgang.kube.objects import mapping
+from torchgang.kube.quantities import spell
+from torchgang.kube.resources import amounts
 
 
 def check_gang(subject: Subject) -> Iterator[Fault]:

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
-from torchgang.checks.pod import Pod
-from torchgang.checks.queues import is_queued
+from torchgang.checks.model.context import Subject
+from torchgang.checks.model.pod import Pod
+from torchgang.checks.model.queues import is_queued
+from torchgang.checks.model.unknown import is_known
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject
-from torchgang.checks.unknown import is_known
-from torchgang.workloads.fields import mappings
+from torchgang.kube.objects import mappings
 
 _FLAG = re.compile(
     r"(?:--)?((?:\w+[-_.])*?(checkpoints?|ckpt|snapshot|save|output)(?:[-_](?:dir|directory|path|file|folder|root))?)",

@@ -3,11 +3,11 @@ they cannot all be on one node; otherwise a warning."""
 
 from collections.abc import Iterator
 
-from torchgang.checks.pod import Pod
+from torchgang.checks.model.context import Subject, listed
+from torchgang.checks.model.pod import Pod
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject, listed
-from torchgang.workloads.catalog import CLAIM
-from torchgang.workloads.fields import dig, mapping, mappings, text, text_map, texts
+from torchgang.kube.catalog import CLAIM
+from torchgang.kube.objects import dig, mapping, mappings, text, text_map, texts
 from torchgang.workloads.gang import Group
 
 _GPUS_IN_A_NODE = 8

@@ -3,11 +3,11 @@ resource's lists whole, so the second one is refused, though the run goes on. A 
 
 from collections.abc import Iterator
 
+from torchgang.checks.model.context import Subject
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject
-from torchgang.workloads.applying import SERVER_SIDE, client_side_conflict
-from torchgang.workloads.fields import dig
-from torchgang.workloads.gitops import gitops_tool
+from torchgang.kube.gitops import gitops_tool
+from torchgang.kube.objects import dig
+from torchgang.workloads.apply_conflicts import SERVER_SIDE, client_side_conflict
 
 
 def check_gang(subject: Subject) -> Iterator[Fault]:

@@ -3,8 +3,8 @@ run then stops when it loses a pod, and cannot use one that is added."""
 
 from collections.abc import Iterator
 
+from torchgang.checks.model.context import Subject
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject
 
 
 def check_gang(subject: Subject) -> Iterator[Fault]:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from torchgang.checks.model.context import Subject
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject
 
 _FIXES = {
     "Job": "Add a podFailurePolicy that ignores the condition DisruptionTarget, with `restartPolicy: Never`.",

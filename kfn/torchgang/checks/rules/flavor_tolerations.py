@@ -3,10 +3,10 @@ next apply tries to put its own list back, and is refused. No setting of Flux av
 
 from collections.abc import Iterator
 
-from torchgang.checks.queues import KUEUE, cluster_queue
+from torchgang.checks.model.context import Subject
+from torchgang.checks.model.queues import KUEUE, cluster_queue
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject
-from torchgang.workloads.fields import mappings, text
+from torchgang.kube.objects import mappings, text
 
 
 def check_gang(subject: Subject) -> Iterator[Fault]:

@@ -3,9 +3,9 @@ until it exists, so nothing starts."""
 
 from collections.abc import Iterator
 
-from torchgang.checks.pod_group import pod_groups
+from torchgang.checks.model.context import Subject, listed
+from torchgang.checks.model.pod_group import pod_groups
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject, listed
 
 
 def check_gang(subject: Subject) -> Iterator[Fault]:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from torchgang.checks.head import is_whole
-from torchgang.checks.pod_group import pod_groups
+from torchgang.checks.model.context import Subject
+from torchgang.checks.model.head import is_whole
+from torchgang.checks.model.pod_group import pod_groups
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject
 
 
 def check_gang(subject: Subject) -> Iterator[Fault]:

@@ -3,11 +3,11 @@ GPUs and waits. A warning where Volcano's default of 1 applies, or for TensorFlo
 
 from collections.abc import Iterator
 
-from torchgang.checks.pod_group import pod_groups
+from torchgang.checks.model.context import Subject
+from torchgang.checks.model.pod_group import pod_groups
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject
-from torchgang.manifests import VOLCANO_SIZE
-from torchgang.workloads.fields import integer
+from torchgang.kube.manifests import VOLCANO_SIZE
+from torchgang.kube.objects import integer
 
 
 def check_gang(subject: Subject) -> Iterator[Fault]:

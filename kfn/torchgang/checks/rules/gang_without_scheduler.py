@@ -3,11 +3,11 @@
 
 from collections.abc import Iterator
 
-from torchgang.checks.pod_group import COSCHEDULING, VOLCANO, joined_by
+from torchgang.checks.model.context import Scene, Subject
+from torchgang.checks.model.pod_group import COSCHEDULING, VOLCANO, joined_by
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Scene, Subject
-from torchgang.manifests import VOLCANO_SIZE
-from torchgang.workloads.fields import Object, annotations_of, mapping, mappings, text
+from torchgang.kube.manifests import VOLCANO_SIZE
+from torchgang.kube.objects import Object, annotations_of, mapping, mappings, text
 from torchgang.workloads.trainjob import is_runtime
 
 _MESSAGE = "The pods have a gang and no schedulerName, so the default scheduler places them one by one."

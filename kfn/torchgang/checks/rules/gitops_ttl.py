@@ -4,10 +4,10 @@ sign is an Application or a Flux Kustomization among the input."""
 
 from collections.abc import Iterator
 
+from torchgang.checks.model.context import Subject
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject
-from torchgang.workloads.fields import annotations_of, dig
-from torchgang.workloads.gitops import gitops_tool
+from torchgang.kube.gitops import gitops_tool
+from torchgang.kube.objects import annotations_of, dig
 
 
 def check_gang(subject: Subject) -> Iterator[Fault]:

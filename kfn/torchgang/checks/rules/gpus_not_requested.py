@@ -4,9 +4,9 @@ or use GPUs that the scheduler has given to others."""
 import re
 from collections.abc import Iterator
 
+from torchgang.checks.model.context import Subject
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject
-from torchgang.workloads.fields import dig, integer, mapping, text
+from torchgang.kube.objects import dig, integer, mapping, text
 
 _GPU_IMAGE = re.compile(r"nvcr\.io|cuda|rocm")
 

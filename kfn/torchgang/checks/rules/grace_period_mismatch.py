@@ -4,9 +4,9 @@ script has to save, and a preStop hook's sleep comes out of the grace period too
 import re
 from collections.abc import Iterator
 
+from torchgang.checks.model.context import Subject
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject
-from torchgang.workloads.fields import integer, mapping, texts
+from torchgang.kube.objects import integer, mapping, texts
 
 _DEFAULT = 30  # of both
 

@@ -3,9 +3,9 @@ of them listens."""
 
 from collections.abc import Iterator
 
-from torchgang.checks.head import has_readiness_probe, heads, needs_readiness, selected
+from torchgang.checks.model.context import Subject
+from torchgang.checks.model.head import has_readiness_probe, heads, needs_readiness, selected
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject
 
 
 def check_gang(subject: Subject) -> Iterator[Fault]:

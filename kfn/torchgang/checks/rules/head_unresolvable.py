@@ -5,13 +5,13 @@ A plain `MASTER_ADDR` variable does not configure torchrun."""
 import re
 from collections.abc import Iterator
 
-from torchgang.checks.head import Head, heads, is_elsewhere, is_subdomain, selected
-from torchgang.checks.launch import Launch
-from torchgang.checks.pod import Pod
+from torchgang.checks.model.context import Subject, is_loopback
+from torchgang.checks.model.head import Head, heads, is_elsewhere, is_subdomain, selected
+from torchgang.checks.model.launch import Launch
+from torchgang.checks.model.pod import Pod
+from torchgang.checks.model.unknown import is_known
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject, is_loopback
-from torchgang.checks.unknown import is_known
-from torchgang.workloads.fields import integer, text
+from torchgang.kube.objects import integer, text
 
 
 def check_gang(subject: Subject) -> Iterator[Fault]:

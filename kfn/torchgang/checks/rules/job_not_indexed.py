@@ -4,11 +4,11 @@ and the head has no address."""
 import re
 from collections.abc import Iterator
 
-from torchgang.checks.head import heads
+from torchgang.checks.model.context import Subject
+from torchgang.checks.model.head import heads
+from torchgang.checks.model.unknown import is_known
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject
-from torchgang.checks.unknown import is_known
-from torchgang.workloads.fields import text
+from torchgang.kube.objects import text
 
 
 def check_gang(subject: Subject) -> Iterator[Fault]:

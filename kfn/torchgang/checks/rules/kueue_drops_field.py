@@ -3,9 +3,9 @@ admits the run. JobSet refuses the changed pods, so the run holds its quota and 
 
 from collections.abc import Iterator
 
-from torchgang.checks.queues import KUEUE, is_queued
+from torchgang.checks.model.context import Subject
+from torchgang.checks.model.queues import KUEUE, is_queued
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject
 from torchgang.workloads.queueing import DEFAULT_QUEUE
 from torchgang.workloads.trainjob import GRACE, dropped_by_kueue
 

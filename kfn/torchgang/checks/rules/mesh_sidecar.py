@@ -4,9 +4,9 @@ completes; it also sits between the ranks. A warning, as the mesh's settings are
 import re
 from collections.abc import Iterator
 
+from torchgang.checks.model.context import Subject
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject
-from torchgang.workloads.fields import annotations_of, labels_of, mappings, text
+from torchgang.kube.objects import annotations_of, labels_of, mappings, text
 
 _PROXIES = re.compile(r"istio-proxy|linkerd-proxy|envoy|cloud-?sql-proxy")
 _HANDLED = re.compile(r"quitquitquit|linkerd-await|scuttle|nativeSidecar': 'true|native-sidecar': 'true")

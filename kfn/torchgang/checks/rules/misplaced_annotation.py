@@ -3,11 +3,11 @@ else, or as a label, they do nothing. Nor does `scheduling.volcano.sh/group-name
 
 from collections.abc import Iterator
 
-from torchgang.checks.pod_group import VOLCANO, joined_by, uses_volcano
+from torchgang.checks.model.context import Subject
+from torchgang.checks.model.pod_group import VOLCANO, joined_by, uses_volcano
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject
-from torchgang.manifests import VOLCANO_GROUP, VOLCANO_QUEUE, VOLCANO_SIZE
-from torchgang.workloads.fields import annotations_of, mapping
+from torchgang.kube.manifests import VOLCANO_GROUP, VOLCANO_QUEUE, VOLCANO_SIZE
+from torchgang.kube.objects import annotations_of, mapping
 
 _LOOKALIKE = "scheduling.volcano.sh/group-name"
 

@@ -3,11 +3,11 @@ ignored: the workload skips the queue or, if it is suspended, never starts."""
 
 from collections.abc import Iterator
 
-from torchgang.checks.queues import is_queued
+from torchgang.checks.model.context import Subject
+from torchgang.checks.model.queues import is_queued
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject
-from torchgang.manifests import KUEUE_QUEUE
-from torchgang.workloads.fields import dig, mapping
+from torchgang.kube.manifests import KUEUE_QUEUE
+from torchgang.kube.objects import dig, mapping
 
 
 def check_gang(subject: Subject) -> Iterator[Fault]:

@@ -3,9 +3,9 @@ leaves pods idle and is a warning."""
 
 from collections.abc import Iterator
 
+from torchgang.checks.model.context import Subject
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject
-from torchgang.workloads.fields import integer, text
+from torchgang.kube.objects import integer, text
 
 _OWN_HOSTS = {"host", "H", "hosts", "machinefile", "f"}
 

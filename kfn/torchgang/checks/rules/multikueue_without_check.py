@@ -3,10 +3,10 @@ no admission check, nothing sends it to a worker cluster either, so it holds its
 
 from collections.abc import Iterator
 
-from torchgang.checks.queues import cluster_queue
+from torchgang.checks.model.context import Subject
+from torchgang.checks.model.queues import cluster_queue
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject
-from torchgang.workloads.fields import name_of
+from torchgang.kube.objects import name_of
 from torchgang.workloads.queueing import WITHOUT_MULTIKUEUE, admission_checks, is_left_to_multikueue
 
 

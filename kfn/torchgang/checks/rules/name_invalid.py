@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from torchgang.checks.model.context import Subject
+from torchgang.checks.model.unknown import is_known
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject
-from torchgang.checks.unknown import is_known
 
 _NAME = re.compile(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?")
 

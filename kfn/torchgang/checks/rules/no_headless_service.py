@@ -3,12 +3,12 @@ cluster IP, or if the pods' Service has another name; a warning if there is none
 
 from collections.abc import Iterator
 
-from torchgang.checks.head import heads, is_headless, selects
+from torchgang.checks.model.context import Subject
+from torchgang.checks.model.head import heads, is_headless, selects
+from torchgang.checks.model.unknown import is_known
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject
-from torchgang.checks.unknown import is_known
-from torchgang.workloads.catalog import SERVICE
-from torchgang.workloads.fields import name_of, text
+from torchgang.kube.catalog import SERVICE
+from torchgang.kube.objects import name_of, text
 
 
 def check_gang(subject: Subject) -> Iterator[Fault]:

@@ -3,9 +3,9 @@ Unless the script starts its own processes, one runs and the other GPUs stand id
 
 from collections.abc import Iterator
 
-from torchgang.checks.launch import runs_python
+from torchgang.checks.model.context import Subject
+from torchgang.checks.model.launch import runs_python
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject
 
 
 def check_gang(subject: Subject) -> Iterator[Fault]:

@@ -4,8 +4,8 @@ bus error. A warning."""
 import re
 from collections.abc import Iterator
 
+from torchgang.checks.model.context import Subject
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject
 
 _WORKERS = re.compile(r"(?:^| )(?:--[\w.-]{0,40}workers|-j)[ =](\d{1,9})")
 

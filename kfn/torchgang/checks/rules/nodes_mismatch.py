@@ -4,10 +4,10 @@ head, since they may be separate runs."""
 
 from collections.abc import Iterator
 
-from torchgang.checks.head import is_whole
+from torchgang.checks.model.context import Subject
+from torchgang.checks.model.head import is_whole
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject
-from torchgang.workloads.fields import dig, integer
+from torchgang.kube.objects import dig, integer
 
 
 def check_gang(subject: Subject) -> Iterator[Fault]:

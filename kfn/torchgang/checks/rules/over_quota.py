@@ -4,15 +4,15 @@ give, so it waits for good. Nothing is said if a ClusterQueue may borrow without
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 
-from torchgang.checks.pod_group import VOLCANO, pod_groups
-from torchgang.checks.queues import cluster_queue, demand
+from torchgang.checks.model.context import Subject
+from torchgang.checks.model.pod_group import VOLCANO, pod_groups
+from torchgang.checks.model.queues import cluster_queue, demand
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject
-from torchgang.manifests import VOLCANO_QUEUE
-from torchgang.quantities import figure, quantity, spell
-from torchgang.workloads.fields import Object, annotations_of, mapping, mappings, name_of, namespace_of, text
+from torchgang.kube.manifests import VOLCANO_QUEUE
+from torchgang.kube.objects import Object, annotations_of, mapping, mappings, name_of, namespace_of, text
+from torchgang.kube.quantities import figure, quantity, spell
+from torchgang.kube.resources import Amounts, amounts
 from torchgang.workloads.gang import Group
-from torchgang.workloads.resources import Amounts, amounts
 
 
 def check_gang(subject: Subject) -> Iterator[Fault]:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from torchgang.checks.model.context import Subject
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject
-from torchgang.workloads.fields import integer, mapping
+from torchgang.kube.objects import integer, mapping
 
 
 def check_gang(subject: Subject) -> Iterator[Fault]:

@@ -4,12 +4,12 @@ beside it."""
 
 from collections.abc import Iterator
 
-from torchgang.checks.pod_group import COSCHEDULING, NATIVE, VOLCANO, joined_by, uses_volcano
+from torchgang.checks.model.context import Scene
+from torchgang.checks.model.pod_group import COSCHEDULING, NATIVE, VOLCANO, joined_by, uses_volcano
+from torchgang.checks.model.unknown import is_known
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Scene
-from torchgang.checks.unknown import is_known
-from torchgang.manifests import VOLCANO_GROUP
-from torchgang.workloads.fields import Object, kind_of, name_of
+from torchgang.kube.manifests import VOLCANO_GROUP
+from torchgang.kube.objects import Object, kind_of, name_of
 
 _HOW = {
     VOLCANO: f"Annotate the pod template with `{VOLCANO_GROUP}: {{}}`",

@@ -3,9 +3,9 @@ their collective times out, or all crash and back off. A warning."""
 
 from collections.abc import Iterator
 
+from torchgang.checks.model.context import Subject
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject
-from torchgang.workloads.fields import text
+from torchgang.kube.objects import text
 
 _FIXES = {
     "Job": "Restart all pods together, as a JobSet's failurePolicy or torchgang's launcher does.",

@@ -3,10 +3,10 @@ is a warning: GPUs are billed and idle, unless one process uses several."""
 
 from collections.abc import Iterator
 
+from torchgang.checks.model.context import Subject
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject
-from torchgang.quantities import spell
-from torchgang.workloads.fields import dig, integer
+from torchgang.kube.objects import dig, integer
+from torchgang.kube.quantities import spell
 
 
 def check_gang(subject: Subject) -> Iterator[Fault]:

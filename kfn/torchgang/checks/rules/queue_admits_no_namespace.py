@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from torchgang.checks.queues import KUEUE
+from torchgang.checks.model.context import Scene
+from torchgang.checks.model.queues import KUEUE
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Scene
-from torchgang.workloads.fields import Object, dig, kind_of, mapping
+from torchgang.kube.objects import Object, dig, kind_of, mapping
 
 
 def check_object(manifest: Object, scene: Scene) -> Iterator[Fault]:

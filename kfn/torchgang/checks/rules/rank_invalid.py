@@ -4,11 +4,11 @@ variables declared above it, and `$NAME` only a shell expands. c10d needs no ran
 import re
 from collections.abc import Iterator
 
-from torchgang.checks.pod import INDEX_VARIABLES, Pod
+from torchgang.checks.model.context import Subject
+from torchgang.checks.model.pod import INDEX_VARIABLES, Pod
+from torchgang.checks.model.unknown import UNKNOWN, is_known
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject
-from torchgang.checks.unknown import UNKNOWN, is_known
-from torchgang.workloads.fields import integer
+from torchgang.kube.objects import integer
 
 _REFERENCE = re.compile(r"\$[({]?(\w+)[)}]?")
 _FIX = (

@@ -3,11 +3,11 @@ its own init container waits for that record; a warning if it has a readiness pr
 
 from collections.abc import Iterator
 
-from torchgang.checks.head import has_readiness_probe, heads, needs_readiness, selected
-from torchgang.checks.pod import Pod
+from torchgang.checks.model.context import Subject
+from torchgang.checks.model.head import has_readiness_probe, heads, needs_readiness, selected
+from torchgang.checks.model.pod import Pod
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject
-from torchgang.workloads.fields import mappings
+from torchgang.kube.objects import mappings
 
 _LOOKUPS = {"nslookup", "getent", "ping", "nc", "dig", "host", "curl", "wget"}
 

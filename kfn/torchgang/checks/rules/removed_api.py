@@ -4,9 +4,9 @@ says."""
 import re
 from collections.abc import Iterator
 
+from torchgang.checks.model.context import Scene
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Scene
-from torchgang.workloads.fields import Object, dig, kind_of, text
+from torchgang.kube.objects import Object, dig, kind_of, text
 from torchgang.workloads.trainjob import GROUP
 
 _KUBERNETES = {

@@ -3,12 +3,12 @@ suspended for good, unless its configuration excludes that resource."""
 
 from collections.abc import Iterator
 
-from torchgang.checks.queues import cluster_queue
+from torchgang.checks.model.context import Subject, listed
+from torchgang.checks.model.queues import cluster_queue
+from torchgang.checks.model.unknown import is_known
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject, listed
-from torchgang.checks.unknown import is_known
-from torchgang.workloads.fields import mappings, name_of, texts
-from torchgang.workloads.resources import pod_requests
+from torchgang.kube.objects import mappings, name_of, texts
+from torchgang.kube.resources import pod_requests
 
 
 def check_gang(subject: Subject) -> Iterator[Fault]:

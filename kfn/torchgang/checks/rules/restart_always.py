@@ -3,10 +3,10 @@ refuses it in a Job; other workloads never end. A warning for a StatefulSet, whi
 
 from collections.abc import Iterator
 
-from torchgang.checks.pod import serves
+from torchgang.checks.model.context import Subject
+from torchgang.checks.model.pod import serves
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject
-from torchgang.workloads.fields import text
+from torchgang.kube.objects import text
 
 
 def check_gang(subject: Subject) -> Iterator[Fault]:

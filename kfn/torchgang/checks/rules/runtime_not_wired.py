@@ -3,9 +3,9 @@ template has the label `trainer.kubeflow.org/trainjob-ancestor-step: trainer`. W
 
 from collections.abc import Iterator
 
+from torchgang.checks.model.context import Scene
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Scene
-from torchgang.workloads.fields import Object, mapping, mappings
+from torchgang.kube.objects import Object, mapping, mappings
 from torchgang.workloads.trainjob import ANCESTOR, is_runtime, is_trainer
 
 

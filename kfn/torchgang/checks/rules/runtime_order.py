@@ -5,12 +5,12 @@ Kustomization, and Argo CD never finishes deleting a TrainJob whose runtime it h
 import re
 from collections.abc import Iterator
 
+from torchgang.checks.model.context import Subject
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject
-from torchgang.manifests import SYNC_WAVE
-from torchgang.workloads.applying import FLUX_NEEDS_RUNTIME, RUNTIME_FIRST
-from torchgang.workloads.fields import Object, annotations_of, dig, kind_of
-from torchgang.workloads.gitops import APPLICATION, KUSTOMIZATION
+from torchgang.kube.gitops import APPLICATION, KUSTOMIZATION
+from torchgang.kube.manifests import SYNC_WAVE
+from torchgang.kube.objects import Object, annotations_of, dig, kind_of
+from torchgang.workloads.apply_conflicts import FLUX_NEEDS_RUNTIME, RUNTIME_FIRST
 from torchgang.workloads.trainjob import TRAIN_JOB, runtime_of
 
 

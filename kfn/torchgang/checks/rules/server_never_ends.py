@@ -3,10 +3,10 @@ Its pods then hold their resources for good. A warning."""
 
 from collections.abc import Iterator
 
-from torchgang.checks.pod import serves
+from torchgang.checks.model.context import Subject
+from torchgang.checks.model.pod import serves
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject
-from torchgang.workloads.fields import dig, text
+from torchgang.kube.objects import dig, text
 
 _FIXES = {
     "JobSet": "Set successPolicy.targetReplicatedJobs to [{}].",

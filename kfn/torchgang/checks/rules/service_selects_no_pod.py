@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from torchgang.checks.head import heads, is_elsewhere, selected, selector_of, selects
+from torchgang.checks.model.context import Subject, listed
+from torchgang.checks.model.head import heads, is_elsewhere, selected, selector_of, selects
+from torchgang.checks.model.unknown import is_known
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject, listed
-from torchgang.checks.unknown import is_known
 
 
 def check_gang(subject: Subject) -> Iterator[Fault]:

@@ -4,9 +4,9 @@ command."""
 
 from collections.abc import Iterator
 
+from torchgang.checks.model.context import Subject
+from torchgang.checks.model.unknown import is_known
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject
-from torchgang.checks.unknown import is_known
 
 
 def check_gang(subject: Subject) -> Iterator[Fault]:

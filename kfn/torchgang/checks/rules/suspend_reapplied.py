@@ -3,11 +3,11 @@ and kills its pods. An error under GitOps, which applies it all the time; otherw
 
 from collections.abc import Iterator
 
-from torchgang.checks.queues import is_queued
+from torchgang.checks.model.context import Subject
+from torchgang.checks.model.queues import is_queued
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject
-from torchgang.workloads.fields import annotations_of, dig
-from torchgang.workloads.gitops import gitops_tool
+from torchgang.kube.gitops import gitops_tool
+from torchgang.kube.objects import annotations_of, dig
 
 
 def check_gang(subject: Subject) -> Iterator[Fault]:

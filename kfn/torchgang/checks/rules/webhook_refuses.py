@@ -3,11 +3,11 @@ it. Or the webhook would let it pass, and the API server would refuse what the c
 
 from collections.abc import Iterator
 
+from torchgang.checks.model.context import Scene
+from torchgang.checks.model.unknown import is_known
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Scene
-from torchgang.checks.unknown import is_known
-from torchgang.workloads.admission import refusals
-from torchgang.workloads.fields import Object, dig
+from torchgang.kube.objects import Object, dig
+from torchgang.workloads.webhooks import refusals
 
 
 def check_object(manifest: Object, scene: Scene) -> Iterator[Fault]:

@@ -3,10 +3,10 @@ more ranks than the pods have GPUs. accelerate's `--num_processes` counts all ma
 
 from collections.abc import Iterator
 
-from torchgang.checks.head import is_whole
+from torchgang.checks.model.context import Subject
+from torchgang.checks.model.head import is_whole
 from torchgang.checks.rule import Fault
-from torchgang.checks.scene import Subject
-from torchgang.workloads.fields import integer
+from torchgang.kube.objects import integer
 
 
 def check_gang(subject: Subject) -> Iterator[Fault]:

@@ -1,6 +1,6 @@
 """Turns the finished Jobs into the workload that the Run's `api` names. One module for each API."""
 
-from torchgang import manifests
+from torchgang.kube import manifests
 from torchgang.render.apis import job, jobset, trainjob, volcanojob
 from torchgang.render.apis.common import Api
 from torchgang.render.draft import Draft

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 
-from torchgang import manifests
-from torchgang.manifests import VOLCANO_GROUP, VOLCANO_QUEUE, VOLCANO_SIZE, Manifest
+from torchgang.kube import manifests
+from torchgang.kube.manifests import VOLCANO_GROUP, VOLCANO_QUEUE, VOLCANO_SIZE, Manifest
 from torchgang.render.draft import Draft, put
 
 

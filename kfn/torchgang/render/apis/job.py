@@ -1,7 +1,7 @@
 """Several node groups as plain Jobs, one for each, behind one Service."""
 
-from torchgang import manifests
-from torchgang.manifests import VOLCANO_SIZE, Manifest
+from torchgang.kube import manifests
+from torchgang.kube.manifests import VOLCANO_SIZE, Manifest
 from torchgang.render.apis.common import Api, join_one_pod_group, last_index, metadata, point_at_head
 from torchgang.render.draft import Draft
 

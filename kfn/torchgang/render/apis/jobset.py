@@ -2,8 +2,8 @@
 
 from copy import deepcopy
 
-from torchgang import manifests
-from torchgang.manifests import VOLCANO_SIZE, Manifest
+from torchgang.kube import manifests
+from torchgang.kube.manifests import VOLCANO_SIZE, Manifest
 from torchgang.render.apis.common import Api, env_from_pod, join_one_pod_group, last_index, metadata, point_at_head
 from torchgang.render.draft import Draft
 

@@ -2,14 +2,14 @@
 
 from copy import deepcopy
 
-from torchgang import manifests
-from torchgang.manifests import SYNC_WAVE, VOLCANO_QUEUE, Manifest
+from torchgang.kube import manifests
+from torchgang.kube.manifests import SYNC_WAVE, VOLCANO_QUEUE, Manifest
 from torchgang.render.apis import jobset
 from torchgang.render.apis.common import Api, companion, env_from_pod, metadata, take_volcano_queue
-from torchgang.render.command import WORKING_DIR
 from torchgang.render.draft import CONTAINER, Draft, base_container, base_pod, named
-from torchgang.render.gpus import gpu_count
-from torchgang.render.schedulers import native_gang_objects
+from torchgang.render.steps.command import WORKING_DIR
+from torchgang.render.steps.gpus import gpu_count
+from torchgang.render.steps.schedulers import native_gang_objects
 from torchgang.workloads.trainjob import GRACE
 
 API_VERSION = "trainer.kubeflow.org/v1alpha1"

@@ -1,6 +1,6 @@
 """Volcano's own Job: one task for each group."""
 
-from torchgang.manifests import Manifest
+from torchgang.kube.manifests import Manifest
 from torchgang.render.apis.common import (
     Api,
     env_from_pod,
@@ -11,7 +11,7 @@ from torchgang.render.apis.common import (
     take_volcano_queue,
 )
 from torchgang.render.draft import Draft
-from torchgang.render.schedulers import native_gang_objects
+from torchgang.render.steps.schedulers import native_gang_objects
 
 # Volcano cannot restart for an eviction without counting it, so the budget is far above the other APIs'.
 MAX_RESTARTS = 100

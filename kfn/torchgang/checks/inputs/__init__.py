@@ -1,0 +1,1 @@
+"""From files, directories and kustomizations to objects that know their lines."""

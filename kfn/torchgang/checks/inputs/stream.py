@@ -1,0 +1,171 @@
+"""Reads a YAML or JSON stream one document at a time, so that a template or a typo in one spoils no other."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any
+
+import yaml
+
+from torchgang.errors import Finding
+from torchgang.kube import manifests
+from torchgang.kube.objects import FieldPath
+from torchgang.run.document import fix_for_syntax
+
+MAX_DEPTH = 100
+MAX_ALIASED_VALUES = 100_000
+
+_SEPARATOR = re.compile(r"^---(?=\s|$)", re.MULTILINE)
+_JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
+# jq and its like write one object after another.
+_NEXT_JSON = re.compile(r"(?<=\}\n)\{|" + _SEPARATOR.pattern, re.MULTILINE)
+_SURROGATE = re.compile(r"(\\\\)|\\ud[89a-f][0-9a-f]{2}", re.IGNORECASE)
+_TEMPLATE = re.compile(r"\{\{|\{%|^\s*(\$\{?\w|%\{|#@)", re.MULTILINE)
+_LOOKS_LIKE_OBJECT = re.compile(r"\bapiVersion\W")
+
+
+class LinesDown(int):
+    """The last part of a path that ends inside a script."""
+
+
+class _Refused(Exception):
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Document:
+    file: str
+    text: str
+    first_line: int
+    value: Any
+
+    def locate(self, path: FieldPath) -> tuple[int, int]:
+        """The line of the field, or else of its nearest ancestor, and how much of the path was found."""
+        node = _compose(self.text)
+        if node is None:
+            return self.first_line, 0
+        line, depth = node.start_mark.line, 0
+        for key in path:
+            if isinstance(key, LinesDown):
+                line = node.start_mark.line + 1 + key if getattr(node, "style", "") == "|" else line
+            elif found := _child(node, key):
+                line, node, depth = found[0].start_mark.line, found[1], depth + 1
+            else:
+                break
+        return self.first_line + line, depth
+
+
+def read_stream(text: str, file: str) -> Iterator[Document | Finding]:
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    is_json = _JSON.match(text) is not None
+    if is_json:
+        # JSON allows tabs, and escapes for emoji, that YAML does not. No rule reads an emoji.
+        text = _SURROGATE.sub(lambda found: found[1] or "?", text.expandtabs(1))
+    separators = (_NEXT_JSON if is_json else _SEPARATOR).finditer(text)
+    line = 1
+    for start, end in pairwise([0, *(found.start() for found in separators), len(text)]):
+        yield from _read_part(text[start:end], file, line)
+        line += text.count("\n", start, end)
+
+
+def _read_part(text: str, file: str, line: int) -> Iterator[Document | Finding]:
+    # A directive belongs to the next document, and tells us nothing.
+    text = re.sub(r"^%YAML.*", "", text, flags=re.MULTILINE) if "%YAML" in text else text
+    try:
+        repeated = list(_scan(text))
+        values = [_without_nulls(value) for value in manifests.load(text)]
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError, _Refused) as error:
+        mark = getattr(error, "problem_mark", None)
+        place = line + (mark.line if mark else 0)
+        if isinstance(error, _Refused):
+            yield Finding(rule="unreadable", message=str(error), fix="Flatten it.", file=file, line=place)
+        elif _TEMPLATE.search(text):
+            message, fix = (
+                "This is a template, and was not checked.",
+                "Pipe the rendered output to `torchgang check -`.",
+            )
+            yield Finding(rule="unrendered", severity="warning", message=message, fix=fix, file=file, line=place)
+        else:
+            problem = getattr(error, "problem", None) or getattr(error, "reason", None) or "a value cannot be read"
+            message = f"This is not valid YAML: {problem}."
+            yield Finding(rule="unreadable", message=message, fix=fix_for_syntax(text), file=file, line=place)
+        return
+    yield from (Document(file, text, line, value) for value in values)
+    for key, at in repeated if looks_like_objects(text) else ():
+        message = f"The key {key} is set twice, and the first value is lost."
+        yield Finding(
+            rule="duplicate-key", severity="warning", message=message, fix="Merge them.", file=file, line=line + at
+        )
+
+
+def looks_like_objects(text: str) -> bool:
+    return _LOOKS_LIKE_OBJECT.search(text) is not None
+
+
+@dataclass
+class _Open:
+    anchor: str | None
+    values_before: int
+    keys: set[str] | None  # None in a list
+    children: int = 0
+
+
+def _scan(text: str) -> Iterator[tuple[str, int]]:
+    """Yields each repeated key. Holds the limits before anything is built, since the loader recurses in C."""
+    stack: list[_Open] = []
+    sizes: dict[str | None, int] = {}
+    values = aliased = 0
+    for event in yaml.parse(text, yaml.CSafeLoader):
+        if isinstance(event, yaml.CollectionEndEvent):
+            closed = stack.pop()
+            sizes[closed.anchor] = values - closed.values_before
+        if not isinstance(event, yaml.NodeEvent):
+            continue
+        values += 1
+        if stack and (parent := stack[-1]).keys is not None:
+            parent.children += 1
+            if parent.children % 2 and isinstance(event, yaml.ScalarEvent) and event.value != "<<":
+                if event.value in parent.keys and event.start_mark:
+                    yield event.value, event.start_mark.line
+                parent.keys.add(event.value)
+        if isinstance(event, yaml.CollectionStartEvent):
+            stack.append(_Open(event.anchor, values, set() if isinstance(event, yaml.MappingStartEvent) else None))
+            if len(stack) > MAX_DEPTH:
+                raise _Refused(f"This is nested more than {MAX_DEPTH} levels deep.")
+        elif isinstance(event, yaml.AliasEvent):
+            if any(each.anchor == event.anchor for each in stack):
+                raise _Refused(f"*{event.anchor} refers to a value that holds it.")
+            values, aliased = values + sizes.get(event.anchor, 0), aliased + sizes.get(event.anchor, 0)
+            if aliased > MAX_ALIASED_VALUES:
+                raise _Refused(f"Its aliases expand to more than {MAX_ALIASED_VALUES:,} values.")
+
+
+def _without_nulls(value: Any, depth: int = 0) -> Any:
+    """As JSON, and as the API server reads it: a null field is one that is not set, and 4.0 is 4."""
+    if depth > MAX_DEPTH:
+        raise _Refused(f"With its aliases, this is nested more than {MAX_DEPTH} levels deep.")
+    if isinstance(value, dict):
+        return {str(key): _without_nulls(item, depth + 1) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [_without_nulls(item, depth + 1) for item in value]
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value if value is None or isinstance(value, str | int | float) else str(value)
+
+
+@lru_cache(maxsize=4)
+def _compose(text: str) -> yaml.Node | None:
+    node: yaml.Node | None = next(iter(yaml.compose_all(text, yaml.CSafeLoader)), None)
+    return node
+
+
+def _child(node: yaml.Node, key: str | int) -> tuple[yaml.Node, yaml.Node] | None:
+    """The node that marks the line, and the value."""
+    if isinstance(node, yaml.SequenceNode) and isinstance(key, int):
+        return (node.value[key], node.value[key]) if key < len(node.value) else None
+    pairs = node.value if isinstance(node, yaml.MappingNode) else []
+    own = next((pair for pair in reversed(pairs) if pair[0].value == key), None)
+    merged = (_child(value, key) for name, value in pairs if name.value == "<<")
+    return own or next(filter(None, merged), None)

@@ -1,0 +1,155 @@
+"""What a rule is shown: one workload, and the other objects around it."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from torchgang.checks.inputs.stream import LinesDown
+from torchgang.kube.catalog import Catalog, Kind
+from torchgang.kube.objects import FieldPath, Object, mapping, mappings, name_of, namespace_of, text, texts
+from torchgang.workloads.gang import Gang, Group
+
+from .launch import Launch
+from .pod import Pod
+from .unknown import is_known
+
+Place = tuple[Object, FieldPath]
+
+_LOOPBACK = re.compile(r"localhost|127\.[\d.]+|0\.0\.0\.0|::1?")
+_TRAINING_APIS = ("TrainJob", "PyTorchJob", "TFJob", "MPIJob")
+
+
+@dataclass
+class Census:
+    """What ties workloads together, counted over all the input."""
+
+    members: Counter[tuple[Kind, str]] = field(default_factory=Counter)  # pods, by the pod group that they join
+    callers: dict[str, set[str]] = field(default_factory=dict)  # workloads, by the first part of their head's address
+    syncs: list[Object] = field(default_factory=list)  # Argo CD's Applications and Flux's Kustomizations
+    hosts: set[str] = field(default_factory=set)  # the names of bare Pods, and of the first pod of each group
+
+
+@dataclass
+class Scene:
+    """The objects of one file or kustomization."""
+
+    catalog: Catalog
+    census: Census
+    under_gitops: bool
+    gangs: list[Gang] = field(default_factory=list)
+
+
+def is_loopback(host: str) -> bool:
+    return _LOOPBACK.fullmatch(host) is not None
+
+
+class Subject:
+    def __init__(self, gang: Gang, scene: Scene) -> None:
+        self.gang, self.scene = gang, scene
+        self.catalog = Catalog(gang.supplied, scene.catalog)
+        self.groups = [group for group in gang.groups if group.size]
+        # Pods of a group differ only in their number, so these three show what all would.
+        self.pods = [
+            Pod(gang, group, index, self.catalog)
+            for group in self.groups
+            for index in sorted({0, min(1, group.size - 1), group.size - 1})
+        ]
+        self.firsts = [pod for pod in self.pods if pod.index == 0]
+
+    def find(self, kind: Kind, name: str) -> Object | None:
+        return self.catalog.find(kind, name, namespace_of(self.gang.manifest))
+
+    def is_supplied(self, manifest: Object) -> bool:
+        return any(manifest is each for each in self.gang.supplied)
+
+    @cached_property
+    def launches(self) -> list[tuple[Pod, Launch]]:
+        return [(pod, pod.launch) for pod in self.pods if pod.launch and pod.group.role != "helper"]
+
+    @cached_property
+    def peers(self) -> list[tuple[Pod, Launch]]:
+        """The pods that find each other at a head's address, as MPI's do not."""
+        return [(pod, launch) for pod, launch in self.launches if launch.tool != "mpirun"]
+
+    @cached_property
+    def nodes(self) -> int:
+        return sum(pod.group.size for pod, _ in self.peers if pod.index == 0)
+
+    @cached_property
+    def heads(self) -> set[str]:
+        hosts = (launch.host for _, launch in self.peers if not launch.standalone)
+        return {host for host in hosts if host and is_known(host) and not is_loopback(host)}
+
+    @cached_property
+    def meets(self) -> bool:
+        """Whether the pods are meant to train as one, and are not a sweep of runs on one node each."""
+        if any(launch.tool == "mpirun" for _, launch in self.launches) or self.gang.api in _TRAINING_APIS:
+            return True
+        addresses = [launch.host or pod.env.get("MASTER_ADDR") for pod, launch in self.peers if not launch.standalone]
+        counts = [launch.node_range for _, launch in self.peers if not launch.standalone]
+        named = {address for address in addresses if address and not is_loopback(address)}
+        # Pods that each name themselves do not meet.
+        own = {pod.identity.hostname for pod, _ in self.peers}
+        shared = bool(named) and (len(own) < 2 or not own <= {address.partition(".")[0] for address in named})
+        return shared or any(bounds and bounds[1] > 1 for bounds in counts) or self.is_tensorflow
+
+    @cached_property
+    def is_tensorflow(self) -> bool:
+        return any("TF_CONFIG" in env for pod in self.firsts for env in (pod.env, *(one.env for one in pod.commands)))
+
+    @cached_property
+    def trains(self) -> bool:
+        return bool(self.launches) or self.meets or self.supervised
+
+    @cached_property
+    def supervised(self) -> bool:
+        return any(pod.supervised for pod in self.firsts)
+
+    @cached_property
+    def has_outside_peers(self) -> bool:
+        """Whether another workload of the input gathers at the same head."""
+        return any(len(self.scene.census.callers.get(head.partition(".")[0], ())) > 1 for head in self.heads)
+
+    def at(self, *path: str | int) -> Place:
+        return self.gang.manifest, path
+
+    def at_template(self, group: Group, *path: str | int) -> Place:
+        return group.source, (*group.path, *path)
+
+    def at_job(self, group: Group, *path: str | int) -> Place:
+        """In the batch Job, or the Job template, that makes the group's pods."""
+        return group.source, (*group.path[:-2], *path)
+
+    def at_container(self, group: Group, key: str, *path: str | int) -> Place:
+        trainer_key = {"resources": "resourcesPerNode"}.get(key, key)
+        if self.gang.partial or (
+            self.gang.api == "TrainJob" and trainer_key in mapping(self.gang.manifest, "spec", "trainer")
+        ):
+            return self.at("spec", "trainer", trainer_key)
+        return self.at_template(group, "spec", "containers", group.container_index, key, *path)
+
+    def at_setting(self, pod: Pod, *names: str) -> Place:
+        """The word or the variable that mentions the first name that any does, or else the command."""
+        container = pod.group.container
+        keys = [key for key in ("command", "args") if container.get(key)]
+        for name in names:
+            pattern = re.compile(re.escape(name).replace("_", "[-_]"), re.IGNORECASE)
+            for key in keys:
+                for number, word in enumerate(texts(container, key)):
+                    if found := pattern.search(word):
+                        below = word.count("\n", 0, found.start())
+                        return self.at_container(pod.group, key, number, *[LinesDown(below)] * bool(below))
+            for number, variable in enumerate(mappings(container, "env")):
+                if pattern.search(f"{text(variable, 'name')}={text(variable, 'value')}"):
+                    return self.at_container(pod.group, "env", number)
+        return self.at_container(pod.group, keys[-1] if keys else "name")
+
+
+def describe(manifest: Object) -> str:
+    return f"{text(manifest, 'kind')}/{text(manifest, 'metadata', 'generateName') or name_of(manifest)}"
+
+
+def listed(names: Iterable[object]) -> str:
+    return ", ".join(map(str, names))

@@ -1,0 +1,31 @@
+"""The queue that a workload waits in, and what it asks of it."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from fractions import Fraction
+
+from torchgang.kube.manifests import KUEUE_QUEUE
+from torchgang.kube.objects import Object, labels_of, text
+from torchgang.kube.resources import Amounts, pod_requests
+from torchgang.workloads.gang import Group
+
+from .context import Subject
+
+KUEUE = "kueue.x-k8s.io"
+
+
+def is_queued(subject: Subject) -> bool:
+    return KUEUE_QUEUE in labels_of(subject.gang.manifest)
+
+
+def cluster_queue(subject: Subject) -> Object | None:
+    local = subject.find((KUEUE, "LocalQueue"), labels_of(subject.gang.manifest).get(KUEUE_QUEUE, ""))
+    return subject.find((KUEUE, "ClusterQueue"), text(local, "spec", "clusterQueue")) if local else None
+
+
+def demand(groups: Iterable[Group]) -> Amounts:
+    total: Amounts = defaultdict(Fraction)
+    for group in groups:
+        for name, amount in pod_requests(group.pod).items():
+            total[name] += amount * min(group.at_once, group.size)
+    return dict(total)

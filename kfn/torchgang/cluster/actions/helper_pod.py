@@ -1,0 +1,107 @@
+"""A short-lived pod beside a run's output volume, for when the run's own pods have gone."""
+
+import contextlib
+import json
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from torchgang import package
+from torchgang.cluster.model.revisions import Revision
+from torchgang.errors import InputError
+from torchgang.format import one_line
+from torchgang.kube import manifests
+from torchgang.kube.objects import Object, annotations_of, condition, mapping, mappings, text
+from torchgang.programs.kubectl import Kubectl
+from torchgang.workloads.gang import container_that_trains
+
+START_SECONDS = 900  # a training image can take that long to pull
+_UNPLACED_SECONDS = 30
+_HOPELESS = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError")
+# Whoever the run's pods are to the volume and the registry, this pod must be too.
+_INHERITED = ("securityContext", "serviceAccountName", "imagePullSecrets", "tolerations")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Output:
+    """How a run's pods reach its output volume."""
+
+    template: Object
+    container: Object
+    volume: Object
+    mount: Object
+    root: str
+    nodes: list[str]  # where its pods are or were: there the image is, and a ReadWriteOnce volume
+
+
+def output_of(kubectl: Kubectl, revision: Revision | None, claim: str | None) -> Output:
+    """With no revision left, as the base has it."""
+    groups = [group for gang in revision.gangs for group in gang.groups] if revision else []
+    for template in [*(group.template for group in groups), package.read("base/job.yaml")["spec"]["template"]]:
+        container = mapping(template, "spec", "containers", container_that_trains(mapping(template, "spec")))
+        root = next(
+            (text(each, "value") for each in mappings(container, "env") if each["name"] == "TORCHGANG_OUTPUT_ROOT"), ""
+        )
+        if mount := next((each for each in mappings(container, "volumeMounts") if each["mountPath"] == root), None):
+            break
+    assert mount is not None
+    volume = next(each for each in mappings(template, "spec", "volumes") if each["name"] == mount["name"])
+    volume = {"name": mount["name"], "persistentVolumeClaim": {"claimName": claim}} if claim else volume
+    name = text(volume, "persistentVolumeClaim", "claimName")
+    if name and kubectl.get_named("persistentvolumeclaims", name) is None:
+        raise InputError(f"there is no claim {name} in the namespace {kubectl.namespace}. Name one with --claim.")
+    nodes = [text(pod.spec, "nodeName") for pod in revision.read_pods(kubectl)] if revision else []
+    return Output(
+        template=template, container=container, volume=volume, mount=mount, root=root, nodes=[*filter(None, nodes)]
+    )
+
+
+@contextlib.contextmanager
+def visiting(kubectl: Kubectl, output: Output, container: Object, *, writes: bool, hours: int) -> Iterator[str]:
+    """Yields the pod's name once it is ready. After `hours` it ends by itself, should we not live to delete it."""
+    pod = mapping(output.template, "spec")
+    preferences = [
+        {"weight": 100, "preference": {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}}
+        for node in output.nodes[:1]
+    ]
+    mounts = [{**output.mount, "readOnly": not writes}, {"name": "scratch", "mountPath": "/tmp"}]
+    spec = {key: pod[key] for key in _INHERITED if key in pod} | {
+        "restartPolicy": "Never",
+        "activeDeadlineSeconds": hours * 3600,
+        "terminationGracePeriodSeconds": 1,
+        "automountServiceAccountToken": False,
+        "affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferences}},
+        "containers": [
+            {"securityContext": mapping(output.container, "securityContext"), **container, "volumeMounts": mounts}
+        ],
+        "volumes": [output.volume, {"name": "scratch", "emptyDir": {}}],
+    }
+    # GKE mounts a bucket only in a pod that asks for it.
+    notes = {key: value for key, value in annotations_of(output.template).items() if key.startswith("gke-gcsfuse/")}
+    metadata = {
+        "generateName": f"torchgang-{container['name']}-",
+        "labels": {manifests.ROLE: "visitor"},
+        "annotations": notes,
+    }
+    made = kubectl.run(
+        "create", "--output=json", objects=[{"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}]
+    )
+    name = text(json.loads(made), "metadata", "name")
+    try:
+        _await_ready(kubectl, name)
+        yield name
+    finally:
+        kubectl.run("delete", "pod", name, "--wait=false", "--ignore-not-found")
+
+
+def _await_ready(kubectl: Kubectl, name: str) -> None:
+    started = time.monotonic()
+    while not condition(pod := kubectl.get_named("pods", name), "Ready"):
+        waited, state = time.monotonic() - started, mapping(pod, "status", "containerStatuses", 0, "state")
+        unplaced = condition(pod, "PodScheduled", status="False")
+        stuck = state.get("terminated") or (text(state, "waiting", "reason") in _HOPELESS and state["waiting"])
+        if pod is None or stuck or (unplaced and waited > _UNPLACED_SECONDS) or waited > START_SECONDS:
+            why = stuck or unplaced or state.get("waiting")
+            said = one_line(text(why, "message") or text(why, "reason") or "it was deleted")
+            raise InputError(f"the pod that was to read the output volume did not start: {said}.")
+        time.sleep(0.5)

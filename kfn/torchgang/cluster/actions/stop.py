@@ -1,0 +1,118 @@
+"""Stops a revision so that it saves, gives up its resources and stays stopped."""
+
+import contextlib
+import json
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+
+from torchgang.cluster.model.launcher_log import Log, Progress, parse_progress
+from torchgang.cluster.model.pods import LivePod
+from torchgang.cluster.model.queues import kueue_workloads
+from torchgang.cluster.model.revisions import RECORD, STOPPED, Revision, record_name
+from torchgang.cluster.model.status import head_log, head_of
+from torchgang.errors import InputError
+from torchgang.kube import manifests
+from torchgang.kube.objects import Object, annotations_of, labels_of, text
+from torchgang.programs.kubectl import Forbidden, Kubectl
+from torchgang.workloads.gang import Gang
+from torchgang.workloads.queueing import volcano_reserves_for
+
+_SUSPENDABLE = ("Job", "JobSet", "TrainJob")
+_TRACKING = {
+    "argocd.argoproj.io/tracking-id": "Argo CD",
+    "argocd.argoproj.io/instance": "Argo CD",
+    "kustomize.toolkit.fluxcd.io/name": "Flux",
+    "helm.toolkit.fluxcd.io/name": "Flux",
+}
+
+
+def managing_tool(revision: Revision) -> str | None:
+    keys = (key for each in revision.workloads for key in [*labels_of(each), *annotations_of(each)])
+    return next((_TRACKING[key] for key in keys if key in _TRACKING), None)
+
+
+def _can_suspend(gang: Gang) -> bool:
+    return gang.api in _SUSPENDABLE and not volcano_reserves_for(gang)
+
+
+def refuse_under_gitops(revision: Revision) -> None:
+    if tool := managing_tool(revision):
+        suspends = _can_suspend(revision.gangs[0]) and not revision.is_queued
+        change = "`suspend: true` under the Run's spec" if suspends else "the run's removal; its checkpoints stay"
+        raise InputError(f"{tool} manages {revision.name} and would start it again. Commit {change}.")
+
+
+def stop(kubectl: Kubectl, revision: Revision) -> Progress | None:
+    """Returns how far it got, once the pods have gone. They get SIGTERM and their whole grace period."""
+    pods = revision.read_pods(kubectl)
+    note = head_log(kubectl, pods).progress_line
+    suspended, doomed = list[Object](), list[Object]()
+    for gang in revision.gangs:
+        suspends = _can_suspend(gang) and (not revision.is_queued or _deactivate(kubectl, gang.manifest))
+        (suspended if suspends else doomed).append(gang.manifest)
+
+    def mark(note: str) -> None:
+        for workload in suspended:
+            kubectl.patch(workload, {"metadata": {"annotations": {STOPPED: note}}, "spec": {"suspend": True}})
+        for workload in doomed:
+            kubectl.run("apply", "--server-side", objects=[_record(revision, workload, note)])
+
+    with _listening(kubectl, head_of(pods)) as last_words:
+        mark(note)
+        kubectl.delete(doomed, seconds=revision.seconds_to_end)
+        deadline = time.monotonic() + revision.seconds_to_end
+        while left := [pod.name for pod in revision.read_pods(kubectl) if not pod.has_ended]:
+            if time.monotonic() > deadline:
+                raise InputError(
+                    f"{revision.name} is stopped, but {left[0]} has not ended. See whether its node is up."
+                )
+            time.sleep(1)
+    final = Log.of(last_words).progress_line or note
+    if final != note:
+        mark(final)
+    return parse_progress(final)
+
+
+@contextlib.contextmanager
+def _listening(kubectl: Kubectl, pod: LivePod | None) -> Iterator[deque[str]]:
+    """The end of a pod's log, which cannot be read once the pod has gone."""
+    lines: deque[str] = deque(maxlen=1000)
+    if pod is None or pod.has_ended:
+        yield lines
+        return
+    container = f"--container={text(pod.container, 'name')}"
+    with kubectl.start("logs", pod.name, container, "--follow", "--tail=100") as process:
+        decoded = (line.decode(errors="replace") for line in process.stdout or ())
+        reader = threading.Thread(target=lines.extend, args=(decoded,))
+        reader.start()
+        try:
+            yield lines
+            reader.join(2)
+        finally:
+            process.kill()
+            reader.join()
+
+
+def _deactivate(kubectl: Kubectl, workload: Object) -> bool:
+    """Kueue resumes a suspended job unless its Workload is inactive, and most users may not edit those."""
+    try:
+        found = kueue_workloads(kubectl, workload)
+        for each in found:
+            kubectl.patch(each, {"spec": {"active": False}})
+    except Forbidden:
+        return False
+    return bool(found)
+
+
+def _record(revision: Revision, workload: Object, note: str) -> Object:
+    metadata = {key: workload["metadata"].get(key) for key in ("name", "labels", "creationTimestamp")}
+    kept = {key: workload[key] for key in ("apiVersion", "kind", "spec")}
+    labels = {manifests.RUN: revision.run, manifests.ROLE: RECORD}
+    return {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": record_name(workload), "labels": labels},
+        "data": {"workload": json.dumps(kept | {"metadata": metadata | {"annotations": {STOPPED: note}}})},
+    }

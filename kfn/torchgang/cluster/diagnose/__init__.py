@@ -1,0 +1,1 @@
+"""`torchgang why`: the evidence, and the causes that are tried against it."""

@@ -1,0 +1,111 @@
+"""All that a diagnosis may look at. Each part is read only when a cause asks for it."""
+
+from datetime import UTC, datetime
+from functools import cached_property
+
+from torchgang.cluster.model.launcher_log import Log, read_log
+from torchgang.cluster.model.pods import LivePod
+from torchgang.cluster.model.revisions import Revision
+from torchgang.cluster.model.status import head_of
+from torchgang.kube.objects import Object, labels_of, mapping, moment, name_of, owners_of, text, uid_of
+from torchgang.programs.kubectl import ClusterError, Forbidden, Kubectl
+
+
+class Evidence:
+    def __init__(self, kubectl: Kubectl, revision: Revision, now: datetime | None = None) -> None:
+        self.kubectl, self.revision = kubectl, revision
+        self.now = now or datetime.now(UTC)
+        self.pods = revision.read_pods(kubectl)
+        self.state = revision.state(self.pods)
+        self.unread: list[str] = []  # what we lacked the right to read
+        self._logs: dict[tuple[str, str | None], Log] = {}
+
+    def get(self, resource: str, *flags: str) -> list[Object] | None:
+        """None if it may not be read."""
+        try:
+            return self.kubectl.get(resource, *flags)
+        except Forbidden:
+            self._note_unread(resource.partition(".")[0] + " of other namespaces" * ("--all-namespaces" in flags))
+            return None
+
+    def log(self, pod: LivePod | None, container: str | None = None) -> Log:
+        """Empty if it cannot be read."""
+        if pod and (pod.name, container) not in self._logs:
+            try:
+                self._logs[pod.name, container] = read_log(self.kubectl, pod, container)
+            except ClusterError as error:
+                self._logs[pod.name, container] = Log()
+                if isinstance(error, Forbidden):
+                    self._note_unread("logs")
+        return self._logs[pod.name, container] if pod else Log()
+
+    def _note_unread(self, what: str) -> None:
+        if what not in self.unread:
+            self.unread.append(what)
+
+    @property
+    def head_log(self) -> Log:
+        return self.log(head_of(self.pods))
+
+    def since(self, then: datetime) -> float:
+        return (self.now - then).total_seconds()
+
+    @cached_property
+    def latest(self) -> list[LivePod]:
+        """The newest pod at each index."""
+        return list({pod.label: pod for pod in self.pods}.values())
+
+    @cached_property
+    def pending(self) -> list[LivePod]:
+        return [pod for pod in self.pods if pod.is_active and pod.phase == "Pending"]
+
+    @cached_property
+    def unplaced(self) -> list[LivePod]:
+        return [pod for pod in self.pending if not text(pod.spec, "nodeName")]
+
+    @cached_property
+    def lacks_pods(self) -> bool:
+        return sum(pod.is_active or pod.phase == "Succeeded" for pod in self.latest) < self.revision.size
+
+    @cached_property
+    def jobs(self) -> list[Object]:
+        """The batch Jobs that make the pods."""
+        found = []
+        for gang in self.revision.gangs:
+            if gang.api == "Job":
+                found.append(gang.manifest)
+            elif gang.api in ("JobSet", "TrainJob"):
+                found += self.get("jobs.batch", f"--selector={','.join(map('='.join, gang.pod_labels.items()))}") or []
+        return found
+
+    @cached_property
+    def events(self) -> list[Object]:
+        """Of the whole namespace, the newest first."""
+        return sorted(self.get("events") or [], key=happened, reverse=True)
+
+    def events_of(self, *objects: Object, reason: str | None = None) -> list[Object]:
+        uids = set(map(uid_of, objects))
+        own = (event for event in self.events if text(event, "involvedObject", "uid") in uids)
+        return [event for event in own if reason in (None, text(event, "reason"))]
+
+    def belonging(self, resource: str, *names: str) -> list[Object] | None:
+        """The queue objects that were made for this revision, or have one of the names."""
+        uids = set(map(uid_of, [*self.revision.workloads, *self.jobs]))
+        found = self.get(resource)
+        return found and [
+            each
+            for each in found
+            if uids & {*owners_of(each), labels_of(each).get("kueue.x-k8s.io/job-uid")} or name_of(each) in names
+        ]
+
+    def command(self, verb: str) -> str:
+        return f"`torchgang {verb} {self.revision.run}{self.kubectl.flags}`"
+
+
+def happened(event: Object) -> datetime:
+    times = (
+        moment(event, "lastTimestamp"),
+        moment(event, "eventTime"),
+        moment(mapping(event, "series"), "lastObservedTime"),
+    )
+    return max(times)

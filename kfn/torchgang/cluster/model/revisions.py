@@ -1,0 +1,260 @@
+"""Finds runs, ours by their labels and anyone's by name, and tells what state each revision is in."""
+
+import contextlib
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from torchgang.errors import InputError, suggest
+from torchgang.kube import manifests
+from torchgang.kube.catalog import CONFIG_MAP, Catalog
+from torchgang.kube.manifests import KUEUE_QUEUE
+from torchgang.kube.objects import (
+    Object,
+    annotations_of,
+    condition,
+    created,
+    dig,
+    integer,
+    is_going,
+    kind_of,
+    labels_of,
+    mapping,
+    mappings,
+    name_of,
+    text,
+    uid_of,
+)
+from torchgang.programs.kubectl import Forbidden, Kubectl
+from torchgang.workloads import APIS, read_gang
+from torchgang.workloads.gang import Gang
+from torchgang.workloads.queueing import is_left_to_multikueue
+
+from .pods import LivePod, live_pod
+
+State = Literal["Queued", "Pending", "Running", "Stopping", "Stopped", "Succeeded", "Failed"]
+
+STOPPED = "torchgang.dev/stopped"  # an annotation, which holds the last progress line
+RECORD = "record"  # the role of a ConfigMap that stands for a workload which had to be deleted to stop it
+MARGIN_SECONDS = 60
+WORKLOADS = [api.resource for api in APIS.values()]
+RUNTIMES = ["trainingruntimes.trainer.kubeflow.org", "clustertrainingruntimes.trainer.kubeflow.org"]
+_SHORT_KINDS = {"vcjob": "jobs.batch.volcano.sh", "volcanojob": "jobs.batch.volcano.sh", "sts": "statefulset"}
+_LABEL_VALUE = re.compile(r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Revision:
+    run: str
+    name: str
+    gangs: tuple[Gang, ...]  # more than one if its node groups are Jobs of their own
+    records: tuple[Object, ...] = ()
+
+    @property
+    def workloads(self) -> list[Object]:
+        return [gang.manifest for gang in self.gangs]
+
+    @property
+    def experiment(self) -> str | None:
+        """Unknown at level 1, where the launcher names it."""
+        return labels_of(self.workloads[0]).get(manifests.EXPERIMENT)
+
+    @property
+    def size(self) -> int:
+        """The pods that train, and should all be there at once."""
+        groups = (group for gang in self.gangs for group in gang.groups if group.role != "helper")
+        return sum(min(group.size, group.at_once) for group in groups)
+
+    @property
+    def created(self) -> datetime:
+        return min(map(created, self.workloads))
+
+    @property
+    def seconds_to_end(self) -> int:
+        """How long its pods may take to go once they are told to: their grace period, and a margin."""
+        # A runtime that we cannot read may be one of ours, with 120 s.
+        pods = ((group.pod, 120 if gang.partial else 30) for gang in self.gangs for group in gang.groups)
+        graces = (integer(pod, "terminationGracePeriodSeconds") or default for pod, default in pods)
+        return max(graces, default=0) + MARGIN_SECONDS
+
+    @property
+    def is_queued(self) -> bool:
+        return any(KUEUE_QUEUE in labels_of(workload) for workload in self.workloads)
+
+    @property
+    def is_suspended(self) -> bool:
+        return any(dig(each, "spec", "suspend") or dig(each, "spec", "runPolicy", "suspend") for each in self.workloads)
+
+    @property
+    def failure(self) -> Object | None:
+        """The controller's reason and message."""
+        for workload in self.workloads:
+            if text(workload, "status", "state", "phase") in ("Failed", "Terminated"):
+                return dict(workload["status"]["state"])
+            if found := condition(workload, "Failed", "FailureTarget"):
+                return found
+        return None
+
+    @property
+    def has_succeeded(self) -> bool:
+        return all(
+            condition(each, "Complete", "Completed", "Succeeded")
+            or text(each, "status", "state", "phase") == "Completed"
+            for each in self.workloads
+        )
+
+    @property
+    def is_stopped(self) -> bool:
+        aborted = any(text(each, "status", "state", "phase") in ("Aborting", "Aborted") for each in self.workloads)
+        marked = any(STOPPED in annotations_of(each) for each in self.workloads)
+        going = any(map(is_going, self.workloads))
+        return bool(self.records) or aborted or going or (self.is_suspended and (marked or not self.is_queued))
+
+    @property
+    def is_over(self) -> bool:
+        return self.has_succeeded or self.failure is not None or self.is_stopped
+
+    def state(self, pods: Sequence[LivePod]) -> State:
+        if self.has_succeeded:
+            return "Succeeded"
+        if self.failure:
+            return "Failed"
+        if self.is_stopped:
+            return "Stopping" if not all(pod.has_ended for pod in pods) else "Stopped"
+        if self.is_suspended:
+            return "Queued"
+        there = {pod.label for pod in pods if pod.phase == "Succeeded" or (pod.is_active and pod.phase == "Running")}
+        return "Running" if len(there) >= self.size or all(map(_is_ready_elsewhere, self.gangs)) else "Pending"
+
+    def pods_among(self, candidates: Sequence[Object]) -> list[LivePod]:
+        """By group and index, and at one index the oldest first."""
+        has_groups = sum(len(gang.groups) for gang in self.gangs) > 1
+        order = [group.name or self._short(gang) for gang in self.gangs for group in gang.groups]
+        pods = [
+            live_pod(pod, default_group=self._short(gang), has_groups=has_groups)
+            for gang in self.gangs
+            for pod in candidates
+            if gang.pod_labels and gang.pod_labels.items() <= labels_of(pod).items() and created(pod) >= self.created
+        ]
+        rank = {name: number for number, name in enumerate(order)}
+        return sorted(pods, key=lambda pod: (rank.get(pod.group, 0), pod.group, pod.index or 0, created(pod.manifest)))
+
+    def read_pods(self, kubectl: Kubectl) -> list[LivePod]:
+        selectors = [",".join(map("=".join, gang.pod_labels.items())) for gang in self.gangs]
+        return self.pods_among([pod for each in selectors for pod in kubectl.get("pods", f"--selector={each}")])
+
+    def _short(self, gang: Gang) -> str:
+        return gang.name.removeprefix(f"{self.name}-")
+
+
+def _is_ready_elsewhere(gang: Gang) -> bool:
+    """With MultiKueue the pods are on another cluster. Here is only a count of those, or of their Jobs."""
+    if not is_left_to_multikueue(gang.manifest):
+        return False
+    status = mapping(gang.manifest, "status")
+    jobs = mappings(status, "replicatedJobsStatus") + mappings(status, "jobsStatus")
+    if jobs:
+        return all(job.get("ready") or job.get("succeeded") for job in jobs)
+    return (integer(status, "ready") or 0) >= gang.size
+
+
+def check_name(name: str) -> str:
+    """It goes into label selectors and names a folder."""
+    if not _LABEL_VALUE.fullmatch(name):
+        raise InputError(f"{name!r} cannot be a run's name. `torchgang status` lists the runs.")
+    return name
+
+
+def all_revisions(kubectl: Kubectl) -> list[Revision]:
+    """Those of our runs, the oldest first."""
+    found = kubectl.get_permitted([*WORKLOADS, "configmaps"], f"--selector={manifests.ROLE} in (gang,{RECORD})")
+    records = {
+        name_of(each): each for each in found if kind_of(each) == CONFIG_MAP and "workload" in each.get("data", {})
+    }
+    workloads = [each for each in found if kind_of(each) in APIS and not _is_child(each)]
+    present = set(map(name_of, workloads))
+    kept = [json.loads(record["data"]["workload"]) for record in records.values()]
+    workloads += [each for each in kept if name_of(each) not in present]
+
+    by_name: dict[tuple[str, str], list[Gang]] = {}
+    for gang in _read(kubectl, workloads):
+        marks = labels_of(gang.groups[0].template if gang.groups else {}) | labels_of(gang.manifest)
+        by_name.setdefault((marks.get(manifests.RUN, gang.name), marks.get(manifests.REVISION, gang.name)), []).append(
+            gang
+        )
+
+    def own_records(gangs: list[Gang]) -> tuple[Object, ...]:
+        names = (record_name(gang.manifest) for gang in gangs if gang.name not in present)
+        return tuple(records[name] for name in names if name in records)
+
+    revisions = (Revision(*key, tuple(gangs), own_records(gangs)) for key, gangs in by_name.items())
+    return sorted(revisions, key=lambda revision: (revision.created, not revision.is_over))
+
+
+def record_name(workload: Object) -> str:
+    return f"{name_of(workload)}-stopped"
+
+
+def find(kubectl: Kubectl, name: str) -> Revision:
+    """A run's newest revision, a revision, or anyone's workload, as NAME or KIND/NAME."""
+    kind, _, bare = name.rpartition("/")
+    check_name(bare)
+    ours = [] if kind else all_revisions(kubectl)
+    if found := [each for each in ours if bare == each.run] or [each for each in ours if bare == each.name]:
+        return found[-1]
+    resources = _resources_for(kubectl, kind.lower()) if kind else WORKLOADS
+    named = kubectl.get_permitted(resources, f"--field-selector=metadata.name={bare}")
+    # A TrainJob's JobSet has its name.
+    workloads = [each for each in named if not _is_child(each)] or named
+    if not workloads:
+        hint = suggest(bare, {each.run: None for each in ours}) if ours else "Choose another namespace with -n."
+        raise InputError(f"there is no run or workload {name} in the namespace {kubectl.namespace}. {hint}")
+    if len(workloads) > 1:
+        choices = " or ".join(f"{APIS[kind_of(each)].resource}/{bare}" for each in workloads)
+        raise InputError(f"several workloads are called {bare}. Name one: {choices}.")
+    return Revision(bare, bare, tuple(_read(kubectl, workloads)))
+
+
+def refreshed(kubectl: Kubectl, revision: Revision) -> Revision | None:
+    """None once it has been deleted."""
+    live = [kubectl.get_named(APIS[kind_of(gang.manifest)].resource, gang.name) for gang in revision.gangs]
+    workloads = [each for each in live if each]
+    return Revision(revision.run, revision.name, tuple(_read(kubectl, workloads))) if workloads else None
+
+
+def _resources_for(kubectl: Kubectl, kind: str) -> list[str]:
+    word, _, group = _SHORT_KINDS.get(kind, kind).partition(".")
+    plural = f"{word.removesuffix('s')}s"
+    wanted = [each for each in WORKLOADS if (each == f"{plural}.{group}" if group else each.startswith(f"{plural}."))]
+    if not wanted:
+        raise InputError(f"{kind} is not a kind of workload. {suggest(kind, WORKLOADS)}")
+    if not kubectl.resources & set(wanted):
+        raise InputError(
+            f"this cluster has no CRD for {wanted[0]}, so no such workload can exist. Install its controller."
+        )
+    return wanted
+
+
+def _is_child(workload: Object) -> bool:
+    return any(kind_of(owner) in APIS for owner in mappings(workload, "metadata", "ownerReferences"))
+
+
+def _read(kubectl: Kubectl, workloads: Sequence[Object]) -> list[Gang]:
+    runtimes: list[Object] = []
+    if any(text(each, "kind") == "TrainJob" for each in workloads):
+        with contextlib.suppress(Forbidden):
+            runtimes = kubectl.get_permitted(RUNTIMES)
+    catalog = Catalog(runtimes)
+    return [read_gang(workload, catalog, uid=uid_of(workload)) for workload in workloads]
+
+
+def named(kubectl: Kubectl, revisions: Sequence[Revision], name: str) -> list[Revision]:
+    """All the revisions of a run, or the one of that name."""
+    found = [each for each in revisions if each.run == name] or [each for each in revisions if each.name == name]
+    if not found:
+        hint = suggest(name, {each.run: None for each in revisions}) if revisions else "Choose another with -n."
+        raise InputError(f"there is no run {name} in the namespace {kubectl.namespace}. {hint}")
+    return found

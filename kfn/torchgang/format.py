@@ -1,0 +1,26 @@
+"""Numbers and other programs' messages, as parts of a sentence."""
+
+from collections.abc import Iterable
+
+
+def duration(seconds: float) -> str:
+    whole = max(round(seconds), 0)
+    if whole < 120:
+        return f"{whole} s"
+    if whole < 7200:
+        return f"{whole // 60} min"
+    return f"{whole // 3600} h {whole % 3600 // 60} min" if whole < 172_800 else f"{whole // 86_400} days"
+
+
+def one_line(message: str, longest: int = 400) -> str:
+    line = " ".join("".join(char for char in message if char.isprintable() or char.isspace()).split()).rstrip(".")
+    return line if len(line) <= longest else f"{line[:longest]}..."
+
+
+def name_pods(labels: Iterable[str]) -> str:
+    names = list(labels)
+    return f"pod{'s' * (len(names) != 1)} {', '.join(names[:8])}{f' and {len(names) - 8} more' * (len(names) > 8)}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"

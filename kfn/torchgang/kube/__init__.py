@@ -1,0 +1,1 @@
+"""Any Kubernetes object as plain data. Nothing here runs a program or knows of a Run."""

@@ -1,0 +1,47 @@
+"""Running kustomize, or the copy of it that kubectl holds."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from torchgang import programs
+from torchgang.errors import InputError
+from torchgang.kube import manifests
+from torchgang.kube.manifests import Manifest
+
+FILE_NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
+# How --set reaches our function through kustomize.
+OVERRIDES = "TORCHGANG_OVERRIDES"
+# What kustomize says when it meets a function while they are off.
+NEEDS_FUNCTIONS = "external plugins disabled"
+
+
+def kustomization_in(folder: Path) -> Path | None:
+    return next((folder / name for name in FILE_NAMES if (folder / name).is_file()), None)
+
+
+def build(folder: Path, *, functions: bool = False, overrides: Sequence[str] = ()) -> list[Manifest]:
+    """Build a kustomization. With `functions` it may run the programs that it names, and ours gets the overrides."""
+    return manifests.load(build_text(folder, functions=functions, overrides=overrides))
+
+
+def build_text(folder: Path, *, functions: bool = False, overrides: Sequence[str] = ()) -> bytes:
+    if kustomize := programs.find("kustomize"):
+        command = [kustomize, "build", *(["--enable-alpha-plugins", "--enable-exec"] if functions else [])]
+    elif kubectl := programs.find("kubectl"):
+        # With no flags, so that it refuses a function. With them it would skip one in silence.
+        command = [kubectl, "kustomize"]
+    else:
+        raise InputError(f"Neither kustomize nor kubectl is on the PATH. {programs.how_to_install('kustomize')}")
+    env = os.environ | {"PATH": programs.search_path(), OVERRIDES: json.dumps(list(overrides))}
+    built = subprocess.run([*command, folder.absolute()], capture_output=True, env=env, check=False)
+    said = built.stderr.decode(errors="replace")
+    if built.returncode == 0:
+        sys.stderr.write(said)
+        return built.stdout
+    if functions and not kustomize and NEEDS_FUNCTIONS in said:
+        raise InputError(f"{folder} lists a function, which kubectl cannot run. {programs.how_to_install('kustomize')}")
+    raise InputError(f"{Path(command[0]).stem} cannot build {folder}:\n{said.strip()}")

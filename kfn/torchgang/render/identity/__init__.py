@@ -1,0 +1,1 @@
+"""A run's two names: the experiment and the revision."""

@@ -1,0 +1,50 @@
+"""Names the experiment after what is trained, and after nothing that an upgrade of torchgang changes.
+
+Results on users' volumes are found by this name, so what goes into it must never change.
+"""
+
+import re
+
+from torchgang.kube import manifests
+from torchgang.kube.manifests import HASH_LENGTH, digest
+from torchgang.render.draft import Draft, base_container
+from torchgang.render.steps.command import REQUIREMENTS, WORKING_DIR
+from torchgang.render.steps.params import default_params, read_params
+
+
+def name_experiment(draft: Draft) -> None:
+    name = draft.spec.experiment or _pinned_by_a_patch(draft) or digest(_what_is_trained(draft))
+    for part in draft.parts:
+        part.set_env("TORCHGANG_EXPERIMENT", name)
+        part.job["metadata"]["labels"][manifests.EXPERIMENT] = name
+
+
+def _pinned_by_a_patch(draft: Draft) -> str | None:
+    name = draft.env("TORCHGANG_EXPERIMENT") or ""
+    is_our_own = name == manifests.labels(draft.job).get(manifests.EXPERIMENT)
+    return None if is_our_own and re.fullmatch(f"[0-9a-f]{{{HASH_LENGTH}}}", name) else name
+
+
+def _what_is_trained(draft: Draft) -> dict[str, object]:
+    container, ours = draft.container, base_container()
+    params = read_params(draft.with_role("params")[0]["data"])
+    if draft.runs_our_trainer:
+        # The device is a matter of placement.
+        defaults = default_params().items()
+        params = {name: value for name, value in params.items() if name != "device" and (name, value) not in defaults}
+    runner = ours["args"][:-1]
+    args = container.get("args", [])
+    # Also those of groups that have no nodes, since size is no part of an experiment.
+    named = {draft.spec.image, *(group.image for group in draft.spec.groups or ())}
+    used = {part.container.get("image") for part in draft.parts} - {ours["image"]}
+    images = sorted(image for image in named | used if image)
+    chosen = {
+        "code": draft.code_digest,
+        "command": None if args == ours["args"] else args[len(runner) :] if args[: len(runner)] == runner else args,
+        "workingDir": None if container.get("workingDir") == ours["workingDir"] else container.get("workingDir"),
+        "image": images[0] if len(images) == 1 else images,
+        "subfolder": draft.env(WORKING_DIR),
+        "requirements": draft.env(REQUIREMENTS),
+        "params": params,
+    }
+    return {part: value for part, value in chosen.items() if value}

@@ -1,0 +1,119 @@
+"""Sends the user's source folder to the pods, in ConfigMaps."""
+
+import base64
+import contextlib
+import os
+import posixpath
+import re
+from copy import deepcopy
+from pathlib import Path
+
+from torchgang.errors import suggest
+from torchgang.kube import manifests
+from torchgang.programs import kustomize
+from torchgang.render.draft import Draft, base_container, put
+from torchgang.render.steps.command import WORKING_DIR
+from torchgang.run.document import MAX_BYTES
+from torchgang.run.model import Code
+from torchgang.source.archive import content_digest, pack
+from torchgang.source.tree import SourceFile, TooLarge, read_tree
+
+_RUN_OR_ITS_OUTPUT = re.compile(
+    rb"apiVersion\W+torchgang\.dev/|torchgang\.dev/role\W+(code|launcher)|" + manifests.WRITTEN_BY_RENDER.encode()
+)
+_WAYS_OUT = (
+    "Leave files out with .gitignore or code.exclude, and keep data on the data claim. Or put the code into the image "
+    "or onto a volume, and set workingDir in place of code.dir."
+)
+
+
+def ship_source(draft: Draft, code: Code) -> None:
+    assert code.dir is not None
+    root = draft.folder / code.dir.replace("\\", "/")
+    if not root.is_dir():
+        draft.refuse("code.dir", f"There is no folder {root}.", "Give its path relative to the Run's file.")
+        return
+    try:
+        tree = read_tree(root, code.exclude, code.include, _describes_a_run)
+        parts = pack(tree.files)
+    except TooLarge as error:
+        draft.refuse("code.dir", str(error), _WAYS_OUT)
+        return
+    except OSError as error:
+        draft.refuse("code.dir", f"Cannot read {error.filename}: {error.strerror}.", "Add it to code.exclude.")
+        return
+    except (ValueError, re.error) as error:
+        draft.refuse("code", f"{error}.", "Write the patterns of include and exclude as in .gitignore.")
+        return
+    for message, fix in tree.faults:
+        draft.refuse("code.dir", message, fix)
+    if draft.spec.command is None and "command" not in draft.left_out:
+        _check_entrypoint(draft, code.entrypoint or base_container()["args"][-1], tree.files, root)
+    if draft.spec.working_dir is not None and not posixpath.isabs(draft.spec.working_dir):
+        _work_in_subfolder(draft, posixpath.normpath(draft.spec.working_dir), tree.files)
+    draft.code_digest = content_digest(tree.files)
+    _mount(draft, parts)
+
+
+def digest_of(folder: Path, code: Code | None) -> str | None:
+    """None if there is no such folder, or it cannot be read."""
+    with contextlib.suppress(TooLarge, OSError, ValueError, re.error):
+        if code and code.dir is not None:
+            root = folder / code.dir.replace("\\", "/")
+            return content_digest(read_tree(root, code.exclude, code.include, _describes_a_run).files)
+    return None
+
+
+def _describes_a_run(path: Path) -> bool:
+    """With `dir: .` these would count as code, and asking for more memory would start a new experiment."""
+    if path.name in kustomize.FILE_NAMES:
+        return True
+    if path.suffix not in manifests.FILE_SUFFIXES or not path.is_file():
+        return False
+    with contextlib.suppress(OSError):
+        # `torchgang render run.yaml > out.yaml`, while that is still empty.
+        if os.path.samestat(path.stat(), os.fstat(1)):
+            return True
+    with path.open("rb") as file:
+        return bool(_RUN_OR_ITS_OUTPUT.search(file.read(MAX_BYTES).replace(b"\0", b"")))
+
+
+def _check_entrypoint(draft: Draft, entrypoint: str, files: list[SourceFile], root: Path) -> None:
+    wanted = posixpath.normpath(entrypoint)
+    is_sent = any(wanted == file.path or (file.link_target and wanted.startswith(f"{file.path}/")) for file in files)
+    if is_sent or posixpath.isabs(wanted):
+        return
+    if (root / wanted).is_file() and not wanted.startswith("../"):
+        draft.refuse("code.entrypoint", f"{entrypoint} is ignored or excluded.", "List it in code.include.")
+        return
+    scripts = [file.path for file in files if file.path.endswith(".py")]
+    fix = suggest(wanted, scripts[:50]) if scripts else "Point code.dir at the folder that holds it."
+    draft.refuse("code.entrypoint", f"There is no {entrypoint} in {root}/.", fix)
+
+
+def _work_in_subfolder(draft: Draft, folder: str, files: list[SourceFile]) -> None:
+    if folder != "." and not any(file.path.startswith(f"{folder}/") for file in files):
+        draft.refuse("workingDir", f"code.dir has no files in {folder}.", "Name one of its folders.")
+    # Not the container's workingDir: the runtime would create that as root, and nothing could be unpacked into it.
+    draft.set_env(WORKING_DIR, folder)
+
+
+def _mount(draft: Draft, parts: list[bytes]) -> None:
+    earlier = draft.with_role("code")
+    model = (earlier or draft.with_role("launcher"))[0]
+    config_maps = []
+    for index, part in enumerate(parts):
+        metadata = deepcopy(model["metadata"]) | {"name": f"{draft.name}-code-{draft.code_digest}-{index}"}
+        metadata["labels"][manifests.ROLE] = "code"
+        data = {f"source.tar.gz.{index:02}": base64.b64encode(part).decode()}
+        config_maps.append({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "binaryData": data})
+    position = draft.objects.index(model)
+    draft.remove(earlier)
+    draft.objects[position:position] = config_maps
+
+    code_folder = draft.use_empty_code_folder()
+    parts_folder = posixpath.join(posixpath.dirname(code_folder), "source")
+    sources = [{"configMap": {"name": config_map["metadata"]["name"]}} for config_map in config_maps]
+    put(draft.pod["volumes"], {"name": "source", "projected": {"sources": sources}})
+    put(draft.container["volumeMounts"], {"name": "source", "mountPath": parts_folder, "readOnly": True}, "mountPath")
+    draft.set_env("TORCHGANG_SOURCE_DIR", parts_folder)

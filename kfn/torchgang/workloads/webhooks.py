@@ -1,0 +1,140 @@
+"""What the webhooks of JobSet 0.12, Volcano 1.15 and Trainer 2.3 refuse, beyond what their CRDs do."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from torchgang.kube.catalog import Catalog, Kind
+from torchgang.kube.objects import FieldPath, Object, dig, integer, kind_of, mapping, mappings, name_of, text, texts
+
+from . import jobset, trainjob
+from .volcanojob import plugin_option
+
+Refusals = Iterator[tuple[FieldPath, str]]
+
+_VOLCANO_PLUGINS = {"env", "svc", "ssh", "pytorch", "tensorflow", "mpi", "ray", "hcclrank"}
+_INTERNAL_EVENTS = {"PodRunning", "OutOfSync", "CommandIssued"}
+_TORCH_VARIABLES = {"PET_NNODES", "PET_NPROC_PER_NODE", "PET_NODE_RANK", "PET_MASTER_ADDR", "PET_MASTER_PORT"}
+
+
+def refusals(manifest: Object, catalog: Catalog) -> list[tuple[FieldPath, str]]:
+    """Each with the path of its field. The lengths of derived names are in the gang."""
+    judge = _WEBHOOKS.get(kind_of(manifest))
+    return list(judge(manifest, catalog)) if judge else []
+
+
+def _repeated(items: list[str]) -> list[str]:
+    return [item for item, times in Counter(items).items() if item and times > 1]
+
+
+def _job_set_spec(spec: Object, path: FieldPath) -> Refusals:
+    jobs = mappings(spec, "replicatedJobs")
+    names = [text(job, "name") for job in jobs]
+    yield from (((*path, "replicatedJobs"), f"two replicatedJobs are called {name}") for name in _repeated(names))
+    rules = mappings(spec, "failurePolicy", "rules")
+    targets = {"successPolicy": [mapping(spec, "successPolicy")], "failurePolicy": rules}
+    for policy, holders in targets.items():
+        for target in (name for holder in holders for name in texts(holder, "targetReplicatedJobs")):
+            if target not in names:
+                yield (*path, policy), f"it targets {target}, which is no replicatedJob"
+    rule_names = [text(rule, "name") for rule in rules]
+    for name in filter(None, rule_names):
+        if name in _repeated(rule_names) or not re.fullmatch(r"[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?", name):
+            yield (*path, "failurePolicy"), f"the rule name {name} is repeated, or has a character such as '-'"
+    for index, job in enumerate(jobs):
+        here, child = (*path, "replicatedJobs", index), mapping(job, "template", "spec")
+        for awaited in mappings(job, "dependsOn"):
+            if text(awaited, "name") not in names[:index]:
+                yield (*here, "dependsOn"), f"{text(awaited, 'name')} is no earlier replicatedJob"
+        # These two surface only when the child Job is created.
+        if "podFailurePolicy" in child and text(child, "template", "spec", "restartPolicy") != "Never":
+            yield here, "a podFailurePolicy needs restartPolicy: Never, and JobSet's default is OnFailure"
+        containers = {"", *(text(each, "name") for each in _containers(mapping(child, "template")))}
+        for rule in mappings(child, "podFailurePolicy", "rules"):
+            if (name := text(rule, "onExitCodes", "containerName")) not in containers:
+                yield here, f"the podFailurePolicy names {name}, which is no container"
+
+
+def _containers(template: Object) -> list[dict[str, object]]:
+    return mappings(template, "spec", "containers") + mappings(template, "spec", "initContainers")
+
+
+def _volcano_job(job: Object, catalog: Catalog) -> Refusals:
+    spec = mapping(job, "spec")
+    tasks = mappings(spec, "tasks")
+    names = [text(task, "name") for task in tasks]
+    if not tasks:
+        yield ("spec",), "it has no tasks"
+    yield from ((("spec", "tasks"), f"two tasks are called {name}") for name in _repeated(names))
+    sizes = [integer(task, "replicas") for task in tasks]
+    if None not in sizes and (integer(spec, "minAvailable") or 0) > sum(filter(None, sizes)):
+        yield ("spec", "minAvailable"), "it is above the number of pods"
+    for plugin in mapping(spec, "plugins").keys() - _VOLCANO_PLUGINS:
+        yield ("spec", "plugins", plugin), "there is no such plugin"
+    if "mpi" in mapping(spec, "plugins") and (master := plugin_option(spec, "mpi", "master", "master")) not in names:
+        yield ("spec", "plugins", "mpi"), f"this plugin needs a task called {master}"
+    yield from _volcano_policies(spec, ("spec",))
+    for index, (task, size) in enumerate(zip(tasks, sizes, strict=True)):
+        if size is not None and (integer(task, "minAvailable") or 0) > size:
+            yield ("spec", "tasks", index, "minAvailable"), "it is above the task's replicas"
+        yield from _volcano_policies(task, ("spec", "tasks", index))
+
+
+def _volcano_policies(holder: Object, path: FieldPath) -> Refusals:
+    here = (*path, "policies")
+    events: list[str] = []
+    codes = []
+    for policy in mappings(holder, "policies"):
+        own = {text(policy, "event"), *texts(policy, "events")} - {""}
+        code = text(policy, "exitCode")
+        if bool(own) == bool(code) or code == "0":
+            yield here, "a policy needs either events or one exit code other than 0"
+        yield from ((here, f"the event {event} is Volcano's own") for event in sorted(own & _INTERNAL_EVENTS))
+        events += own
+        codes.append(code)
+    yield from ((here, f"{each} has two policies") for each in _repeated(events) + _repeated(codes))
+    if "*" in events and len(events) > 1:
+        yield here, "* excludes other events"
+
+
+def _runtime(runtime: Object, catalog: Catalog) -> Refusals:
+    path = ("spec", "template", "spec")
+    yield from _job_set_spec(mapping(runtime, *path), path)
+    for index, job in enumerate(mappings(runtime, *path, "replicatedJobs")):
+        names = [text(each, "name") for each in mappings(job, "template", "spec", "template", "spec", "containers")]
+        if trainjob.is_trainer(job) and (dig(job, "replicas") not in (None, 1) or "node" not in names):
+            yield (*path, "replicatedJobs", index), "the trainer's job needs replicas: 1 and a container called node"
+
+
+def _train_job(job: Object, catalog: Catalog) -> Refusals:
+    runtime = trainjob.runtime_of(job, catalog)
+    if runtime is None:
+        return
+    variables = {text(entry, "name") for entry in mappings(job, "spec", "trainer", "env")}
+    if "torch" in mapping(runtime, "spec", "mlPolicy"):
+        for name in sorted(variables & _TORCH_VARIABLES):
+            yield ("spec", "trainer", "env"), f"Trainer sets {name} itself"
+    known = {text(each, "name"): each for each in mappings(runtime, "spec", "template", "spec", "replicatedJobs")}
+    for index, patch in enumerate(mappings(job, "spec", "runtimePatches")):
+        # A patch adds what the runtime lacks, with no image. That surfaces only when the child Job is created.
+        here = ("spec", "runtimePatches", index)
+        for patched in mappings(patch, "trainingRuntimeSpec", "template", "spec", "replicatedJobs"):
+            original = known.get(text(patched, "name"))
+            if original is None:
+                yield here, f"{name_of(runtime)} has no replicatedJob {text(patched, 'name')}"
+                continue
+            present = [text(each, "name") for each in _containers(mapping(original, "template", "spec", "template"))]
+            for container in _containers(mapping(patched, "template", "spec", "template")):
+                if (name := text(container, "name")) not in present:
+                    yield here, f"{name_of(runtime)} has no container {name}"
+                elif name == "node" and container.get("env"):
+                    yield here, "the env of the container node belongs in spec.trainer"
+
+
+_WEBHOOKS: dict[Kind, Callable[[Object, Catalog], Refusals]] = {
+    jobset.JOB_SET: lambda job_set, _: _job_set_spec(mapping(job_set, "spec"), ("spec",)),
+    ("batch.volcano.sh", "Job"): _volcano_job,
+    (trainjob.GROUP, "TrainingRuntime"): _runtime,
+    (trainjob.GROUP, "ClusterTrainingRuntime"): _runtime,
+    trainjob.TRAIN_JOB: _train_job,
+}
