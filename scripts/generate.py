@@ -15,6 +15,7 @@ from scripts.rules_page import rules_page
 from torchgang import package
 from torchgang.run import document
 from torchgang.run.model import Run
+from torchgang.run.platform import read_platform
 
 Schema = dict[str, Any]
 
@@ -58,8 +59,8 @@ def generated_files() -> dict[Path, str]:
         fields=_table(["Field", "Type", "Meaning"], list(_fields(schema, schema["$defs"], ""))),
         gpu_types=_table(["Platform", "Types"], list(_gpu_types())),
         kib=document.MAX_BYTES // 1024,
-        values=document.MAX_VALUES,
-        depth=document.MAX_DEPTH,
+        values=document.LIMITS.values,
+        depth=document.LIMITS.depth,
     )
     return {
         package.ROOT / "schema/run.json": json.dumps(schema, indent=2) + "\n",
@@ -91,8 +92,8 @@ def _type(schema: Schema) -> str:
 
 def _gpu_types() -> Iterator[list[str]]:
     for platform in package.platforms():
-        vendors = package.read(f"overlays/{platform}/platform.yaml")["spec"].get("gpuTypes", {})
-        if names := [f"`{name}`" for known in vendors.values() for name in known["values"]]:
+        vendors = read_platform(package.read(f"overlays/{platform}/platform.yaml")).gpu_types
+        if names := [f"`{name}`" for known in vendors.values() for name in known.values]:
             yield [f"`{platform}`", ", ".join(names)]
 
 

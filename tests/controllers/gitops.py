@@ -11,6 +11,7 @@ from tests.function.runs import run_program, write_files
 from tests.lab import addons
 from tests.support import ROOT, git, put, wait_until
 from torchgang.kube import manifests
+from torchgang.kube.objects import annotations_of
 from torchgang.render import render_path
 
 EXAMPLES = ROOT / "examples/gitops"
@@ -176,7 +177,7 @@ class ArgoCD(Tool):
         def synced():
             live = self.get(self.objects[0])
             sync = live.get("status", {}).get("sync", {})
-            is_idle = "operation" not in live and "argocd.argoproj.io/refresh" not in manifests.annotations(live)
+            is_idle = "operation" not in live and "argocd.argoproj.io/refresh" not in annotations_of(live)
             return is_idle and (sync.get("status"), sync.get("revision")) == ("Synced", self.commit) and live["status"]
 
         return wait_until(synced, "Argo CD to sync", seconds=150, pause=1)

@@ -10,6 +10,7 @@ from tests.cluster.user import User
 from tests.function.runs import run_program, write_run
 from tests.support import read_summary, wait_until
 from torchgang.kube import manifests
+from torchgang.kube.objects import kind_of
 from torchgang.render import render_path
 
 STEPS = 400
@@ -69,7 +70,7 @@ class Run:
     def workload(self):
         """As KIND.GROUP/NAME."""
         manifest = self.objects[-1]
-        return f"{manifest['kind']}.{manifests.group(manifest)}/{manifest['metadata']['name']}"
+        return f"{manifest['kind']}.{kind_of(manifest)[0]}/{manifest['metadata']['name']}"
 
     def submit(self, *flags):
         self.user("submit", self.file, *flags)

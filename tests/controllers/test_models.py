@@ -14,6 +14,7 @@ from tests.controllers.queues import kueue_queue, multikueue, volcano_queue
 from tests.controllers.runs import WORKLOADS, apply
 from tests.support import wait_until
 from torchgang.kube import manifests
+from torchgang.kube.objects import annotations_of, kind_of, labels_of
 from torchgang.kube.quantities import quantity
 from torchgang.kube.resources import pod_requests
 from torchgang.workloads import read_gangs
@@ -98,11 +99,11 @@ def assert_as_modelled(space, runs):
             for part, modelled in modelled_pod(group, index).items():
                 assert description[part] == modelled, identity.hostname
             assert (pod["metadata"]["name"] == identity.hostname) == identity.name_is_hostname
-            assert group.labels(index).items() <= manifests.labels(pod).items()
-            assert group.annotations(index).items() <= manifests.annotations(pod).items()
+            assert group.labels(index).items() <= labels_of(pod).items()
+            assert group.annotations(index).items() <= annotations_of(pod).items()
             assert pod["spec"]["subdomain"] == identity.subdomain
             service = made["Service", identity.subdomain]["spec"]
-            assert (service["clusterIP"], service["selector"].items() <= manifests.labels(pod).items()) == (
+            assert (service["clusterIP"], service["selector"].items() <= labels_of(pod).items()) == (
                 "None",
                 True,
             )
@@ -133,7 +134,7 @@ def applicable(combination):
     return [
         each
         for each in objects
-        if manifests.role(each) in ("gang", "runtime") and manifests.group(each) != "scheduling.k8s.io"
+        if manifests.role(each) in ("gang", "runtime") and kind_of(each)[0] != "scheduling.k8s.io"
     ]
 
 

@@ -10,6 +10,7 @@ from tests.e2e.test_apis import ON_CPUS, SMALL, TENSORFLOW, read_result
 from tests.lab import addons
 from tests.support import ROOT, wait_until
 from torchgang.kube import manifests
+from torchgang.kube.objects import annotations_of
 from torchgang.render import render_path
 
 ONE_GPU = {"gpu": {"count": 1}}
@@ -47,7 +48,7 @@ def test_jobs_of_several_groups_train_in_the_pod_group_that_we_write(space, volc
 
     (group,) = space.get("podgroups")
     assert (group["spec"]["minMember"], "ownerReferences" in group["metadata"]) == (2, False)
-    assert {manifests.annotations(pod)[manifests.VOLCANO_GROUP] for pod in run.pods()} == {group["metadata"]["name"]}
+    assert {annotations_of(pod)[manifests.VOLCANO_GROUP] for pod in run.pods()} == {group["metadata"]["name"]}
     run.ends_exactly()
 
 

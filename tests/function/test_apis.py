@@ -24,6 +24,7 @@ from tests.support import write_overlay
 from torchgang import package
 from torchgang.function import process
 from torchgang.kube import manifests
+from torchgang.kube.objects import labels_of
 from torchgang.programs import kustomize
 from torchgang.schemas import validate
 from torchgang.workloads import read_gangs
@@ -104,7 +105,7 @@ def test_the_api_is_no_part_of_the_experiment_and_names_stay_legal(tmp_path):
     rendered = [render(tmp_path, {"name": "n" * 200}, api=api, groups=groups) for api in APIS]
 
     gangs = [gang for objects in rendered for gang in read_gangs(objects, uid="UID")]
-    assert {manifests.labels(gang.manifest)[manifests.EXPERIMENT] for gang in gangs} == {render(tmp_path).experiment}
+    assert {labels_of(gang.manifest)[manifests.EXPERIMENT] for gang in gangs} == {render(tmp_path).experiment}
     assert [max(map(len, gang.derived_names.values())) for gang in gangs] == [63] * 4
 
 
@@ -218,7 +219,7 @@ def test_every_field_reference_has_the_version_that_the_server_would_give_it(tmp
 def test_kueue_finds_its_label_and_manager_on_the_workload(tmp_path, api):
     rendered = render(tmp_path, api=api, kueue={"queue": "a", "multiKueue": True})
 
-    assert manifests.labels(rendered[-1])["kueue.x-k8s.io/queue-name"] == "a"
+    assert labels_of(rendered[-1])["kueue.x-k8s.io/queue-name"] == "a"
     assert rendered[-1]["spec"]["managedBy"] == "kueue.x-k8s.io/multikueue"
     assert json.dumps(rendered).count("kueue.x-k8s.io/") == 2
 

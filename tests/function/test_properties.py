@@ -89,16 +89,16 @@ def test_every_derived_name_is_legal_and_its_own(tmp_path, name, nodes):
     assert rendered.pod["subdomain"] == rendered.of("Service")[0]["metadata"]["name"] == rendered.revision
     for manifest in rendered:
         assert re.fullmatch(r"[a-z0-9]+(([-]+|\.)[a-z0-9]+)*", manifest["metadata"]["name"])
-        for value in manifests.labels(manifest).values():
+        for value in manifest["metadata"]["labels"].values():
             assert re.fullmatch("[a-z0-9]([-.a-z0-9]{0,61}[a-z0-9])?", value)
     assert rendered.revision != neighbour.revision
-    assert manifests.labels(rendered.job)[manifests.RUN] != manifests.labels(neighbour.job)[manifests.RUN]
+    assert rendered.job["metadata"]["labels"][manifests.RUN] != neighbour.job["metadata"]["labels"][manifests.RUN]
 
 
 def test_the_runs_folder_does_not_depend_on_its_size(tmp_path):
     small, large = (render(tmp_path, {"name": "a" * 100}, nodes=nodes) for nodes in (2, 100_000))
 
-    assert manifests.labels(small.job)[manifests.RUN] == manifests.labels(large.job)[manifests.RUN]
+    assert small.job["metadata"]["labels"][manifests.RUN] == large.job["metadata"]["labels"][manifests.RUN]
 
 
 @given(st.lists(TEXT, max_size=3), TEXT, st.dictionaries(TEXT | st.just("params.json"), VALUES, max_size=3))

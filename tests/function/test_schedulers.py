@@ -4,7 +4,6 @@ import pytest
 
 from tests.function.runs import Rendered, build, refusal, render, with_function, write_run
 from tests.support import ROOT, put, write_overlay
-from torchgang.kube import manifests
 from torchgang.programs import kustomize
 from torchgang.render import render_path
 
@@ -32,8 +31,8 @@ def test_the_field_and_the_component_give_the_same(tmp_path, components):
 def test_volcano_finds_each_setting_where_it_reads_it(tmp_path):
     rendered = render(tmp_path, nodes=7, volcano={"queue": "research"}, priorityClassName="high")
 
-    assert manifests.annotations(rendered.job) == {"scheduling.volcano.sh/group-min-member": "7"}
-    assert manifests.annotations(rendered.job["spec"]["template"])["scheduling.volcano.sh/queue-name"] == "research"
+    assert rendered.job["metadata"]["annotations"] == {"scheduling.volcano.sh/group-min-member": "7"}
+    assert rendered.job["spec"]["template"]["metadata"]["annotations"]["scheduling.volcano.sh/queue-name"] == "research"
     assert (rendered.pod["schedulerName"], rendered.pod["priorityClassName"]) == ("volcano", "high")
     # Nothing would delete a PodGroup of our own.
     assert rendered.of("PodGroup") == []
@@ -44,7 +43,7 @@ def test_a_listed_component_is_sized_to_the_run(tmp_path):
 
     built = build(with_function(tmp_path, "gke", components=["volcano"]))
 
-    assert manifests.annotations(built.job)["scheduling.volcano.sh/group-min-member"] == "9"
+    assert built.job["metadata"]["annotations"]["scheduling.volcano.sh/group-min-member"] == "9"
 
 
 def test_kueue_finds_each_setting_where_it_reads_it(tmp_path):
@@ -52,10 +51,11 @@ def test_kueue_finds_each_setting_where_it_reads_it(tmp_path):
 
     job = render(tmp_path, kueue=kueue).job
 
-    labels = {key: value for key, value in manifests.labels(job).items() if key.startswith("kueue")}
+    labels = {key: value for key, value in job["metadata"]["labels"].items() if key.startswith("kueue")}
     assert labels == {"kueue.x-k8s.io/queue-name": "research", "kueue.x-k8s.io/priority-class": "urgent"}
     assert (
-        manifests.annotations(job["spec"]["template"])["kueue.x-k8s.io/podset-required-topology"] == "example.com/rack"
+        job["spec"]["template"]["metadata"]["annotations"]["kueue.x-k8s.io/podset-required-topology"]
+        == "example.com/rack"
     )
     assert not job["spec"].keys() & {"suspend", "managedBy"}
     assert render(tmp_path, kueue=kueue, suspend=True).job["spec"]["suspend"] is True
@@ -95,10 +95,10 @@ def test_the_default_queues_are_the_ones_that_we_ship(tmp_path):
     kueue, volcano = (Rendered(kustomize.build(ROOT / f"components/{name}/queue")) for name in ("kueue", "volcano"))
     template = render(tmp_path, volcano={}).job["spec"]["template"]
 
-    queue = manifests.labels(render(tmp_path, kueue={}).job)["kueue.x-k8s.io/queue-name"]
+    queue = render(tmp_path, kueue={}).job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"]
     assert queue == kueue.of("LocalQueue")[0]["metadata"]["name"]
     assert (
-        manifests.annotations(template)["scheduling.volcano.sh/queue-name"]
+        template["metadata"]["annotations"]["scheduling.volcano.sh/queue-name"]
         == volcano.of("Queue")[0]["metadata"]["name"]
     )
 

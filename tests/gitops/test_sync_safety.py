@@ -11,6 +11,7 @@ from tests.function.runs import render, run_program, write_files
 from tests.support import PLATFORMS, ROOT, kustomize_build
 from torchgang import api
 from torchgang.kube import manifests
+from torchgang.kube.objects import annotations_of
 from torchgang.programs import kustomize
 
 EXAMPLES = ROOT / "examples/gitops"
@@ -29,7 +30,7 @@ def read(path):
 
 def assert_safe_to_sync(objects):
     for manifest in objects:
-        notes = manifests.annotations(manifest)
+        notes = annotations_of(manifest)
         orders = {key: value for key, value in notes.items() if any(t in key for t in ("argo", "flux", "helm"))}
         # So no Force, no Replace and no hook, and no wave that would wait for a claim.
         expected = {"PersistentVolumeClaim": KEPT, "TrainingRuntime": {manifests.SYNC_WAVE: "-1"}}

@@ -5,10 +5,10 @@ import click
 from torchgang.cluster.actions import files
 from torchgang.cluster.actions.delete import companions, delete_workloads
 from torchgang.cluster.actions.helper_pod import output_of
-from torchgang.cluster.actions.stop import managing_tool
 from torchgang.cluster.model.revisions import MARGIN_SECONDS, all_revisions, check_name, named
 from torchgang.commands.cluster_options import claim_option, image_option, name_argument, say, with_kubectl
 from torchgang.errors import InputError
+from torchgang.kube.gitops import gitops_tool
 from torchgang.kube.objects import is_going
 from torchgang.programs.kubectl import Kubectl, reference
 
@@ -40,7 +40,8 @@ def command(
         raise click.UsageError(f"--purge removes the files of all the revisions. Name the run, {run}.")
     doomed = [revision for revision in doomed[:-1] if revision.is_over] if old else doomed
     # GitOps has already let go of an old revision, and of one that it is deleting.
-    if not old and doomed and not is_going(doomed[-1].workloads[0]) and (tool := managing_tool(doomed[-1])):
+    newest = doomed[-1].workloads if doomed and not old else []
+    if newest and not is_going(newest[0]) and (tool := gitops_tool(*newest, tracked=True)):
         raise InputError(f"{tool} manages {doomed[-1].name} and would make it again. Commit the run's removal.")
     output = output_of(kubectl, doomed[-1] if doomed else None, claim) if purge else None
     if purge and not yes:

@@ -6,7 +6,7 @@ import yaml
 
 from torchgang.errors import InputError
 from torchgang.function.resource_list import ResourceList
-from torchgang.kube import manifests
+from torchgang.kube.objects import annotations_of
 from torchgang.programs import kustomize
 from torchgang.run.document import Document, parse, read_document
 
@@ -19,7 +19,7 @@ def find_run(resources: ResourceList) -> tuple[Document, Path]:
     if config is None:
         raise InputError("The ResourceList has no functionConfig. List a Run under `transformers:`.")
     # Kustomize hands over a copy without file or lines, in which `010` has become 8. The file itself is better.
-    if any(_KUSTOMIZE_NOTE in manifests.annotations(item) for item in resources.items):
+    if any(_KUSTOMIZE_NOTE in annotations_of(item) for item in resources.items):
         for path in _listed_files():
             try:
                 document = read_document(path)
@@ -28,7 +28,7 @@ def find_run(resources: ResourceList) -> tuple[Document, Path]:
             if _identity(document.value) == _identity(config):
                 return document, path.parent
 
-    notes = manifests.annotations(config) if isinstance(config.get("metadata"), dict) else {}
+    notes = annotations_of(config) if isinstance(config.get("metadata"), dict) else {}
     path = Path(next((notes[key] for key in _PATH_NOTES if key in notes), "functionConfig"))
     document = parse(resources.config_text().encode(), str(path))
     document.lines.clear()

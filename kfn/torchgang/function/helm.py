@@ -11,6 +11,7 @@ import yaml
 from torchgang.errors import FindingsError, InputError
 from torchgang.kube import manifests
 from torchgang.kube.manifests import API_VERSION, Manifest
+from torchgang.kube.objects import annotations_of
 from torchgang.render import render_document
 from torchgang.run.document import parse
 
@@ -51,7 +52,7 @@ def expand(manifest: Manifest) -> list[Manifest]:
         if not (each["kind"] == "PersistentVolumeClaim" and each["metadata"]["name"] in manifest["othersClaims"])
     ]
     # Helm 4 notes which template an object came from.
-    if notes := manifests.annotations(manifest):
+    if notes := annotations_of(manifest):
         for each in objects:
-            each["metadata"]["annotations"] = manifests.annotations(each) | notes
+            each["metadata"]["annotations"] = annotations_of(each) | notes
     return objects

@@ -2,6 +2,7 @@
 
 import io
 import json
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,10 +15,8 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 from torchgang.errors import Finding, InputError
 from torchgang.kube import manifests
 from torchgang.kube.manifests import Manifest
+from torchgang.kube.yaml_guard import OverLimit, guarded_events
 from torchgang.render.identity.revision import CONFIG_ROLES
-
-MAX_DEPTH = 100
-MAX_ALIASED_BYTES = 2**20
 
 
 class ResourceList:
@@ -25,11 +24,13 @@ class ResourceList:
         self._yaml = YAML()
         self._yaml.preserve_quotes, self._yaml.width = True, 2**30
         try:
-            _refuse_bombs(content)
+            deque(guarded_events(content), maxlen=0)
             (plain,) = manifests.load(content) or [{}]
             if not _is_resource_list(plain):
                 raise InputError("The input is not a ResourceList of objects.")
             self._written = self._yaml.load(content)
+        except OverLimit as error:
+            raise InputError(f"The input passes a limit on line {error.line}. {error}") from None
         except (yaml.YAMLError, YAMLError, ValueError) as error:
             raise InputError(f"The input is not one YAML document: {' '.join(str(error).split())}.") from None
         self.config: Manifest | None = plain.get("functionConfig")
@@ -95,29 +96,6 @@ def _is_resource_list(value: Any) -> bool:
         and isinstance(items, list)
         and all(isinstance(item, dict) and "kind" in item and isinstance(item.get("metadata"), dict) for item in items)
     )
-
-
-def _refuse_bombs(content: bytes) -> None:
-    """Measures what each alias stands for, without building it."""
-    sizes: dict[str | None, int] = {}
-    open_nodes: list[tuple[str | None, int]] = []
-    size = aliased = 0
-    for event in yaml.parse(content, yaml.CSafeLoader):
-        if isinstance(event, yaml.AliasEvent):
-            # An anchor that is not yet closed holds itself, without end.
-            stands_for = sizes.get(event.anchor, MAX_ALIASED_BYTES + 1)
-            size, aliased = size + stands_for, aliased + stands_for
-        elif isinstance(event, yaml.ScalarEvent):
-            sizes[event.anchor] = len(event.value) + 1
-            size += sizes[event.anchor]
-        elif isinstance(event, yaml.CollectionStartEvent):
-            open_nodes.append((event.anchor, size))
-            size += 1
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, start = open_nodes.pop()
-            sizes[anchor] = size - start
-        if len(open_nodes) > MAX_DEPTH or aliased > MAX_ALIASED_BYTES:
-            raise InputError(f"The input is more than {MAX_DEPTH} levels deep, or its aliases expand past 1 MiB.")
 
 
 def _updated(node: Any, before: Any, after: Any) -> Any:

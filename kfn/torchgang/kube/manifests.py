@@ -1,4 +1,4 @@
-"""Kubernetes objects as plain dictionaries: reading, writing and recognising them."""
+"""Manifests as YAML, and the labels by which ours are recognised."""
 
 import hashlib
 import json
@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from typing import Any
 
 import yaml
+
+from .objects import annotations_of, labels_of
 
 Manifest = dict[str, Any]
 
@@ -83,20 +85,8 @@ def dump(objects: Iterable[Manifest | list[Manifest]]) -> str:
     return yaml.dump_all(objects, Dumper=_Dumper, allow_unicode=True, width=2**30)
 
 
-def labels(manifest: Manifest) -> dict[str, str]:
-    return manifest.get("metadata", {}).get("labels") or {}
-
-
-def annotations(manifest: Manifest) -> dict[str, str]:
-    return manifest.get("metadata", {}).get("annotations") or {}
-
-
 def role(manifest: Manifest) -> str | None:
-    return labels(manifest).get(ROLE)
-
-
-def group(manifest: Manifest) -> str:
-    return str(manifest.get("apiVersion", "")).rpartition("/")[0]
+    return labels_of(manifest).get(ROLE)
 
 
 def is_workload(manifest: Manifest) -> bool:
@@ -115,7 +105,7 @@ def is_build_note(annotation: str) -> bool:
 
 def is_local(manifest: Manifest) -> bool:
     """Whether the object only serves the build, and is never applied."""
-    return annotations(manifest).get(LOCAL_CONFIG, "false") != "false"
+    return annotations_of(manifest).get(LOCAL_CONFIG, "false") != "false"
 
 
 def digest(value: Any) -> str:

@@ -8,6 +8,7 @@ from torchgang import package
 from torchgang.errors import InputError
 from torchgang.kube import manifests
 from torchgang.kube.manifests import Manifest
+from torchgang.kube.objects import labels_of
 from torchgang.programs import kustomize
 from torchgang.render.overlay import platform_in, start_building
 from torchgang.run.document import Document, read_document
@@ -24,14 +25,14 @@ def render_path(path: Path, overrides: Sequence[str] = ()) -> list[Manifest]:
     if kustomize.kustomization_in(path) is None:
         raise InputError(f"{path} has no kustomization.yaml. Name the Run file itself.")
     objects = kustomize.build(path, functions=True, overrides=overrides)
-    if not overrides or any(manifests.EXPERIMENT in manifests.labels(manifest) for manifest in objects):
+    if not overrides or any(manifests.EXPERIMENT in labels_of(manifest) for manifest in objects):
         return _in_order(objects)
 
     # The kustomization has no Run, so the overrides make one.
     job = next(filter(manifests.is_workload, objects), None)
     if job is None:
         raise InputError(f"--set has nothing to change: {path} lists none of torchgang's overlays.")
-    name = manifests.labels(job).get(manifests.RUN, job["metadata"]["name"])
+    name = labels_of(job).get(manifests.RUN, job["metadata"]["name"])
     run = {"apiVersion": manifests.API_VERSION, "kind": "Run", "metadata": {"name": name}}
     return render_document(Document(str(path), run), objects + platform_in(path), path, overrides)
 

@@ -3,6 +3,7 @@
 from torchgang import package
 from torchgang.kube import manifests
 from torchgang.kube.manifests import Manifest
+from torchgang.kube.objects import labels_of
 from torchgang.render.draft import Draft
 from torchgang.render.patch import apply_patch
 
@@ -16,8 +17,8 @@ def apply_component(draft: Draft, name: str) -> None:
         if not manifests.is_local(resource) and _identity(resource) not in present:
             # The Service has the labels that the kustomization has given to all it knew of.
             for service in (each for each in draft.with_role("gang") if each["kind"] == "Service"):
-                common = {key: value for key, value in manifests.labels(service).items() if key != manifests.RUN}
-                resource["metadata"]["labels"] = common | manifests.labels(resource)
+                common = {key: value for key, value in labels_of(service).items() if key != manifests.RUN}
+                resource["metadata"]["labels"] = common | labels_of(resource)
             draft.objects.append(resource)
     for entry in component.get("patches", ()):
         patch = package.read(f"components/{name}/{entry['path']}")

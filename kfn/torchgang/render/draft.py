@@ -1,14 +1,17 @@
 """The objects of one run while the steps work on them."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from torchgang import package
 from torchgang.errors import InputError
 from torchgang.kube import manifests
 from torchgang.kube.manifests import KUEUE_QUEUE, Manifest, digest
-from torchgang.run.document import Document, FieldPath
+from torchgang.kube.objects import FieldPath, labels_of
+from torchgang.run.document import Document
 from torchgang.run.model import Nodes, Run, Spec
+from torchgang.run.platform import BASE, Platform, read_platform
 
 CONTAINER = "trainer"
 
@@ -61,13 +64,12 @@ class Draft:
             raise InputError(f"The pod has no container named {CONTAINER}. Remove the patch that takes it away.")
         return container
 
-    @property
-    def platform(self) -> Manifest:
-        """The spec of the overlay's platform.yaml, or nothing if the run starts from base/ alone."""
-        for manifest in self.objects:
-            if manifests.is_platform(manifest):
-                return dict(manifest["spec"])
-        return package.read(f"overlays/{self.spec.platform}/platform.yaml")["spec"] if self.spec.platform else {}
+    @cached_property
+    def platform(self) -> Platform:
+        listed = next(filter(manifests.is_platform, self.objects), None)
+        if listed is None and self.spec.platform:
+            listed = package.read(f"overlays/{self.spec.platform}/platform.yaml")
+        return read_platform(listed) if listed else Platform(name=BASE)
 
     @property
     def size(self) -> int:
@@ -80,7 +82,7 @@ class Draft:
 
     @property
     def uses_kueue(self) -> bool:
-        return KUEUE_QUEUE in manifests.labels(self.job)
+        return KUEUE_QUEUE in labels_of(self.job)
 
     @property
     def uses_volcano(self) -> bool:

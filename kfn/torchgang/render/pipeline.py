@@ -6,6 +6,7 @@ from pathlib import Path
 from torchgang import package
 from torchgang.kube import manifests
 from torchgang.kube.manifests import Manifest
+from torchgang.kube.objects import annotations_of
 from torchgang.render.apis import check_api, convert
 from torchgang.render.draft import Draft, source_digest
 from torchgang.render.identity.experiment import name_experiment
@@ -80,7 +81,7 @@ def render_run(document: Document, objects: list[Manifest], folder: Path, overri
     """Change `objects` in place, adding the platform's overlay if they lack one. Warnings stay in the document."""
     run = load_run(document, overrides)
     workloads = list(filter(manifests.is_workload, objects))
-    if sources := {manifests.annotations(workload).get(manifests.SOURCE) for workload in workloads} - {None}:
+    if sources := {annotations_of(workload).get(manifests.SOURCE) for workload in workloads} - {None}:
         _accept_converted(run, document, folder, sources)
         return
     if not workloads:

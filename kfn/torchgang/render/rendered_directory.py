@@ -8,6 +8,7 @@ from pathlib import Path
 from torchgang.errors import InputError
 from torchgang.kube import manifests
 from torchgang.kube.manifests import Manifest
+from torchgang.kube.objects import labels_of
 from torchgang_loop.volume import replace_file
 
 _HEADING = manifests.WRITTEN_BY_RENDER + " {}. Edit the Run, and not this file.\n"
@@ -16,7 +17,7 @@ _LONGEST_STEM = 240
 
 
 def files_for(objects: Sequence[Manifest]) -> dict[str, str]:
-    runs = sorted({manifests.labels(each).get(manifests.RUN, "") for each in objects} - {""})
+    runs = sorted({labels_of(each).get(manifests.RUN, "") for each in objects} - {""})
     files, seen = {}, Counter[str]()
     for manifest in objects:
         words = f"{manifest['kind']}-{manifest['metadata']['name']}".lower()

@@ -7,6 +7,7 @@ from torchgang.kube.quantities import HOW_TO_WRITE, quantity
 from torchgang.package import DEFAULT_PLATFORM
 from torchgang.render.draft import Draft
 from torchgang.render.steps.groups import MPI_LAUNCHER
+from torchgang.run.platform import BASE
 
 # Client-side apply keeps a copy of each object in an annotation, and all annotations together may be 256 KiB.
 MAX_OBJECT_BYTES = 255 * 1024
@@ -15,7 +16,7 @@ MIN_GRACE_SECONDS = 5
 
 def validate_run(draft: Draft) -> None:
     spec = draft.spec
-    if spec.platform and spec.platform != (listed := draft.platform["name"]):
+    if spec.platform and spec.platform != (listed := draft.platform.name):
         draft.refuse("platform", f"The kustomization lists the overlay {listed}.", "Change one of them.")
     if spec.mpi.model_fields_set and spec.framework != "mpi" and "framework" not in draft.left_out:
         draft.refuse("mpi", "These settings are for MPI.", "Set framework: mpi.")
@@ -72,21 +73,19 @@ def _check_amounts(draft: Draft) -> None:
 
 def _check_grace(draft: Draft) -> None:
     grace = int(draft.env("TORCHGANG_GRACE_SECONDS") or 0)
-    spot = draft.platform.get("spot")
+    spot = draft.platform.spot
     if grace < MIN_GRACE_SECONDS:
         message = f"A grace period of {grace} s leaves no time to save."
         draft.refuse("terminationGracePeriodSeconds", message, f"Use {MIN_GRACE_SECONDS} or more.")
-    if spot and (draft.spec.spot or spot["toleration"] in draft.pod.get("tolerations", ())):
-        notice = spot["graceSeconds"]
+    if spot and (draft.spec.spot or spot.toleration.as_written() in draft.pod.get("tolerations", ())):
+        notice = spot.grace_seconds
         if grace > notice and (draft.spec.spot or draft.spec.termination_grace_period_seconds):
-            message = (
-                f"Spot pods on {draft.platform['name']} get {notice} s, so a save planned for {grace} s is cut off."
-            )
+            message = f"Spot pods on {draft.platform.name} get {notice} s, so a save planned for {grace} s is cut off."
             draft.refuse("terminationGracePeriodSeconds", message, f"Use {notice} or less.")
 
 
 def _check_claims(draft: Draft) -> None:
-    if draft.size == 1 or draft.platform.get("name") in (None, DEFAULT_PLATFORM):
+    if draft.size == 1 or draft.platform.name in (BASE, DEFAULT_PLATFORM):
         return
     for role in ("data", "output"):
         for claim in draft.with_role(role):

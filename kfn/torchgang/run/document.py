@@ -6,6 +6,7 @@ that is how `010` can be ten nodes in one place and three characters in another.
 
 import codecs
 import re
+from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
@@ -13,12 +14,12 @@ from typing import Any, NoReturn
 import yaml
 
 from torchgang.errors import Finding, FindingsError, InputError, Severity, dotted
+from torchgang.kube.objects import FieldPath
+from torchgang.kube.yaml_guard import Limits, OverLimit, guarded_events, line_of
 
 MAX_BYTES = 256 * 1024
-MAX_DEPTH = 32
-MAX_VALUES = 20_000
+LIMITS = Limits(depth=32, values=20_000, characters=MAX_BYTES, only_aliased=False)
 
-FieldPath = tuple[str | int, ...]
 
 _NULLS = {"", "~", "null", "Null", "NULL"}
 # UTF-32's marks begin like UTF-16's, so they are tried first.
@@ -81,6 +82,8 @@ def parse(content: bytes, file: str) -> Document:
         text = _SURROGATE_PAIR.sub(_join_surrogates, text.expandtabs(1))
     try:
         reader.read(text)
+    except OverLimit as error:
+        reader.fail(error.line, str(error), error.fix)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         begun = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
@@ -112,41 +115,38 @@ def _join_surrogates(match: re.Match[str]) -> str:
 
 
 class _Reader:
-    """Builds values from parser events, so that the limits hold before anything large exists."""
+    """Builds values from the parser's events, which know their lines and their quotes."""
 
     def __init__(self, document: Document) -> None:
         self.document = document
         self.anchors: dict[str, Any] = {}
-        self.values = 0
-        self.characters = 0
 
     def fail(self, line: int | None, message: str, fix: str) -> NoReturn:
         fault = Finding(rule="run", message=message, fix=fix, file=self.document.file, line=line)
         raise FindingsError([*self.document.findings, fault]) from None
 
     def read(self, text: str) -> None:
-        self.events = yaml.parse(text, yaml.CSafeLoader)
+        self.events = guarded_events(text, LIMITS)
         for event in self.events:
             if isinstance(event, yaml.NodeEvent):
                 value = self._value(event, ())
                 if value is None:
                     continue
                 if self.document.value is not None:
-                    self.fail(_line(event), "A second document starts here.", "Keep the Run in a file of its own.")
+                    self.fail(line_of(event), "A second document starts here.", "Keep the Run in a file of its own.")
                 self.document.value = value
-                self.document.lines[()] = _line(event)
+                self.document.lines[()] = line_of(event)
 
     def _value(self, event: yaml.Event, path: FieldPath) -> Any:
         assert isinstance(event, yaml.NodeEvent)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
                 fix = f"Define &{event.anchor} first, or quote text that starts with *."
-                self.fail(_line(event), f"*{event.anchor} refers to no finished anchor.", fix)
-            return self._copy(self.anchors[event.anchor], len(path), _line(event))
+                self.fail(line_of(event), f"*{event.anchor} refers to no finished anchor.", fix)
+            return deepcopy(self.anchors[event.anchor])
         tag = getattr(event, "tag", None)
         if tag and not tag.startswith("tag:yaml.org,2002:"):
-            self.fail(_line(event), f"The tag {tag} has no meaning here.", "Quote text that starts with !.")
-        self._count(getattr(event, "value", None), len(path), _line(event))
+            self.fail(line_of(event), f"The tag {tag} has no meaning here.", "Quote text that starts with !.")
         value: Any
         if isinstance(event, yaml.ScalarEvent):
             is_bare = not event.style and tag != "tag:yaml.org,2002:str"
@@ -160,7 +160,7 @@ class _Reader:
     def _list(self, path: FieldPath) -> list[Any]:
         items: list[Any] = []
         while not isinstance(event := next(self.events), yaml.SequenceEndEvent):
-            self.document.lines[*path, len(items)] = _line(event)
+            self.document.lines[*path, len(items)] = line_of(event)
             items.append(self._value(event, (*path, len(items))))
         return items
 
@@ -169,11 +169,10 @@ class _Reader:
         merged: dict[str, Any] = {}
         while not isinstance(event := next(self.events), yaml.MappingEndEvent):
             if not isinstance(event, yaml.ScalarEvent):
-                self.fail(_line(event), "A key must be plain text.", "Quote a value that starts with {{.")
+                self.fail(line_of(event), "A key must be plain text.", "Quote a value that starts with {{.")
             key = event.value
-            self._count(key, len(path), _line(event))
             first = self.document.lines.get((*path, key))
-            self.document.lines[*path, key] = _line(event)
+            self.document.lines[*path, key] = line_of(event)
             if key in own:
                 self.document.report((*path, key), f"This key is already set on line {first}.", "Keep only one.")
             value = self._value(next(self.events), (*path, key))
@@ -182,31 +181,10 @@ class _Reader:
                 continue
             for source in value if isinstance(value, list) else [value]:
                 if not isinstance(source, dict):
-                    self.fail(_line(event), "<< can merge only mappings.", "Point it at a mapping's anchor.")
+                    self.fail(line_of(event), "<< can merge only mappings.", "Point it at a mapping's anchor.")
                 merged = source | merged
         return merged | own
-
-    def _copy(self, value: Any, depth: int, line: int) -> Any:
-        self._count(value, depth, line)
-        if isinstance(value, dict):
-            self._count("".join(value), depth, line)
-            return {key: self._copy(item, depth + 1, line) for key, item in value.items()}
-        return [self._copy(item, depth + 1, line) for item in value] if isinstance(value, list) else value
-
-    def _count(self, value: Any, depth: int, line: int) -> None:
-        self.values += 1
-        self.characters += len(value) if isinstance(value, str) else 0
-        if depth > MAX_DEPTH:
-            self.fail(line, f"This is nested more than {MAX_DEPTH} levels deep.", "Flatten it.")
-        if self.values > MAX_VALUES or self.characters > MAX_BYTES:
-            message = f"With its aliases expanded, this passes {MAX_VALUES:,} values or {MAX_BYTES // 1024} KiB."
-            self.fail(line, message, "Move bulky data into code.dir.")
 
 
 def bare(text: str) -> Bare | None:
     return None if text in _NULLS else Bare(text)
-
-
-def _line(event: yaml.Event) -> int:
-    assert event.start_mark is not None
-    return event.start_mark.line + 1

@@ -8,7 +8,8 @@ from pydantic import BeforeValidator, TypeAdapter, ValidationError
 from pydantic_core import PydanticCustomError
 
 from torchgang.errors import suggest
-from torchgang.run.document import Bare, FieldPath
+from torchgang.kube.objects import FieldPath
+from torchgang.run.document import Bare
 from torchgang.run.values import checked_quantity, raise_all, shown, untyped, wrong
 from torchgang.schemas import builtin
 from torchgang.schemas.builtin import Schema

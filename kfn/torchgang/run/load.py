@@ -9,7 +9,8 @@ from pydantic_core import ErrorDetails
 
 from torchgang.errors import FindingsError, suggest
 from torchgang.kube.manifests import API_VERSION
-from torchgang.run.document import Document, FieldPath
+from torchgang.kube.objects import FieldPath
+from torchgang.run.document import Document
 from torchgang.run.model import Block, Run
 from torchgang.run.overrides import apply_override
 from torchgang.run.values import shown

@@ -4,7 +4,8 @@ import re
 from typing import Any
 
 from torchgang.errors import InputError
-from torchgang.run.document import MAX_DEPTH, Document, FieldPath, bare, parse
+from torchgang.kube.objects import FieldPath
+from torchgang.run.document import LIMITS, Document, bare, parse
 
 _UNESCAPED_DOT = re.compile(r"(?<!\\)\.")
 
@@ -12,8 +13,8 @@ _UNESCAPED_DOT = re.compile(r"(?<!\\)\.")
 def apply_override(document: Document, override: str) -> None:
     dotted, _, text = override.partition("=")
     keys = [key.replace("\\.", ".") for key in _UNESCAPED_DOT.split(dotted.removeprefix("spec."))]
-    if len(keys) > MAX_DEPTH:
-        raise InputError(f"--set {dotted[:40]}... is more than {MAX_DEPTH} levels deep. Flatten it.")
+    if len(keys) > LIMITS.depth:
+        raise InputError(f"--set {dotted[:40]}... is more than {LIMITS.depth} levels deep. Flatten it.")
     parent: Any = document.value
     path: FieldPath = ("spec",)
     for key in keys:

@@ -10,8 +10,9 @@ from pydantic import AfterValidator, BeforeValidator, ValidationError, WithJsonS
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from torchgang.errors import suggest
+from torchgang.kube.objects import FieldPath
 from torchgang.kube.quantities import HOW_TO_WRITE, quantity
-from torchgang.run.document import Bare, FieldPath
+from torchgang.run.document import Bare
 
 _INTEGER = re.compile(r"[-+]?(0|[1-9](_?[0-9]){0,99})")
 _DECIMAL = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*|(?=[eE]))|\.[0-9]+)([eE][-+]?[0-9]+)?")

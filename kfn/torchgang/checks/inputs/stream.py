@@ -12,10 +12,8 @@ import yaml
 from torchgang.errors import Finding
 from torchgang.kube import manifests
 from torchgang.kube.objects import FieldPath
+from torchgang.kube.yaml_guard import OverLimit, guarded_events, line_of
 from torchgang.run.document import fix_for_syntax
-
-MAX_DEPTH = 100
-MAX_ALIASED_VALUES = 100_000
 
 _SEPARATOR = re.compile(r"^---(?=\s|$)", re.MULTILINE)
 _JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
@@ -28,10 +26,6 @@ _LOOKS_LIKE_OBJECT = re.compile(r"\bapiVersion\W")
 
 class LinesDown(int):
     """The last part of a path that ends inside a script."""
-
-
-class _Refused(Exception):
-    pass
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,13 +68,13 @@ def _read_part(text: str, file: str, line: int) -> Iterator[Document | Finding]:
     # A directive belongs to the next document, and tells us nothing.
     text = re.sub(r"^%YAML.*", "", text, flags=re.MULTILINE) if "%YAML" in text else text
     try:
-        repeated = list(_scan(text))
+        repeated = list(_repeated_keys(text))
         values = [_without_nulls(value) for value in manifests.load(text)]
-    except (yaml.YAMLError, ValueError, LookupError, AttributeError, _Refused) as error:
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError, OverLimit) as error:
         mark = getattr(error, "problem_mark", None)
         place = line + (mark.line if mark else 0)
-        if isinstance(error, _Refused):
-            yield Finding(rule="unreadable", message=str(error), fix="Flatten it.", file=file, line=place)
+        if isinstance(error, OverLimit):
+            yield Finding(rule="unreadable", message=str(error), fix=error.fix, file=file, line=place)
         elif _TEMPLATE.search(text):
             message, fix = (
                 "This is a template, and was not checked.",
@@ -104,52 +98,29 @@ def looks_like_objects(text: str) -> bool:
     return _LOOKS_LIKE_OBJECT.search(text) is not None
 
 
-@dataclass
-class _Open:
-    anchor: str | None
-    values_before: int
-    keys: set[str] | None  # None in a list
-    children: int = 0
-
-
-def _scan(text: str) -> Iterator[tuple[str, int]]:
-    """Yields each repeated key. Holds the limits before anything is built, since the loader recurses in C."""
-    stack: list[_Open] = []
-    sizes: dict[str | None, int] = {}
-    values = aliased = 0
-    for event in yaml.parse(text, yaml.CSafeLoader):
-        if isinstance(event, yaml.CollectionEndEvent):
-            closed = stack.pop()
-            sizes[closed.anchor] = values - closed.values_before
-        if not isinstance(event, yaml.NodeEvent):
-            continue
-        values += 1
-        if stack and (parent := stack[-1]).keys is not None:
-            parent.children += 1
-            if parent.children % 2 and isinstance(event, yaml.ScalarEvent) and event.value != "<<":
-                if event.value in parent.keys and event.start_mark:
-                    yield event.value, event.start_mark.line
-                parent.keys.add(event.value)
+def _repeated_keys(text: str) -> Iterator[tuple[str, int]]:
+    """Each with its line, counted from 0."""
+    stack: list[list[yaml.Event]] = [[]]
+    for event in guarded_events(text):
+        if isinstance(event, yaml.NodeEvent):
+            stack[-1].append(event)
         if isinstance(event, yaml.CollectionStartEvent):
-            stack.append(_Open(event.anchor, values, set() if isinstance(event, yaml.MappingStartEvent) else None))
-            if len(stack) > MAX_DEPTH:
-                raise _Refused(f"This is nested more than {MAX_DEPTH} levels deep.")
-        elif isinstance(event, yaml.AliasEvent):
-            if any(each.anchor == event.anchor for each in stack):
-                raise _Refused(f"*{event.anchor} refers to a value that holds it.")
-            values, aliased = values + sizes.get(event.anchor, 0), aliased + sizes.get(event.anchor, 0)
-            if aliased > MAX_ALIASED_VALUES:
-                raise _Refused(f"Its aliases expand to more than {MAX_ALIASED_VALUES:,} values.")
+            stack.append([])
+        elif isinstance(event, yaml.CollectionEndEvent):
+            children, seen = stack.pop(), set()
+            for key in children[::2] if isinstance(event, yaml.MappingEndEvent) else ():
+                if isinstance(key, yaml.ScalarEvent) and key.value != "<<":
+                    if key.value in seen:
+                        yield key.value, line_of(key) - 1
+                    seen.add(key.value)
 
 
-def _without_nulls(value: Any, depth: int = 0) -> Any:
+def _without_nulls(value: Any) -> Any:
     """As JSON, and as the API server reads it: a null field is one that is not set, and 4.0 is 4."""
-    if depth > MAX_DEPTH:
-        raise _Refused(f"With its aliases, this is nested more than {MAX_DEPTH} levels deep.")
     if isinstance(value, dict):
-        return {str(key): _without_nulls(item, depth + 1) for key, item in value.items() if item is not None}
+        return {str(key): _without_nulls(item) for key, item in value.items() if item is not None}
     if isinstance(value, list):
-        return [_without_nulls(item, depth + 1) for item in value]
+        return [_without_nulls(item) for item in value]
     if isinstance(value, float) and value.is_integer():
         return int(value)
     return value if value is None or isinstance(value, str | int | float) else str(value)

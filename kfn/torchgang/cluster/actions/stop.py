@@ -14,23 +14,13 @@ from torchgang.cluster.model.revisions import RECORD, STOPPED, Revision, record_
 from torchgang.cluster.model.status import head_log, head_of
 from torchgang.errors import InputError
 from torchgang.kube import manifests
-from torchgang.kube.objects import Object, annotations_of, labels_of, text
+from torchgang.kube.gitops import gitops_tool
+from torchgang.kube.objects import Object, text
 from torchgang.programs.kubectl import Forbidden, Kubectl
 from torchgang.workloads.gang import Gang
 from torchgang.workloads.queueing import volcano_reserves_for
 
 _SUSPENDABLE = ("Job", "JobSet", "TrainJob")
-_TRACKING = {
-    "argocd.argoproj.io/tracking-id": "Argo CD",
-    "argocd.argoproj.io/instance": "Argo CD",
-    "kustomize.toolkit.fluxcd.io/name": "Flux",
-    "helm.toolkit.fluxcd.io/name": "Flux",
-}
-
-
-def managing_tool(revision: Revision) -> str | None:
-    keys = (key for each in revision.workloads for key in [*labels_of(each), *annotations_of(each)])
-    return next((_TRACKING[key] for key in keys if key in _TRACKING), None)
 
 
 def _can_suspend(gang: Gang) -> bool:
@@ -38,7 +28,7 @@ def _can_suspend(gang: Gang) -> bool:
 
 
 def refuse_under_gitops(revision: Revision) -> None:
-    if tool := managing_tool(revision):
+    if tool := gitops_tool(*revision.workloads, tracked=True):
         suspends = _can_suspend(revision.gangs[0]) and not revision.is_queued
         change = "`suspend: true` under the Run's spec" if suspends else "the run's removal; its checkpoints stay"
         raise InputError(f"{tool} manages {revision.name} and would start it again. Commit {change}.")

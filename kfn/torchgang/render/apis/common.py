@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from torchgang.kube import manifests
 from torchgang.kube.manifests import VOLCANO_GROUP, VOLCANO_QUEUE, VOLCANO_SIZE, Manifest
+from torchgang.kube.objects import mapping
 from torchgang.render.draft import Draft, put
 
 
@@ -54,7 +55,9 @@ def env_from_pod(part: Draft, name: str, field: str) -> None:
 
 def take_volcano_queue(draft: Draft) -> str | None:
     """For an API that has its own place for it."""
-    queues = [manifests.annotations(part.template).pop(VOLCANO_QUEUE, None) for part in draft.parts]
+    queues: list[str | None] = [
+        mapping(part.template, "metadata", "annotations").pop(VOLCANO_QUEUE, None) for part in draft.parts
+    ]
     return queues[0]
 
 
@@ -66,7 +69,7 @@ def join_one_pod_group(draft: Draft) -> list[Manifest]:
     spec = {"minMember": draft.size, "queue": take_volcano_queue(draft) or "default"}
     spec |= {key: draft.pod[key] for key in ("priorityClassName",) if key in draft.pod}
     for part in draft.parts:
-        manifests.annotations(part.job).pop(VOLCANO_SIZE, None)
+        mapping(part.job, "metadata", "annotations").pop(VOLCANO_SIZE, None)
         part.template["metadata"]["annotations"][VOLCANO_GROUP] = draft.revision
     return [companion(draft, "scheduling.volcano.sh/v1beta1", "PodGroup", spec)]
 

@@ -2,6 +2,7 @@
 
 from torchgang.kube import manifests
 from torchgang.kube.manifests import VOLCANO_SIZE, Manifest
+from torchgang.kube.objects import annotations_of
 from torchgang.render.apis.common import Api, join_one_pod_group, last_index, metadata, point_at_head
 from torchgang.render.draft import Draft
 
@@ -18,7 +19,7 @@ def _write(draft: Draft) -> list[Manifest]:
     for part in draft.parts:
         own: Manifest = metadata(part) | {"name": f"{draft.revision}-{part.group}"}
         own["labels"][manifests.GROUP] = part.group
-        if size := manifests.annotations(part.job).get(VOLCANO_SIZE):
+        if size := annotations_of(part.job).get(VOLCANO_SIZE):
             own.setdefault("annotations", {})[VOLCANO_SIZE] = size
         written.append(part.job | {"metadata": own})
     return written

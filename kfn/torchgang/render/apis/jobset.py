@@ -2,8 +2,8 @@
 
 from copy import deepcopy
 
-from torchgang.kube import manifests
 from torchgang.kube.manifests import VOLCANO_SIZE, Manifest
+from torchgang.kube.objects import annotations_of
 from torchgang.render.apis.common import Api, env_from_pod, join_one_pod_group, last_index, metadata, point_at_head
 from torchgang.render.draft import Draft
 
@@ -56,7 +56,7 @@ def _replicated_job(part: Draft) -> Manifest:
     spec["backoffLimit"] = 0
     del spec["template"]["spec"]["subdomain"]
     template: Manifest = {"spec": spec}
-    if size := manifests.annotations(part.job).get(VOLCANO_SIZE):
+    if size := annotations_of(part.job).get(VOLCANO_SIZE):
         template["metadata"] = {"annotations": {VOLCANO_SIZE: size}}
     return {"name": group_name(part), "replicas": 1, "template": template}
 

@@ -7,6 +7,7 @@ import re
 
 from torchgang.kube import manifests
 from torchgang.kube.manifests import HASH_LENGTH, digest
+from torchgang.kube.objects import labels_of
 from torchgang.render.draft import Draft, base_container
 from torchgang.render.steps.command import REQUIREMENTS, WORKING_DIR
 from torchgang.render.steps.params import default_params, read_params
@@ -21,7 +22,7 @@ def name_experiment(draft: Draft) -> None:
 
 def _pinned_by_a_patch(draft: Draft) -> str | None:
     name = draft.env("TORCHGANG_EXPERIMENT") or ""
-    is_our_own = name == manifests.labels(draft.job).get(manifests.EXPERIMENT)
+    is_our_own = name == labels_of(draft.job).get(manifests.EXPERIMENT)
     return None if is_our_own and re.fullmatch(f"[0-9a-f]{{{HASH_LENGTH}}}", name) else name
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from torchgang.kube import manifests
 from torchgang.kube.manifests import HASH_LENGTH, Manifest, digest
+from torchgang.kube.objects import annotations_of, labels_of
 from torchgang.render.apis import APIS
 from torchgang.render.draft import Draft
 from torchgang.render.steps.metadata import KUSTOMIZE, MAX_LABEL
@@ -54,7 +55,7 @@ def settle_references(draft: Draft) -> None:
     """Kustomize would put prefixes and hashes into the references of its own Job, but not into a workload of ours."""
     for manifest in [] if draft.is_plain_job else _referenced(draft):
         old_names = _names(manifest)
-        if _NEEDS_HASH in manifests.annotations(manifest):
+        if _NEEDS_HASH in annotations_of(manifest):
             manifest["metadata"]["name"] += f"-{digest(_content(manifest))}"
             _take_over(manifest)
         _rename_references(draft.objects, manifest, old_names)
@@ -62,7 +63,7 @@ def settle_references(draft: Draft) -> None:
 
 def name_revision(draft: Draft) -> None:
     _set_revision(draft, "")
-    described = manifests.labels(draft.job) | manifests.annotations(draft.job)
+    described = labels_of(draft.job) | annotations_of(draft.job)
     companions = [manifest for manifest in draft.with_role("gang") if not manifests.is_workload(manifest)]
     changeable = _CHANGEABLE if draft.spec.api == "job" else ("suspend",)
     content = {
@@ -79,7 +80,7 @@ def name_revision(draft: Draft) -> None:
         "generated": sorted(
             digest([manifest["metadata"]["name"], _content(manifest)])
             for manifest in _referenced(draft)
-            if _NEEDS_HASH in manifests.annotations(manifest)
+            if _NEEDS_HASH in annotations_of(manifest)
         ),
         "attempt": draft.spec.attempt,
     }
@@ -134,7 +135,7 @@ def _content(manifest: Manifest) -> list[object]:
 
 def _names(manifest: Manifest) -> set[str]:
     """References catch up with a prefix only at the end of the build."""
-    earlier = manifests.annotations(manifest).get(f"{KUSTOMIZE}/previousNames", "")
+    earlier = annotations_of(manifest).get(f"{KUSTOMIZE}/previousNames", "")
     return {manifest.get("metadata", {}).get("name"), *earlier.split(",")} - {""}
 
 

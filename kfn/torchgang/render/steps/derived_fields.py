@@ -2,8 +2,8 @@
 
 import json
 
-from torchgang.kube import manifests
 from torchgang.kube.manifests import VOLCANO_SIZE
+from torchgang.kube.objects import annotations_of
 from torchgang.render.draft import Draft
 from torchgang.render.steps.schedulers import native_gang_objects
 
@@ -20,7 +20,7 @@ def copy_settings(draft: Draft) -> None:
         if pods_before:
             part.set_env("TORCHGANG_FIRST_POD", str(pods_before))
         pods_before += job["parallelism"]
-        if VOLCANO_SIZE in manifests.annotations(part.job):
+        if VOLCANO_SIZE in annotations_of(part.job):
             part.job["metadata"]["annotations"][VOLCANO_SIZE] = str(draft.size)
         part.set_env("TORCHGANG_GRACE_SECONDS", str(part.pod.get("terminationGracePeriodSeconds", 30)))
         part.set_env("TORCHGANG_IMAGE", part.container.get("image", ""))

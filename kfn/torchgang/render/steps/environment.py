@@ -1,7 +1,7 @@
 """The user's variables, and those that carry a Run's settings to the launcher."""
 
+from torchgang.kube.objects import FieldPath
 from torchgang.render.draft import Draft, base_container, extend, put
-from torchgang.run.document import FieldPath
 
 OUR_VARIABLES = ("TORCHGANG_", "PET_")
 SETTINGS = {

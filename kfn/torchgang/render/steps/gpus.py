@@ -5,6 +5,7 @@ from torchgang.kube.quantities import GPU_RESOURCES, GPUS_BY_VENDOR, quantity
 from torchgang.package import DEFAULT_PLATFORM
 from torchgang.render import affinity
 from torchgang.render.draft import Draft, base_container, base_pod, extend
+from torchgang.run.platform import GpuTypes
 
 
 def gpu_count(draft: Draft) -> int:
@@ -31,7 +32,7 @@ def set_gpus(draft: Draft) -> None:
         draft.refuse("gpu.type", "A type is given, but gpu.count is 0.", "Remove one of them.")
     vendor = _vendor(draft)
     _request(draft, GPUS_BY_VENDOR[vendor], count)
-    if (count == 0 or vendor != "nvidia") and (label := draft.platform.get("nvidiaLabel")):
+    if (count == 0 or vendor != "nvidia") and (label := draft.platform.nvidia_label):
         affinity.forget_label(draft.pod, label)
     if count == 0:
         return
@@ -41,14 +42,14 @@ def set_gpus(draft: Draft) -> None:
         _select_type(draft, vendor, gpu.type)
     if vendor == "amd" and (draft.spec.image or draft.container["image"]) == base_container()["image"]:
         draft.refuse("gpu", "The default image is built for NVIDIA GPUs.", "Set image to a ROCm build of PyTorch.")
-    if draft.spec.platform is None and draft.platform.get("name") == DEFAULT_PLATFORM:
+    if draft.spec.platform is None and draft.platform.name == DEFAULT_PLATFORM:
         message = f"No platform is given, so this is rendered for {DEFAULT_PLATFORM}, where pods share one machine."
         draft.warn("gpu", message, "Set platform.")
 
 
 def _vendor(draft: Draft) -> str:
     gpu = draft.spec.gpu
-    by_type = (vendor for vendor, known in draft.platform.get("gpuTypes", {}).items() if gpu.type in known["values"])
+    by_type = (vendor for vendor, known in draft.platform.gpu_types.items() if gpu.type in known.values)
     return gpu.vendor or next(by_type, None) or gpu_vendor(draft) or "nvidia"
 
 
@@ -66,10 +67,10 @@ def _request(draft: Draft, resource: str, count: int) -> None:
 
 
 def _select_type(draft: Draft, vendor: str, name: str) -> None:
-    known = draft.platform.get("gpuTypes", {}).get(vendor, {"values": {}})
-    if name in known["values"]:
-        affinity.require_label(draft.pod, known["label"], known["values"][name])
+    known = draft.platform.gpu_types.get(vendor) or GpuTypes(label="", values={})
+    if name in known.values:
+        affinity.require_label(draft.pod, known.label, known.values[name])
         return
-    fix = f"{suggest(name, known['values'])} For another," if known["values"] else "Set platform, or"
-    message = f"The platform {draft.platform.get('name', 'base')} has no {vendor} GPU type {name!r}."
+    fix = f"{suggest(name, known.values)} For another," if known.values else "Set platform, or"
+    message = f"The platform {draft.platform.name} has no {vendor} GPU type {name!r}."
     draft.refuse("gpu.type", message, f"{fix} select its node label with nodeSelector.")

@@ -3,9 +3,9 @@
 from copy import copy, deepcopy
 
 from torchgang.kube import manifests
+from torchgang.kube.objects import FieldPath
 from torchgang.render.draft import Draft
 from torchgang.render.steps.gpus import gpu_vendor
-from torchgang.run.document import FieldPath
 from torchgang.run.model import Gpu, Nodes, Resources, Spec
 
 MPI_LAUNCHER = "launcher"

@@ -4,6 +4,7 @@ import re
 
 from torchgang.kube import manifests
 from torchgang.kube.manifests import HASH_LENGTH, digest
+from torchgang.kube.objects import annotations_of, labels_of
 from torchgang.render.draft import Draft
 
 MAX_LABEL = 63
@@ -25,11 +26,11 @@ def set_metadata(draft: Draft) -> None:
 def _run_name(draft: Draft) -> str:
     name = draft.run.metadata.name
     # Kustomize notes each prefix and suffix that it has added, innermost first.
-    notes = manifests.annotations(draft.job)
+    notes = annotations_of(draft.job)
     prefix = "".join(reversed(notes.get(f"{KUSTOMIZE}/prefixes", "").split(",")))
     suffix = notes.get(f"{KUSTOMIZE}/suffixes", "").replace(",", "")
     own = shortened(f"{prefix}{name}{suffix}", MAX_LABEL)
-    labels = manifests.labels(draft.job)
+    labels = labels_of(draft.job)
     if manifests.EXPERIMENT not in labels:
         return own
     # Our own output. If it has left kustomize since, only the label remembers the prefix.

@@ -17,7 +17,7 @@ def set_params(draft: Draft) -> None:
     (config_map,) = draft.with_role("params")
     inherited = read_params(config_map.get("data") or {})
     if not draft.runs_our_trainer:
-        ours = default_params(draft.platform.get("name"))
+        ours = default_params(draft.platform.name)
         inherited = {name: value for name, value in inherited.items() if (name, value) not in ours.items()}
     elif draft.parts[0].spec.gpu.model_fields_set:
         inherited.pop("device", None)

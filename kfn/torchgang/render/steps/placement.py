@@ -17,11 +17,11 @@ def set_placement(draft: Draft) -> None:
 
 
 def _use_spot(draft: Draft) -> None:
-    spot = draft.platform.get("spot")
+    spot = draft.platform.spot
     if spot is None:
         draft.refuse("spot", "Only a platform knows its spot label and notice.", "List an overlay, not base/.")
         return
     apply_component(draft, "spot")
-    draft.pod["terminationGracePeriodSeconds"] = spot["graceSeconds"]
-    extend(draft.pod, "tolerations", [spot["toleration"]])
-    affinity.require_any(draft.pod, spot["nodeSelectorTerms"])
+    draft.pod["terminationGracePeriodSeconds"] = spot.grace_seconds
+    extend(draft.pod, "tolerations", [spot.toleration.as_written()])
+    affinity.require_any(draft.pod, [term.as_written() for term in spot.node_selector_terms])

@@ -2,6 +2,7 @@
 
 from torchgang.kube import manifests
 from torchgang.kube.manifests import KUEUE_PRIORITY, KUEUE_QUEUE, VOLCANO_QUEUE
+from torchgang.kube.objects import annotations_of, kind_of, labels_of
 from torchgang.render import affinity
 from torchgang.render.components import apply_component
 from torchgang.render.draft import Draft
@@ -12,7 +13,7 @@ from torchgang.run.model import Kueue
 def set_schedulers(draft: Draft) -> None:
     spec = draft.spec
     if spec.volcano:
-        queue = spec.volcano.queue or manifests.annotations(draft.template).get(VOLCANO_QUEUE)
+        queue = spec.volcano.queue or annotations_of(draft.template).get(VOLCANO_QUEUE)
         apply_component(draft, "volcano")
         if queue:
             draft.template["metadata"]["annotations"][VOLCANO_QUEUE] = queue
@@ -32,7 +33,7 @@ def set_schedulers(draft: Draft) -> None:
 
 
 def _use_kueue(draft: Draft, kueue: Kueue) -> None:
-    queue = kueue.queue or manifests.labels(draft.job).get(KUEUE_QUEUE)
+    queue = kueue.queue or labels_of(draft.job).get(KUEUE_QUEUE)
     apply_component(draft, "kueue")
     labels = draft.job["metadata"]["labels"]
     if queue:
@@ -76,4 +77,4 @@ def _refuse_rivals(draft: Draft) -> None:
 
 
 def native_gang_objects(draft: Draft) -> list[manifests.Manifest]:
-    return [manifest for manifest in draft.with_role("gang") if manifests.group(manifest) == "scheduling.k8s.io"]
+    return [manifest for manifest in draft.with_role("gang") if kind_of(manifest)[0] == "scheduling.k8s.io"]

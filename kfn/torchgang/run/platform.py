@@ -1,0 +1,70 @@
+"""An overlay's platform.yaml: what a Run needs to know of a cloud."""
+
+from typing import Literal
+
+from pydantic import Field, ValidationError
+
+from torchgang.errors import Finding, FindingsError, dotted
+from torchgang.kube.manifests import Manifest
+from torchgang.run.model import Block
+
+
+class _PodPiece(Block):
+    def as_written(self) -> Manifest:
+        return self.model_dump(by_alias=True, exclude_unset=True)
+
+
+class Requirement(_PodPiece):
+    key: str
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
+    values: list[str] = Field(default_factory=list)
+
+
+class NodeSelectorTerm(_PodPiece):
+    match_expressions: list[Requirement]
+
+
+class Toleration(_PodPiece):
+    key: str = ""
+    operator: Literal["Exists", "Equal"] = "Equal"
+    value: str = ""
+    effect: Literal["", "NoSchedule", "PreferNoSchedule", "NoExecute"] = ""
+    toleration_seconds: int | None = None
+
+
+class Spot(Block):
+    grace_seconds: int = Field(ge=0)
+    node_selector_terms: list[NodeSelectorTerm] = Field(min_length=1)
+    toleration: Toleration
+
+
+class GpuTypes(Block):
+    label: str
+    values: dict[str, list[str]]  # of the label, by the name of the type
+
+
+class Platform(Block):
+    name: str
+    nvidia_label: str | None = None
+    gpu_types: dict[str, GpuTypes] = Field(default_factory=dict)  # by vendor
+    spot: Spot | None = None
+
+
+# For a run that lists no overlay.
+BASE = "base"
+
+
+def read_platform(manifest: Manifest) -> Platform:
+    try:
+        return Platform.model_validate(manifest.get("spec"))
+    except ValidationError as error:
+        raise FindingsError(
+            Finding(
+                rule="run",
+                resource="Platform",
+                field=dotted(["spec", *each["loc"]]),
+                message="There is no such field." if each["type"] == "extra_forbidden" else f"{each['msg']}.",
+                fix="Correct the overlay's platform.yaml, or the patch that changes it.",
+            )
+            for each in error.errors()
+        ) from None
