@@ -26,6 +26,8 @@ from torchgang.function import process
 from torchgang.kube import manifests
 from torchgang.kube.objects import labels_of
 from torchgang.programs import kustomize
+from torchgang.render.apis import APIS as WRITERS
+from torchgang.run.model import Spec
 from torchgang.schemas import validate
 from torchgang.workloads import read_gangs
 from torchgang.workloads.container import expand, label_or_annotation, with_injected
@@ -96,8 +98,19 @@ def test_evictions_are_free_where_the_api_allows_and_giving_up_is_final(tmp_path
     (gang,) = read_gangs(render(tmp_path, api=api), uid="UID")
 
     endings = [(137, True), (143, False), (137, False), (70, False), (78, False)]
-    assert [gang.judge(*ending) for ending in endings] == verdicts
+    assert [gang.failure_policy(*ending) for ending in endings] == verdicts
     assert gang.retries == (100 if api == "volcanojob" else 3)
+
+
+@pytest.mark.parametrize("api", WRITERS)
+def test_what_each_writer_makes_has_a_reader_of_its_name(tmp_path, api):
+    rendered = render(tmp_path, api=api)
+
+    (gang,) = read_gangs(rendered, uid="UID")
+
+    assert (gang.api.name.lower(), [gang.manifest]) == (api, list(filter(manifests.is_workload, rendered)))
+    assert gang.groups[0].labels(1)[gang.api.index_label] == "1"
+    assert list(WRITERS) == APIS == Spec.model_json_schema()["properties"]["api"]["enum"]
 
 
 def test_the_api_is_no_part_of_the_experiment_and_names_stay_legal(tmp_path):

@@ -56,7 +56,10 @@ def test_a_trainjob_takes_its_command_to_the_runtime_or_stands_without_one():
 
 
 def test_each_controller_judges_a_failed_pod_in_its_own_way():
-    verdicts = {name: (read(name).judge(1, False), read(name).judge(143, True)) for name in ("job", "jobset", "tfjob")}
+    verdicts = {
+        name: (read(name).failure_policy(1, False), read(name).failure_policy(143, True))
+        for name in ("job", "jobset", "tfjob")
+    }
     assert verdicts == {"job": ("count", "ignore"), "jobset": ("count", "count"), "tfjob": ("fail", "ignore")}
     assert read("volcanojob").retries == 49
 

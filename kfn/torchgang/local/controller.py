@@ -66,12 +66,12 @@ class Controller:
             pod.kill()
 
     def _replace(self, pod: Pod, status: int) -> None:
-        verdict = self._gang.judge(status, pod.evicted)
+        action = self._gang.failure_policy(status, pod.evicted)
         account = pod.number if self._gang.retries_are_per_pod else None
-        self._failures[account] += verdict == "count"
-        if verdict == "fail" or self._failures[account] > self._gang.retries:
+        self._failures[account] += action == "count"
+        if action == "fail" or self._failures[account] > self._gang.retries:
             self.stop(pod.termination_message or f"pod {pod.number} has ended with status {status}")
-        elif verdict == "count" and self._gang.restarts_together:
+        elif action == "count" and self._gang.restarts_together:
             self._log(pod.number, f"ended with status {status}, and all pods are replaced")
             self._restarting = True
             for other in self.running.values():

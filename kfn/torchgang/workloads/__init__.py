@@ -1,37 +1,23 @@
-"""One module for each workload API, which reads it as a gang of pods."""
+"""One module for each workload API, with all that we know of it. `render.apis` has the writers."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 
 from torchgang.errors import InputError
 from torchgang.kube.catalog import Catalog, Kind
 from torchgang.kube.objects import Object, Unreadable, kind_of, name_of
 
 from . import job, jobset, mpijob, pytorchjob, statefulset, tfjob, trainjob, volcanojob
+from .api import WorkloadApi
 from .gang import Gang
 
-
-@dataclass(frozen=True)
-class Api:
-    read: Callable[[Object, str, Catalog], Gang]
-    resource: str  # as kubectl names it
-
-
-APIS: dict[Kind, Api] = {
-    ("batch", "Job"): Api(job.read, "jobs.batch"),
-    ("apps", "StatefulSet"): Api(statefulset.read, "statefulsets.apps"),
-    jobset.JOB_SET: Api(jobset.read, "jobsets.jobset.x-k8s.io"),
-    ("batch.volcano.sh", "Job"): Api(volcanojob.read, "jobs.batch.volcano.sh"),
-    trainjob.TRAIN_JOB: Api(trainjob.read, "trainjobs.trainer.kubeflow.org"),
-    ("kubeflow.org", "PyTorchJob"): Api(pytorchjob.read, "pytorchjobs.kubeflow.org"),
-    ("kubeflow.org", "TFJob"): Api(tfjob.read, "tfjobs.kubeflow.org"),
-    ("kubeflow.org", "MPIJob"): Api(mpijob.read, "mpijobs.kubeflow.org"),
-}
+_MODULES = (job, statefulset, jobset, volcanojob, trainjob, pytorchjob, tfjob, mpijob)
+APIS: dict[Kind, WorkloadApi] = {module.API.kind: module.API for module in _MODULES}
+_READERS: dict[Kind, Callable[[Object, str, Catalog], Gang]] = {module.API.kind: module.read for module in _MODULES}
 
 
 def read_gang(manifest: Object, catalog: Catalog, *, uid: str) -> Gang:
     """`uid` stands for the one that the API server would give the workload. May raise Unreadable."""
-    return APIS[kind_of(manifest)].read(manifest, uid, catalog)
+    return _READERS[kind_of(manifest)](manifest, uid, catalog)
 
 
 def read_gangs(objects: Iterable[Object], *, uid: str) -> list[Gang]:

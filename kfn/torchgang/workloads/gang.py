@@ -8,7 +8,9 @@ from typing import Any, Literal
 from torchgang.kube.objects import FieldPath, Object, annotations_of, labels_of, mapping, mappings, text
 from torchgang.kube.resources import gpus_of
 
-Verdict = Literal["ignore", "count", "fail"]
+from .api import LiveState, WorkloadApi
+
+FailureAction = Literal["ignore", "count", "fail"]
 # A worker takes part in training. A launcher starts the workers' processes over ssh, and may be one of them.
 # A helper, such as a download, is none of the ranks.
 Role = Literal["worker", "launcher", "helper"]
@@ -73,19 +75,20 @@ class Group:
 
 @dataclass(frozen=True, kw_only=True)
 class Gang:
-    api: str  # Job, JobSet, VolcanoJob and so on
+    api: WorkloadApi
     manifest: Object
     name: str
     namespace: str
     groups: tuple[Group, ...]
     pod_labels: Mapping[str, str]  # all its pods have these, and no others do
     # What the controller makes of a failed pod, given its exit status and whether it was evicted.
-    judge: Callable[[int, bool], Verdict]
+    failure_policy: Callable[[int, bool], FailureAction]
     retries: int
     retries_are_per_pod: bool
     deadline_seconds: int | None
     restarts_together: bool = False  # a failed pod makes the controller replace all of them
     ends_with: tuple[str, ...] = ()  # the groups whose success ends it; with none, all must succeed
+    ends_early: bool = False  # once some of its pods have succeeded, of whatever group
     supplied: tuple[Object, ...] = ()  # the Services, ConfigMaps and PodGroups that the controller makes
     # By what it is, each name that the controller derives and that must fit 63 characters.
     derived_names: Mapping[str, str] = field(default_factory=dict)
@@ -95,3 +98,7 @@ class Gang:
     @property
     def size(self) -> int:
         return sum(group.size for group in self.groups)
+
+    @property
+    def live(self) -> LiveState:
+        return self.api.live_state(self.manifest)

@@ -1,13 +1,51 @@
 """batch/v1 Job."""
 
-from torchgang.kube.catalog import Catalog
-from torchgang.kube.objects import Object, count, integer, mapping, mappings, name_of, namespace_of, sequence, text
+from dataclasses import replace
 
-from .gang import Gang, Group, PodIdentity, Verdict
+from torchgang.kube.catalog import Catalog
+from torchgang.kube.objects import (
+    Object,
+    annotations_of,
+    count,
+    integer,
+    mapping,
+    mappings,
+    name_of,
+    namespace_of,
+    sequence,
+    text,
+)
+
+from .api import Advice, LiveState, WorkloadApi, by_conditions
+from .gang import FailureAction, Gang, Group, PodIdentity
 
 INDEX = "batch.kubernetes.io/job-completion-index"
 NAME = "batch.kubernetes.io/job-name"
-VERDICTS: dict[str, Verdict] = {"Ignore": "ignore", "Count": "count", "FailJob": "fail", "FailIndex": "fail"}
+ACTIONS: dict[str, FailureAction] = {"Ignore": "ignore", "Count": "count", "FailJob": "fail", "FailIndex": "fail"}
+
+
+def _live_state(job: Object) -> LiveState:
+    is_ready = (integer(job, "status", "ready") or 0) >= sizes(mapping(job, "spec"))[0]
+    return replace(by_conditions(job, "Complete"), is_ready=is_ready)
+
+
+API = WorkloadApi(
+    name="Job",
+    kind=("batch", "Job"),
+    resource="jobs.batch",
+    live_state=_live_state,
+    stops_by_suspending=True,
+    index_label=INDEX,
+    has_one_group=True,
+    retries_field="backoffLimit",
+    is_queued_whole=True,
+    is_edited_by_kueue=True,
+    advice=Advice(
+        restart_together="Restart all pods together, as a JobSet's failurePolicy or torchgang's launcher does.",
+        ignore_evictions="Add a podFailurePolicy that ignores the condition DisruptionTarget, "
+        "with `restartPolicy: Never`.",
+    ),
+)
 
 
 def read(job: Object, uid: str, catalog: Catalog) -> Gang:
@@ -25,13 +63,13 @@ def read(job: Object, uid: str, catalog: Catalog) -> Gang:
         path=("spec", "template"),
     )
     return Gang(
-        api="Job",
+        api=API,
         manifest=job,
         name=name,
         namespace=namespace_of(job) or "default",
         groups=(group,),
         pod_labels={NAME: name},
-        judge=lambda status, evicted: judge(spec, status, evicted)[0],
+        failure_policy=lambda status, evicted: failure_policy(spec, status, evicted)[0],
         retries=retries(spec),
         retries_are_per_pod="backoffLimitPerIndex" in spec,
         deadline_seconds=integer(spec, "activeDeadlineSeconds"),
@@ -68,7 +106,7 @@ def identity(name: str, spec: Object, uid: str, index: int) -> PodIdentity:
     )
 
 
-def judge(spec: Object, status: int, evicted: bool) -> tuple[Verdict, str]:
+def failure_policy(spec: Object, status: int, evicted: bool) -> tuple[FailureAction, str]:
     """Also the message with which the Job would fail, which a JobSet's rules can match."""
     for number, rule in enumerate(mappings(spec, "podFailurePolicy", "rules")):
         if codes := mapping(rule, "onExitCodes"):
@@ -79,5 +117,11 @@ def judge(spec: Object, status: int, evicted: bool) -> tuple[Verdict, str]:
             matches, what = evicted and "DisruptionTarget" in conditions, "Pod ns/pod has condition DisruptionTarget"
         if matches:
             action = text(rule, "action")
-            return VERDICTS.get(action, "count"), f"{what} matching {action} rule at index {number}"
+            return ACTIONS.get(action, "count"), f"{what} matching {action} rule at index {number}"
     return "count", "Job has reached the specified backoff limit"
+
+
+def earlier_failures(pod: Object) -> int:
+    """How many pods have failed at its index, where the Job counts that."""
+    keys = (f"batch.kubernetes.io/job-index-{kind}-count" for kind in ("failure", "ignored-failure"))
+    return sum(integer(annotations_of(pod), key) or 0 for key in keys)

@@ -2,19 +2,64 @@
 
 import contextlib
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 
 from torchgang.kube.catalog import Catalog
-from torchgang.kube.objects import Object, count, dig, integer, mapping, mappings, name_of, namespace_of, text, texts
+from torchgang.kube.objects import (
+    Object,
+    count,
+    dig,
+    integer,
+    mapping,
+    mappings,
+    name_of,
+    namespace_of,
+    text,
+    texts,
+)
 
 from . import job
+from .api import Advice, LiveState, WorkloadApi, by_conditions
 from .builders import headless_service, with_pod_fields
-from .gang import Gang, Group, PodIdentity, Verdict
+from .gang import FailureAction, Gang, Group, PodIdentity
 
 JOB_SET = ("jobset.x-k8s.io", "JobSet")
 PREFIX = "jobset.sigs.k8s.io"
 NAME = f"{PREFIX}/jobset-name"
-_VERDICTS: dict[str, Verdict] = {"FailJobSet": "fail", "RestartJobSetAndIgnoreMaxRestarts": "ignore"}
+_ACTIONS: dict[str, FailureAction] = {"FailJobSet": "fail", "RestartJobSetAndIgnoreMaxRestarts": "ignore"}
+
+
+def _live_state(job_set: Object) -> LiveState:
+    state = by_conditions(job_set, "Completed", jobs="replicatedJobsStatus")
+    return replace(state, restarts=integer(job_set, "status", "restarts") or 0)
+
+
+def _replica_of(labels: Mapping[str, str]) -> str:
+    has_several = (integer(labels, f"{PREFIX}/replicatedjob-replicas") or 1) > 1
+    return labels.get(f"{PREFIX}/job-index", "") if has_several else ""
+
+
+API = WorkloadApi(
+    name="JobSet",
+    kind=JOB_SET,
+    resource="jobsets.jobset.x-k8s.io",
+    live_state=_live_state,
+    stops_by_suspending=True,
+    group_label=f"{PREFIX}/replicatedjob-name",
+    index_label=job.INDEX,
+    replica_of=_replica_of,
+    has_child_jobs=True,
+    retries_field="failurePolicy",
+    is_queued_whole=True,
+    is_edited_by_kueue=True,
+    advice=Advice(
+        restart_together="Set `restartPolicy: Never`, `backoffLimit: 0` and a failurePolicy with maxRestarts.",
+        ignore_evictions="Add a failurePolicy with maxRestarts, "
+        "and a rule that restarts on a disruption without counting it.",
+        end_with="Set successPolicy.targetReplicatedJobs to [{}].",
+    ),
+)
 
 
 def read(job_set: Object, uid: str, catalog: Catalog) -> Gang:
@@ -40,18 +85,19 @@ def read(job_set: Object, uid: str, catalog: Catalog) -> Gang:
     together = "failurePolicy" in spec and job.retries(child) == 0
     publishes = dig(spec, "network", "publishNotReadyAddresses") is not False
     return Gang(
-        api="JobSet",
+        api=API,
         manifest=job_set,
         name=name,
         namespace=namespace_of(job_set) or "default",
         groups=tuple(groups),
         pod_labels={NAME: name},
-        judge=lambda status, evicted: _judge(spec, child, status, evicted),
+        failure_policy=lambda status, evicted: _failure_policy(spec, child, status, evicted),
         retries=(integer(spec, "failurePolicy", "maxRestarts") or 0) if together else job.retries(child),
         retries_are_per_pod=not together and "backoffLimitPerIndex" in child,
         deadline_seconds=integer(child, "activeDeadlineSeconds"),
         restarts_together=together,
         ends_with=tuple(texts(spec, "successPolicy", "targetReplicatedJobs")),
+        ends_early=text(spec, "successPolicy", "operator") == "Any",
         supplied=(headless_service(subdomain, {NAME: name}, publishes_unready=publishes),) if subdomain else (),
         derived_names=derived,
     )
@@ -101,15 +147,15 @@ def _group(job_set: Object, number: int, subdomain: str | None, shared: dict[str
     )
 
 
-def _judge(spec: Object, child: Object, status: int, evicted: bool) -> Verdict:
-    verdict, message = job.judge(child, status, evicted)
-    if verdict == "ignore" or (verdict == "count" and job.retries(child)) or "failurePolicy" not in spec:
-        return verdict
-    reason = "PodFailurePolicy" if verdict == "fail" else "BackoffLimitExceeded"
+def _failure_policy(spec: Object, child: Object, status: int, evicted: bool) -> FailureAction:
+    action, message = job.failure_policy(child, status, evicted)
+    if action == "ignore" or (action == "count" and job.retries(child)) or "failurePolicy" not in spec:
+        return action
+    reason = "PodFailurePolicy" if action == "fail" else "BackoffLimitExceeded"
     for rule in mappings(spec, "failurePolicy", "rules"):
         patterns = texts(rule, "onJobFailureMessagePatterns") or [""]
         with contextlib.suppress(re.error):
             matches = any(re.search(pattern, message) for pattern in patterns)
             if matches and reason in (texts(rule, "onJobFailureReasons") or [reason]):
-                return _VERDICTS.get(text(rule, "action"), "count")
+                return _ACTIONS.get(text(rule, "action"), "count")
     return "count"

@@ -7,11 +7,13 @@ from torchgang.kube.objects import Object, count, dig, mapping, text
 
 from .builders import config_map, headless_service, hostfile, with_volume
 from .gang import Gang, Group, PodIdentity
-from .replica_specs import PREFIX, ReplicaSpecs
+from .replica_specs import PREFIX, ReplicaSpecs, kubeflow_api
+
+API = kubeflow_api("MPIJob", is_queued_whole=True)
 
 
 def read(mpi_job: Object, uid: str, catalog: Catalog) -> Gang:
-    specs, spec = ReplicaSpecs(mpi_job, "mpiReplicaSpecs"), mapping(mpi_job, "spec")
+    specs, spec = ReplicaSpecs(API, mpi_job, "mpiReplicaSpecs"), mapping(mpi_job, "spec")
     name = specs.name
     each = count(spec, "slotsPerWorker", default=1)
     hosts = [f"{name}-launcher"] * bool(dig(spec, "runLauncherAsWorker")) + specs.hosts("worker")

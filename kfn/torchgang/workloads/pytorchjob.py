@@ -4,11 +4,13 @@ from torchgang.kube.catalog import Catalog
 from torchgang.kube.objects import Object, dig, integer, mapping, mappings, text
 
 from .gang import Gang
-from .replica_specs import ReplicaSpecs
+from .replica_specs import ReplicaSpecs, kubeflow_api
+
+API = kubeflow_api("PyTorchJob")
 
 
 def read(pytorch_job: Object, uid: str, catalog: Catalog) -> Gang:
-    specs = ReplicaSpecs(pytorch_job, "pytorchReplicaSpecs")
+    specs = ReplicaSpecs(API, pytorch_job, "pytorchReplicaSpecs")
     spec = mapping(pytorch_job, "spec")
     pods = sum(map(specs.size, specs.keys))
     processes = text(spec, "elasticPolicy", "nProcPerNode") or text(spec, "nprocPerNode") or "auto"

@@ -3,16 +3,43 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from torchgang.kube.objects import Object, count, integer, mapping, mappings, name_of, namespace_of, text
+from torchgang.kube.objects import (
+    Object,
+    count,
+    integer,
+    mapping,
+    mappings,
+    name_of,
+    namespace_of,
+    text,
+)
 
+from .api import WorkloadApi, by_conditions
 from .builders import headless_service, indexes, with_pod_fields
 from .gang import Gang, Group, PodIdentity
 
 PREFIX = "training.kubeflow.org"
+_RUN_POLICY = ("spec", "runPolicy")
+
+
+def kubeflow_api(name: str, *, is_queued_whole: bool = False) -> WorkloadApi:
+    return WorkloadApi(
+        name=name,
+        kind=("kubeflow.org", name),
+        resource=f"{name.lower()}s.kubeflow.org",
+        live_state=lambda workload: by_conditions(workload, "Succeeded", run_policy=_RUN_POLICY),
+        group_label=f"{PREFIX}/replica-type",
+        index_label=f"{PREFIX}/replica-index",
+        only_trains=True,
+        run_policy=_RUN_POLICY,
+        is_queued_whole=is_queued_whole,
+        joins_own_pod_group=True,
+    )
 
 
 @dataclass(frozen=True)
 class ReplicaSpecs:
+    api: WorkloadApi
     workload: Object
     field: str
 
@@ -76,18 +103,18 @@ class ReplicaSpecs:
         )
 
     def gang(self, groups: list[Group], supplied: tuple[Object, ...], ends_with: list[str]) -> Gang:
-        policy = mapping(self.workload, "spec", "runPolicy")
+        policy = mapping(self.workload, *_RUN_POLICY)
         retries = integer(policy, "backoffLimit")
         restarts = all(text(group.pod, "restartPolicy") != "Never" for group in groups)
         names = [group.identity(group.size - 1).hostname for group in groups if group.size]
         return Gang(
-            api=text(self.workload, "kind"),
+            api=self.api,
             manifest=self.workload,
             name=self.name,
             namespace=namespace_of(self.workload) or "default",
             groups=tuple(groups),
             pod_labels={f"{PREFIX}/job-name": self.name},
-            judge=lambda status, evicted: "ignore" if evicted else "count" if restarts else "fail",
+            failure_policy=lambda status, evicted: "ignore" if evicted else "count" if restarts else "fail",
             retries=2**31 - 1 if retries is None else retries,
             retries_are_per_pod=False,
             deadline_seconds=integer(policy, "activeDeadlineSeconds"),

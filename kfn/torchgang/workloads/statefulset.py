@@ -3,10 +3,31 @@
 import sys
 
 from torchgang.kube.catalog import Catalog
-from torchgang.kube.objects import Object, count, mapping, mappings, name_of, namespace_of, text, text_map
+from torchgang.kube.objects import (
+    Object,
+    count,
+    mapping,
+    mappings,
+    name_of,
+    namespace_of,
+    text,
+    text_map,
+)
 
+from .api import LiveState, WorkloadApi
 from .builders import with_pod_fields
 from .gang import Gang, Group, PodIdentity
+
+API = WorkloadApi(
+    name="StatefulSet",
+    kind=("apps", "StatefulSet"),
+    resource="statefulsets.apps",
+    short_names=("sts",),
+    live_state=lambda stateful_set: LiveState(),
+    index_label="apps.kubernetes.io/pod-index",
+    has_one_group=True,
+    never_ends=True,
+)
 
 
 def read(stateful_set: Object, uid: str, catalog: Catalog) -> Gang:
@@ -18,7 +39,7 @@ def read(stateful_set: Object, uid: str, catalog: Catalog) -> Gang:
         return PodIdentity(
             hostname=hostname,
             subdomain=text(spec, "serviceName") or None,
-            labels={"statefulset.kubernetes.io/pod-name": hostname, "apps.kubernetes.io/pod-index": str(first + index)},
+            labels={"statefulset.kubernetes.io/pod-name": hostname, API.index_label: str(first + index)},
             annotations={},
             env={},
             name_is_hostname=True,
@@ -36,13 +57,13 @@ def read(stateful_set: Object, uid: str, catalog: Catalog) -> Gang:
     )
     path = ("spec", "template")
     return Gang(
-        api="StatefulSet",
+        api=API,
         manifest=stateful_set,
         name=name,
         namespace=namespace_of(stateful_set) or "default",
         groups=(Group(template=template, size=size, at_once=size, identity=identity, source=stateful_set, path=path),),
         pod_labels=text_map(spec, "selector", "matchLabels") or text_map(template, "metadata", "labels"),
-        judge=lambda status, evicted: "ignore",
+        failure_policy=lambda status, evicted: "ignore",
         retries=sys.maxsize,
         retries_are_per_pod=True,
         deadline_seconds=None,

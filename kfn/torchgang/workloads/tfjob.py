@@ -6,11 +6,13 @@ from torchgang.kube.catalog import Catalog
 from torchgang.kube.objects import Object, namespace_of
 
 from .gang import Gang
-from .replica_specs import ReplicaSpecs
+from .replica_specs import ReplicaSpecs, kubeflow_api
+
+API = kubeflow_api("TFJob")
 
 
 def read(tf_job: Object, uid: str, catalog: Catalog) -> Gang:
-    specs = ReplicaSpecs(tf_job, "tfReplicaSpecs")
+    specs = ReplicaSpecs(API, tf_job, "tfReplicaSpecs")
     domain = f"{namespace_of(tf_job) or 'default'}.svc"
     ports = {kind: specs.port(kind, "tfjob-port", "2222") for kind in specs.keys}
     cluster = {kind: [f"{host}.{domain}:{port}" for host in specs.hosts(kind)] for kind, port in ports.items()}

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -21,15 +22,18 @@ from torchgang.kube.objects import (
     namespace_of,
     text,
     texts,
+    uid_of,
 )
 from torchgang.kube.resources import gpus_of, requests_of
 
 from . import jobset
+from .api import WorkloadApi, by_conditions
 from .builders import config_map, hostfile, indexes, volcano_pod_group, with_volume
 from .gang import LAUNCHER, Gang, Group, PodIdentity, Role
 
 GROUP = "trainer.kubeflow.org"
 TRAIN_JOB = (GROUP, "TrainJob")
+RUNTIMES = (f"trainingruntimes.{GROUP}", f"clustertrainingruntimes.{GROUP}")
 # Trainer 2.3 added it to runtimePatches. Kueue 0.19 rewrites those with the types of Trainer 2.2.
 GRACE = "terminationGracePeriodSeconds"
 ANCESTOR = f"{GROUP}/trainjob-ancestor-step"
@@ -41,6 +45,29 @@ _ANY_JOB = {
         "spec": {"template": {"spec": {"containers": [{"name": "node"}]}}},
     },
 }
+
+
+def _container_field(train_job: Object, key: str, partial: bool) -> FieldPath | None:
+    own = {"resources": "resourcesPerNode"}.get(key, key)
+    return ("spec", "trainer", own) if partial or own in mapping(train_job, "spec", "trainer") else None
+
+
+API = WorkloadApi(
+    name="TrainJob",
+    kind=TRAIN_JOB,
+    resource=f"trainjobs.{GROUP}",
+    references=RUNTIMES,
+    live_state=lambda train_job: by_conditions(train_job, "Complete", jobs="jobsStatus"),
+    stops_by_suspending=True,
+    group_label=jobset.API.group_label,
+    index_label=jobset.API.index_label,
+    replica_of=jobset.API.replica_of,
+    has_child_jobs=True,
+    only_trains=True,
+    minimum_field="runtimeRef",
+    container_field=_container_field,
+    is_queued_whole=True,
+)
 
 
 def runtime_of(train_job: Object, catalog: Catalog) -> Object | None:
@@ -66,6 +93,14 @@ def dropped_by_kueue(train_job: Object) -> list[FieldPath]:
         for index, job in enumerate(mappings(patch, *jobs))
         if dig(job, *field) is not None
     ]
+
+
+def has_lost_grace(gang: Gang, get: Callable[[str, str], Object | None]) -> bool:
+    """Whether a live TrainJob's JobSet stays suspended, with another grace period than the TrainJob now gives."""
+    is_admitted = uid_of(gang.manifest) and not dig(gang.manifest, "spec", "suspend")
+    job_set = get(jobset.API.resource, gang.name) if gang.api is API and is_admitted and not gang.partial else None
+    pod = mapping(job_set, "spec", "replicatedJobs", 0, "template", "spec", "template", "spec")
+    return bool(dig(job_set, "spec", "suspend")) and pod.get(GRACE) != gang.groups[0].pod.get(GRACE)
 
 
 def read(train_job: Object, uid: str, catalog: Catalog) -> Gang:
@@ -120,7 +155,7 @@ def read(train_job: Object, uid: str, catalog: Catalog) -> Gang:
 
     return replace(
         gang,
-        api="TrainJob",
+        api=API,
         manifest=train_job,
         groups=tuple(map(finish, gang.groups, jobs)),
         deadline_seconds=integer(train_job, "spec", "activeDeadlineSeconds") or gang.deadline_seconds,

@@ -6,18 +6,61 @@ from functools import cached_property
 
 from torchgang.kube.catalog import Catalog
 from torchgang.kube.manifests import VOLCANO_GROUP
-from torchgang.kube.objects import Object, count, dig, integer, mapping, mappings, name_of, namespace_of, text, texts
+from torchgang.kube.objects import (
+    Object,
+    count,
+    dig,
+    integer,
+    mapping,
+    mappings,
+    name_of,
+    namespace_of,
+    text,
+    texts,
+)
 
+from .api import Advice, LiveState, WorkloadApi
 from .builders import config_map, headless_service, indexes, volcano_pod_group, with_pod_fields, with_volume
-from .gang import Gang, Group, PodIdentity, Role, Verdict
+from .gang import FailureAction, Gang, Group, PodIdentity, Role
 
 NAME = "volcano.sh/job-name"
 _FRAMEWORKS = {"pytorch", "tensorflow", "mpi"}
 
 
+def _live_state(volcano_job: Object) -> LiveState:
+    state = mapping(volcano_job, "status", "state")
+    phase = text(state, "phase")
+    return LiveState(
+        has_succeeded=phase == "Completed",
+        failure=state if phase in ("Failed", "Terminated") else None,
+        is_aborted=phase in ("Aborting", "Aborted"),
+        restarts=integer(volcano_job, "status", "retryCount") or 0,
+    )
+
+
+API = WorkloadApi(
+    name="VolcanoJob",
+    kind=("batch.volcano.sh", "Job"),
+    resource="jobs.batch.volcano.sh",
+    short_names=("vcjob", "volcanojob"),
+    live_state=_live_state,
+    group_label="volcano.sh/task-spec",
+    index_label="volcano.sh/task-index",
+    retries_field="maxRetry",
+    minimum_field="minAvailable",
+    needs_volcano=True,
+    subdomain_fix="List the svc plugin",
+    advice=Advice(
+        restart_together="Set `restartPolicy: Never`, and the policy RestartJob for PodFailed and PodEvicted.",
+        ignore_evictions="Raise maxRetry, which counts evictions too.",
+        end_with="Give the task {} the policy CompleteJob on TaskCompleted.",
+    ),
+)
+
+
 def read(volcano_job: Object, uid: str, catalog: Catalog) -> Gang:
     name, spec = name_of(volcano_job), mapping(volcano_job, "spec")
-    reader, tasks = _Reader(volcano_job, uid), mappings(spec, "tasks")
+    reader, tasks = _TaskReader(volcano_job, uid), mappings(spec, "tasks")
     groups = tuple(reader.group(number, task) for number, task in enumerate(tasks))
     # Task policies are tried first.
     policies = [*mappings(max(tasks, key=_replicas, default={}), "policies"), *mappings(spec, "policies")]
@@ -35,25 +78,26 @@ def read(volcano_job: Object, uid: str, catalog: Catalog) -> Gang:
     def completes(task: Object) -> bool:
         return _action([*mappings(task, "policies"), *mappings(spec, "policies")], "TaskCompleted") == "CompleteJob"
 
-    def judge(status: int, evicted: bool) -> Verdict:
+    def failure_policy(status: int, evicted: bool) -> FailureAction:
         action = _action(policies, "PodEvicted") if evicted else _action(policies, "PodFailed", status)
         # With no policy, an evicted pod is made again and a failed one stays failed.
         return "count" if action.startswith("Restart") else "ignore" if evicted and not action else "fail"
 
     names = [f"{name}-{group.name}-{group.size - 1}" for group in groups if group.size]
     return Gang(
-        api="VolcanoJob",
+        api=API,
         manifest=volcano_job,
         name=name,
         namespace=namespace_of(volcano_job) or "default",
         groups=groups,
         pod_labels={NAME: name},
-        judge=judge,
+        failure_policy=failure_policy,
         retries=(integer(spec, "maxRetry") or 3) - 1,  # maxRetry counts attempts
         retries_are_per_pod=False,
         deadline_seconds=None,
         restarts_together="RestartJob" in (_action(policies, "PodEvicted"), _action(policies, "PodFailed")),
         ends_with=tuple(group.name for group, task in zip(groups, tasks, strict=True) if completes(task)),
+        ends_early=bool(spec.get("minSuccess")),
         supplied=tuple(supplied),
         derived_names={"pod name": max(names, key=len)} if names else {},
     )
@@ -79,7 +123,7 @@ def _action(policies: list[dict[str, object]], event: str, status: int | None = 
     return ""
 
 
-class _Reader:
+class _TaskReader:
     def __init__(self, volcano_job: Object, uid: str) -> None:
         self.pod_group = f"{name_of(volcano_job)}-{uid}"
         self.job, self.name, self.spec = volcano_job, name_of(volcano_job), mapping(volcano_job, "spec")
@@ -108,7 +152,7 @@ class _Reader:
         pod = template["spec"]
 
         def identity(index: int) -> PodIdentity:
-            position = {NAME: self.name, "volcano.sh/task-spec": name, "volcano.sh/task-index": str(index)}
+            position = {NAME: self.name, API.group_label: name, API.index_label: str(index)}
             namespace = {"volcano.sh/job-namespace": namespace_of(self.job) or "default"}
             return PodIdentity(
                 hostname=text(pod, "hostname") or f"{self.name}-{name}-{index}",

@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator
 from torchgang.kube.catalog import Catalog, Kind
 from torchgang.kube.objects import FieldPath, Object, dig, integer, kind_of, mapping, mappings, name_of, text, texts
 
-from . import jobset, trainjob
-from .volcanojob import plugin_option
+from . import jobset, trainjob, volcanojob
 
 Refusals = Iterator[tuple[FieldPath, str]]
 
@@ -19,8 +18,8 @@ _TORCH_VARIABLES = {"PET_NNODES", "PET_NPROC_PER_NODE", "PET_NODE_RANK", "PET_MA
 
 def refusals(manifest: Object, catalog: Catalog) -> list[tuple[FieldPath, str]]:
     """Each with the path of its field. The lengths of derived names are in the gang."""
-    judge = _WEBHOOKS.get(kind_of(manifest))
-    return list(judge(manifest, catalog)) if judge else []
+    webhook = _WEBHOOKS.get(kind_of(manifest))
+    return list(webhook(manifest, catalog)) if webhook else []
 
 
 def _repeated(items: list[str]) -> list[str]:
@@ -71,7 +70,10 @@ def _volcano_job(job: Object, catalog: Catalog) -> Refusals:
         yield ("spec", "minAvailable"), "it is above the number of pods"
     for plugin in mapping(spec, "plugins").keys() - _VOLCANO_PLUGINS:
         yield ("spec", "plugins", plugin), "there is no such plugin"
-    if "mpi" in mapping(spec, "plugins") and (master := plugin_option(spec, "mpi", "master", "master")) not in names:
+    if (
+        "mpi" in mapping(spec, "plugins")
+        and (master := volcanojob.plugin_option(spec, "mpi", "master", "master")) not in names
+    ):
         yield ("spec", "plugins", "mpi"), f"this plugin needs a task called {master}"
     yield from _volcano_policies(spec, ("spec",))
     for index, (task, size) in enumerate(zip(tasks, sizes, strict=True)):
@@ -133,7 +135,7 @@ def _train_job(job: Object, catalog: Catalog) -> Refusals:
 
 _WEBHOOKS: dict[Kind, Callable[[Object, Catalog], Refusals]] = {
     jobset.JOB_SET: lambda job_set, _: _job_set_spec(mapping(job_set, "spec"), ("spec",)),
-    ("batch.volcano.sh", "Job"): _volcano_job,
+    volcanojob.API.kind: _volcano_job,
     (trainjob.GROUP, "TrainingRuntime"): _runtime,
     (trainjob.GROUP, "ClusterTrainingRuntime"): _runtime,
     trainjob.TRAIN_JOB: _train_job,

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from torchgang.checks.inputs.stream import LinesDown
 from torchgang.kube.catalog import Catalog, Kind
-from torchgang.kube.objects import FieldPath, Object, mapping, mappings, name_of, namespace_of, text, texts
+from torchgang.kube.objects import FieldPath, Object, mappings, name_of, namespace_of, text, texts
 from torchgang.workloads.gang import Gang, Group
 
 from .launch import Launch
@@ -18,7 +18,6 @@ from .unknown import is_known
 Place = tuple[Object, FieldPath]
 
 _LOOPBACK = re.compile(r"localhost|127\.[\d.]+|0\.0\.0\.0|::1?")
-_TRAINING_APIS = ("TrainJob", "PyTorchJob", "TFJob", "MPIJob")
 
 
 @dataclass
@@ -85,7 +84,7 @@ class Subject:
     @cached_property
     def meets(self) -> bool:
         """Whether the pods are meant to train as one, and are not a sweep of runs on one node each."""
-        if any(launch.tool == "mpirun" for _, launch in self.launches) or self.gang.api in _TRAINING_APIS:
+        if any(launch.tool == "mpirun" for _, launch in self.launches) or self.gang.api.only_trains:
             return True
         addresses = [launch.host or pod.env.get("MASTER_ADDR") for pod, launch in self.peers if not launch.standalone]
         counts = [launch.node_range for _, launch in self.peers if not launch.standalone]
@@ -123,11 +122,8 @@ class Subject:
         return group.source, (*group.path[:-2], *path)
 
     def at_container(self, group: Group, key: str, *path: str | int) -> Place:
-        trainer_key = {"resources": "resourcesPerNode"}.get(key, key)
-        if self.gang.partial or (
-            self.gang.api == "TrainJob" and trainer_key in mapping(self.gang.manifest, "spec", "trainer")
-        ):
-            return self.at("spec", "trainer", trainer_key)
+        if elsewhere := self.gang.api.container_field(self.gang.manifest, key, self.gang.partial):
+            return self.at(*elsewhere)
         return self.at_template(group, "spec", "containers", group.container_index, key, *path)
 
     def at_setting(self, pod: Pod, *names: str) -> Place:

@@ -141,7 +141,7 @@ def has_readiness_probe(group: Group) -> bool:
 
 def is_whole(subject: Subject) -> bool:
     """Whether all the nodes are in this workload. A head and its workers are often two, in two files."""
-    if subject.gang.api not in ("Job", "StatefulSet"):
+    if not subject.gang.api.has_one_group:
         return subject.nodes == sum(group.size for group in subject.groups if group.role != "helper")
     hosts_head = any(head.member or (head.service and selected(subject, head.service)) for head in heads(subject))
     return subject.nodes > 1 and hosts_head and not subject.has_outside_peers

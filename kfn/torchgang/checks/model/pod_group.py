@@ -47,9 +47,9 @@ def uses_volcano(group: Group) -> bool:
 def pod_groups(subject: Subject) -> Iterator[PodGroup]:
     gang, groups = subject.gang, subject.groups
     pods = sum(group.at_once for group in groups)
-    policy = ("spec", "runPolicy", "schedulingPolicy", "minAvailable")
+    policy = (*gang.api.run_policy, "schedulingPolicy", "minAvailable")
     if own := subject.catalog.all(VOLCANO):
-        place = subject.at("spec", "minAvailable" if gang.api == "VolcanoJob" else "runtimeRef")
+        place = subject.at("spec", gang.api.minimum_field)
         yield PodGroup(minimum=own[0]["spec"]["minMember"], place=place, groups=groups, pods=pods)
     elif (minimum := integer(gang.manifest, *policy)) is not None:
         yield PodGroup(minimum=minimum, place=subject.at(*policy), groups=groups, pods=pods)
@@ -81,7 +81,7 @@ def _explicit(subject: Subject) -> Iterator[PodGroup]:
 def _automatic(subject: Subject) -> Iterator[PodGroup]:
     """Volcano makes one for each Job or StatefulSet whose pods name none."""
     for group in subject.groups:
-        owner = group.job or (subject.gang.manifest if subject.gang.api == "StatefulSet" else None)
+        owner = group.job or (None if subject.gang.api.joins_own_pod_group else subject.gang.manifest)
         if owner and uses_volcano(group) and not joined_by(group):
             written = annotations_of(owner).get(VOLCANO_SIZE)
             minimum = 1 if written is None else integer(written)

@@ -10,7 +10,7 @@ from torchgang.kube.objects import mappings, text
 
 
 def check_gang(subject: Subject) -> Iterator[Fault]:
-    if subject.gang.api not in ("Job", "JobSet"):
+    if not subject.gang.api.is_edited_by_kueue:
         return
     groups = mappings(cluster_queue(subject), "spec", "resourceGroups")
     names = [text(flavor, "name") for group in groups for flavor in mappings(group, "flavors")]

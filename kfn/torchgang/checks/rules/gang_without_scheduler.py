@@ -15,14 +15,15 @@ _DEFAULT = ("", "default-scheduler")
 
 
 def check_gang(subject: Subject) -> Iterator[Fault]:
+    # A runtime that asks for the PodGroup is itself the place to report.
+    if subject.catalog.all(VOLCANO) and not subject.gang.api.needs_volcano:
+        return
     for group in subject.groups:
-        if text(group.pod, "schedulerName") not in _DEFAULT or (
-            subject.gang.api == "TrainJob" and subject.catalog.all(VOLCANO)
-        ):
+        if text(group.pod, "schedulerName") not in _DEFAULT:
             continue
         kind = (joined_by(group) or (None,))[0]
         place = subject.at_template(group, "spec", "schedulerName")
-        if kind == VOLCANO or VOLCANO_SIZE in annotations_of(group.job or {}) or subject.gang.api == "VolcanoJob":
+        if kind == VOLCANO or VOLCANO_SIZE in annotations_of(group.job or {}) or subject.gang.api.needs_volcano:
             yield Fault(place, _MESSAGE, "Set `schedulerName: volcano` in the pod.")
         elif kind == COSCHEDULING:
             yield Fault(place, _MESSAGE, "Name the scheduler that runs the coscheduling plugin.", proven=False)

@@ -19,12 +19,12 @@ def check_gang(subject: Subject) -> Iterator[Fault]:
         "helm.sh/hook",
     }:
         return
-    for path in (("spec", "ttlSecondsAfterFinished"), ("spec", "runPolicy", "ttlSecondsAfterFinished")):
-        if dig(manifest, *path) is not None:
-            message = (
-                f"Once this has deleted the finished {subject.gang.api}, "
-                f"{gitops_tool(manifest) or 'GitOps'} creates it again."
-            )
-            yield Fault(
-                subject.at(*path), message, "Remove the field, and remove the run from Git when it is done.", is_certain
-            )
+    path = (*subject.gang.api.run_policy, "ttlSecondsAfterFinished")
+    if dig(manifest, *path) is not None:
+        message = (
+            f"Once this has deleted the finished {subject.gang.api}, "
+            f"{gitops_tool(manifest) or 'GitOps'} creates it again."
+        )
+        yield Fault(
+            subject.at(*path), message, "Remove the field, and remove the run from Git when it is done.", is_certain
+        )

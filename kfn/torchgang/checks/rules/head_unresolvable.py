@@ -75,11 +75,7 @@ def _wrong_name(subject: Subject, head: Head) -> Fault | None:
             message = f"{head.address} does not resolve: the pod's name in DNS is {head.hostname}.{subdomain}."
             return Fault(head.place, message, f"Use {head.hostname}.{subdomain}, or make the subdomain match.")
         if not subdomain:
-            fix = (
-                "List the svc plugin"
-                if subject.gang.api == "VolcanoJob"
-                else "Add a headless Service, and name it as the pods' subdomain"
-            )
+            fix = subject.gang.api.subdomain_fix
             message = (
                 f"Only that pod itself can resolve {head.address}, since it has no subdomain. The others never join."
             )

@@ -14,7 +14,7 @@ _HANDLED = re.compile(r"quitquitquit|linkerd-await|scuttle|nativeSidecar': 'true
 
 def check_gang(subject: Subject) -> Iterator[Fault]:
     gang = subject.gang
-    if gang.api == "StatefulSet":
+    if gang.api.never_ends:
         return
     namespace = subject.find(("", "Namespace"), gang.namespace) or {}
     wide = labels_of(namespace) | annotations_of(namespace)

@@ -14,7 +14,7 @@ _LOOKALIKE = "scheduling.volcano.sh/group-name"
 
 def check_gang(subject: Subject) -> Iterator[Fault]:
     gang = subject.gang
-    if gang.api not in ("Job", "JobSet", "TrainJob", "StatefulSet") or gang.partial or subject.catalog.all(VOLCANO):
+    if gang.api.joins_own_pod_group or gang.partial or subject.catalog.all(VOLCANO):
         return
     for group in subject.groups:
         owner = group.job or gang.manifest

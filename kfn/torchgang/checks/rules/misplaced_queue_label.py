@@ -29,6 +29,6 @@ def check_gang(subject: Subject) -> Iterator[Fault]:
                     f"Kueue does not read the queue's name here, so the {gang.api} {effect}.",
                     f"Put it under the {gang.api}'s own metadata.labels.",
                     # For other kinds, Kueue can be set up to queue the pods one by one.
-                    proven=gang.api in ("Job", "JobSet", "TrainJob", "MPIJob"),
+                    proven=gang.api.is_queued_whole,
                 )
                 return

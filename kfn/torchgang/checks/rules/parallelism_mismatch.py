@@ -10,7 +10,7 @@ from torchgang.kube.objects import integer, mapping
 def check_gang(subject: Subject) -> Iterator[Fault]:
     for group in subject.groups:
         spec = mapping(group.job, "spec")
-        if subject.gang.api == "Job" and group.indexed and "parallelism" in spec and "completions" not in spec:
+        if group.job is subject.gang.manifest and group.indexed and "parallelism" in spec and "completions" not in spec:
             message = "The API server refuses an Indexed Job with no `completions`."
             yield Fault(subject.at_job(group, "spec", "parallelism"), message, f"Set `completions: {group.size}`.")
     for pod, launch in subject.peers:

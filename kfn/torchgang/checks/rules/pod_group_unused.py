@@ -22,11 +22,8 @@ def check_object(manifest: Object, scene: Scene) -> Iterator[Fault]:
     kind, name = kind_of(manifest), name_of(manifest)
     if kind not in _HOW or not scene.gangs or scene.census.members[kind, name] or not is_known(name):
         return
-    # Their operators make pods join a group of the workload's name.
     gangs = [
-        gang
-        for gang in scene.gangs[:200]
-        if not (gang.name == name and (gang.partial or gang.api in ("PyTorchJob", "TFJob", "MPIJob")))
+        gang for gang in scene.gangs[:200] if not (gang.name == name and (gang.partial or gang.api.joins_own_pod_group))
     ]
     groups = [group for gang in gangs for group in gang.groups]
     if gangs and all(is_known(key[1]) for group in groups if (key := joined_by(group))):

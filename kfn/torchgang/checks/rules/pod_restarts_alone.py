@@ -7,23 +7,15 @@ from torchgang.checks.model.context import Subject
 from torchgang.checks.rule import Fault
 from torchgang.kube.objects import text
 
-_FIXES = {
-    "Job": "Restart all pods together, as a JobSet's failurePolicy or torchgang's launcher does.",
-    "JobSet": "Set `restartPolicy: Never`, `backoffLimit: 0` and a failurePolicy with maxRestarts.",
-    "VolcanoJob": "Set `restartPolicy: Never`, and the policy RestartJob for PodFailed and PodEvicted.",
-}
-
 
 def check_gang(subject: Subject) -> Iterator[Fault]:
-    gang = subject.gang
-    if gang.api not in _FIXES or subject.nodes < 2 or not subject.meets or subject.supervised:
+    gang, fix = subject.gang, subject.gang.api.advice.restart_together
+    if not fix or subject.nodes < 2 or not subject.meets or subject.supervised:
         return
     for pod, launch in subject.peers:
         in_place = text(pod.group.pod, "restartPolicy") == "OnFailure" and gang.retries > 0
-        replaced = not gang.restarts_together and gang.retries > 0 and gang.judge(1, False) != "fail"
+        replaced = not gang.restarts_together and gang.retries > 0 and gang.failure_policy(1, False) != "fail"
         if launch.backend == "static" and (in_place or replaced):
             message = "A pod that fails is restarted alone, and cannot rejoin the others."
-            yield Fault(
-                subject.at_template(pod.group, "spec", "restartPolicy"), message, _FIXES[gang.api], proven=False
-            )
+            yield Fault(subject.at_template(pod.group, "spec", "restartPolicy"), message, fix, proven=False)
             return

@@ -20,11 +20,11 @@ def check_gang(subject: Subject) -> Iterator[Fault]:
             yield Fault(
                 place, "The API server refuses a Job whose restartPolicy is Always, as it is when left out.", fix
             )
-        elif gang.api == "StatefulSet":
+        elif gang.api.never_ends:
             if pod.launch and pod.launch.command and not serves(pod):
                 yield Fault(
                     place,
-                    "A StatefulSet starts a finished script again, for ever.",
+                    f"A {gang.api} starts a finished script again, for ever.",
                     "Use an Indexed Job.",
                     proven=False,
                 )

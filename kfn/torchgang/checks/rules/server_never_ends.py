@@ -6,22 +6,11 @@ from collections.abc import Iterator
 from torchgang.checks.model.context import Subject
 from torchgang.checks.model.pod import serves
 from torchgang.checks.rule import Fault
-from torchgang.kube.objects import dig, text
-
-_FIXES = {
-    "JobSet": "Set successPolicy.targetReplicatedJobs to [{}].",
-    "VolcanoJob": "Give the task {} the policy CompleteJob on TaskCompleted.",
-}
 
 
 def check_gang(subject: Subject) -> Iterator[Fault]:
-    gang = subject.gang
-    has_end = (
-        gang.ends_with
-        or dig(gang.manifest, "spec", "minSuccess")
-        or text(gang.manifest, "spec", "successPolicy", "operator") == "Any"
-    )
-    if gang.api not in _FIXES or has_end or not subject.trains or subject.supervised:
+    gang, fix = subject.gang, subject.gang.api.advice.end_with
+    if not fix or gang.ends_with or gang.ends_early or not subject.trains or subject.supervised:
         return
     servers = [pod.group for pod in subject.firsts if serves(pod)]
     others = [pod.group for pod in subject.firsts if not serves(pod)]
@@ -29,4 +18,4 @@ def check_gang(subject: Subject) -> Iterator[Fault]:
         message = (
             f"The pods of {servers[0].name} never exit, so the {gang.api} goes on after {others[0].name} has finished."
         )
-        yield Fault(subject.at_template(servers[0]), message, _FIXES[gang.api].format(others[0].name), proven=False)
+        yield Fault(subject.at_template(servers[0]), message, fix.format(others[0].name), proven=False)

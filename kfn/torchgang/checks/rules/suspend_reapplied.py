@@ -17,12 +17,10 @@ def check_gang(subject: Subject) -> Iterator[Fault]:
     # A generated name is never applied twice.
     if not is_queued(subject) or applied_once or not dig(manifest, "metadata", "name"):
         return
-    for path in (("spec", "suspend"), ("spec", "runPolicy", "suspend")):
-        if dig(manifest, *path) is True:
-            message = (
-                "After Kueue has admitted this, "
-                f"{f'each sync by {tool}' if tool else 'applying it again'} suspends it and kills its pods."
-            )
-            yield Fault(
-                subject.at(*path), message, "Remove the field: Kueue suspends new workloads itself.", bool(tool)
-            )
+    path = (*subject.gang.api.run_policy, "suspend")
+    if dig(manifest, *path) is True:
+        message = (
+            "After Kueue has admitted this, "
+            f"{f'each sync by {tool}' if tool else 'applying it again'} suspends it and kills its pods."
+        )
+        yield Fault(subject.at(*path), message, "Remove the field: Kueue suspends new workloads itself.", bool(tool))

@@ -4,10 +4,11 @@ import json
 import re
 from collections.abc import Sequence
 
-from torchgang.cluster.model.revisions import MARGIN_SECONDS, RECORD, RUNTIMES, Revision
+from torchgang.cluster.model.revisions import MARGIN_SECONDS, RECORD, Revision
 from torchgang.kube import manifests
 from torchgang.kube.objects import Object, labels_of, name_of, owners_of, uid_of
 from torchgang.programs.kubectl import Kubectl
+from torchgang.workloads.trainjob import RUNTIMES
 
 _COMPANIONS = (
     "configmaps",

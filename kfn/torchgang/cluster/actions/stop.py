@@ -20,11 +20,9 @@ from torchgang.programs.kubectl import Forbidden, Kubectl
 from torchgang.workloads.gang import Gang
 from torchgang.workloads.queueing import volcano_reserves_for
 
-_SUSPENDABLE = ("Job", "JobSet", "TrainJob")
-
 
 def _can_suspend(gang: Gang) -> bool:
-    return gang.api in _SUSPENDABLE and not volcano_reserves_for(gang)
+    return gang.api.stops_by_suspending and not volcano_reserves_for(gang)
 
 
 def refuse_under_gitops(revision: Revision) -> None:

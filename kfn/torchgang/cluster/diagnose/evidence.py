@@ -70,12 +70,12 @@ class Evidence:
     @cached_property
     def jobs(self) -> list[Object]:
         """The batch Jobs that make the pods."""
-        found = []
+        found: list[Object] = []
         for gang in self.revision.gangs:
-            if gang.api == "Job":
-                found.append(gang.manifest)
-            elif gang.api in ("JobSet", "TrainJob"):
+            if gang.api.has_child_jobs:
                 found += self.get("jobs.batch", f"--selector={','.join(map('='.join, gang.pod_labels.items()))}") or []
+            else:
+                found += [group.job for group in gang.groups if group.job]
         return found
 
     @cached_property

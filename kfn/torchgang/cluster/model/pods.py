@@ -17,15 +17,9 @@ from torchgang.kube.objects import (
     name_of,
     text,
 )
+from torchgang.workloads.api import WorkloadApi
 from torchgang.workloads.gang import container_that_trains
-
-_GROUP_KEYS = ("jobset.sigs.k8s.io/replicatedjob-name", "volcano.sh/task-spec", "training.kubeflow.org/replica-type")
-_INDEX_KEYS = (
-    "batch.kubernetes.io/job-completion-index",
-    "volcano.sh/task-index",
-    "training.kubeflow.org/replica-index",
-    "apps.kubernetes.io/pod-index",
-)
+from torchgang.workloads.job import earlier_failures
 
 
 @dataclass(frozen=True)
@@ -97,15 +91,10 @@ class LivePod:
 
     @property
     def predecessors(self) -> int:
-        """How many pods have failed at its index, where the Job counts that."""
-        notes = annotations_of(self.manifest)
-        keys = (f"batch.kubernetes.io/job-index-{kind}-count" for kind in ("failure", "ignored-failure"))
-        return sum(integer(notes, key) or 0 for key in keys)
+        return earlier_failures(self.manifest)
 
 
-def live_pod(manifest: Object, *, default_group: str, has_groups: bool) -> LivePod:
+def live_pod(manifest: Object, api: WorkloadApi, *, default_group: str, has_groups: bool) -> LivePod:
     marks = labels_of(manifest) | annotations_of(manifest)
-    group = next((marks[key] for key in _GROUP_KEYS if key in marks), default_group) if has_groups else ""
-    if (integer(marks, "jobset.sigs.k8s.io/replicatedjob-replicas") or 1) > 1:
-        group = "-".join(filter(None, [group, marks.get("jobset.sigs.k8s.io/job-index")]))
-    return LivePod(manifest, group, next((integer(marks, key) for key in _INDEX_KEYS if key in marks), None))
+    group = marks.get(api.group_label, default_group) if has_groups else ""
+    return LivePod(manifest, "-".join(filter(None, [group, api.replica_of(marks)])), integer(marks, api.index_label))

@@ -3,13 +3,11 @@
 import contextlib
 
 from torchgang.kube.manifests import KUEUE_QUEUE, MULTIKUEUE
-from torchgang.kube.objects import Object, dig, labels_of, mapping, name_of, text, uid_of
+from torchgang.kube.objects import Object, labels_of, name_of, text, uid_of
 from torchgang.programs.kubectl import Forbidden, Kubectl
-from torchgang.workloads import APIS
 from torchgang.workloads.gang import Gang
-from torchgang.workloads.jobset import JOB_SET
 from torchgang.workloads.queueing import DEFAULT_QUEUE, WITHOUT_MULTIKUEUE, admission_checks, is_left_to_multikueue
-from torchgang.workloads.trainjob import GRACE, dropped_by_kueue
+from torchgang.workloads.trainjob import dropped_by_kueue, has_lost_grace
 
 KUEUE_WORKLOADS = "workloads.kueue.x-k8s.io"
 _LOCAL_QUEUES = "localqueues.kueue.x-k8s.io"
@@ -50,15 +48,8 @@ def never_starts(kubectl: Kubectl, gang: Gang) -> tuple[str, str] | None:
 
 
 def _has_lost_grace(kubectl: Kubectl, gang: Gang) -> bool:
-    """Whether a live TrainJob's JobSet stays suspended, with another grace period than the TrainJob now gives."""
-    is_admitted = uid_of(gang.manifest) and not dig(gang.manifest, "spec", "suspend")
-    if gang.api != "TrainJob" or gang.partial or not is_admitted:
-        return False
     with contextlib.suppress(Forbidden):
-        job_set = kubectl.get_named(APIS[JOB_SET].resource, gang.name)
-        if dig(job_set, "spec", "suspend"):
-            pod = mapping(job_set, "spec", "replicatedJobs", 0, "template", "spec", "template", "spec")
-            return pod.get(GRACE) != gang.groups[0].pod.get(GRACE)
+        return has_lost_grace(gang, kubectl.get_named)
     return False
 
 

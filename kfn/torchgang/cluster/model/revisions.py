@@ -15,17 +15,13 @@ from torchgang.kube.manifests import KUEUE_QUEUE
 from torchgang.kube.objects import (
     Object,
     annotations_of,
-    condition,
     created,
-    dig,
     integer,
     is_going,
     kind_of,
     labels_of,
-    mapping,
     mappings,
     name_of,
-    text,
     uid_of,
 )
 from torchgang.programs.kubectl import Forbidden, Kubectl
@@ -41,8 +37,7 @@ STOPPED = "torchgang.dev/stopped"  # an annotation, which holds the last progres
 RECORD = "record"  # the role of a ConfigMap that stands for a workload which had to be deleted to stop it
 MARGIN_SECONDS = 60
 WORKLOADS = [api.resource for api in APIS.values()]
-RUNTIMES = ["trainingruntimes.trainer.kubeflow.org", "clustertrainingruntimes.trainer.kubeflow.org"]
-_SHORT_KINDS = {"vcjob": "jobs.batch.volcano.sh", "volcanojob": "jobs.batch.volcano.sh", "sts": "statefulset"}
+_SHORT_KINDS = {name: api.resource for api in APIS.values() for name in api.short_names}
 _LABEL_VALUE = re.compile(r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", re.ASCII)
 
 
@@ -86,29 +81,20 @@ class Revision:
 
     @property
     def is_suspended(self) -> bool:
-        return any(dig(each, "spec", "suspend") or dig(each, "spec", "runPolicy", "suspend") for each in self.workloads)
+        return any(gang.live.is_suspended for gang in self.gangs)
 
     @property
     def failure(self) -> Object | None:
         """The controller's reason and message."""
-        for workload in self.workloads:
-            if text(workload, "status", "state", "phase") in ("Failed", "Terminated"):
-                return dict(workload["status"]["state"])
-            if found := condition(workload, "Failed", "FailureTarget"):
-                return found
-        return None
+        return next(filter(None, (gang.live.failure for gang in self.gangs)), None)
 
     @property
     def has_succeeded(self) -> bool:
-        return all(
-            condition(each, "Complete", "Completed", "Succeeded")
-            or text(each, "status", "state", "phase") == "Completed"
-            for each in self.workloads
-        )
+        return all(gang.live.has_succeeded for gang in self.gangs)
 
     @property
     def is_stopped(self) -> bool:
-        aborted = any(text(each, "status", "state", "phase") in ("Aborting", "Aborted") for each in self.workloads)
+        aborted = any(gang.live.is_aborted for gang in self.gangs)
         marked = any(STOPPED in annotations_of(each) for each in self.workloads)
         going = any(map(is_going, self.workloads))
         return bool(self.records) or aborted or going or (self.is_suspended and (marked or not self.is_queued))
@@ -127,14 +113,16 @@ class Revision:
         if self.is_suspended:
             return "Queued"
         there = {pod.label for pod in pods if pod.phase == "Succeeded" or (pod.is_active and pod.phase == "Running")}
-        return "Running" if len(there) >= self.size or all(map(_is_ready_elsewhere, self.gangs)) else "Pending"
+        # With MultiKueue the pods are on another cluster.
+        elsewhere = all(is_left_to_multikueue(gang.manifest) and gang.live.is_ready for gang in self.gangs)
+        return "Running" if len(there) >= self.size or elsewhere else "Pending"
 
     def pods_among(self, candidates: Sequence[Object]) -> list[LivePod]:
         """By group and index, and at one index the oldest first."""
         has_groups = sum(len(gang.groups) for gang in self.gangs) > 1
         order = [group.name or self._short(gang) for gang in self.gangs for group in gang.groups]
         pods = [
-            live_pod(pod, default_group=self._short(gang), has_groups=has_groups)
+            live_pod(pod, gang.api, default_group=self._short(gang), has_groups=has_groups)
             for gang in self.gangs
             for pod in candidates
             if gang.pod_labels and gang.pod_labels.items() <= labels_of(pod).items() and created(pod) >= self.created
@@ -148,17 +136,6 @@ class Revision:
 
     def _short(self, gang: Gang) -> str:
         return gang.name.removeprefix(f"{self.name}-")
-
-
-def _is_ready_elsewhere(gang: Gang) -> bool:
-    """With MultiKueue the pods are on another cluster. Here is only a count of those, or of their Jobs."""
-    if not is_left_to_multikueue(gang.manifest):
-        return False
-    status = mapping(gang.manifest, "status")
-    jobs = mappings(status, "replicatedJobsStatus") + mappings(status, "jobsStatus")
-    if jobs:
-        return all(job.get("ready") or job.get("succeeded") for job in jobs)
-    return (integer(status, "ready") or 0) >= gang.size
 
 
 def check_name(name: str) -> str:
@@ -220,7 +197,7 @@ def find(kubectl: Kubectl, name: str) -> Revision:
 
 def refreshed(kubectl: Kubectl, revision: Revision) -> Revision | None:
     """None once it has been deleted."""
-    live = [kubectl.get_named(APIS[kind_of(gang.manifest)].resource, gang.name) for gang in revision.gangs]
+    live = [kubectl.get_named(gang.api.resource, gang.name) for gang in revision.gangs]
     workloads = [each for each in live if each]
     return Revision(revision.run, revision.name, tuple(_read(kubectl, workloads))) if workloads else None
 
@@ -243,11 +220,11 @@ def _is_child(workload: Object) -> bool:
 
 
 def _read(kubectl: Kubectl, workloads: Sequence[Object]) -> list[Gang]:
-    runtimes: list[Object] = []
-    if any(text(each, "kind") == "TrainJob" for each in workloads):
+    referenced: list[Object] = []
+    if references := sorted({resource for each in workloads for resource in APIS[kind_of(each)].references}):
         with contextlib.suppress(Forbidden):
-            runtimes = kubectl.get_permitted(RUNTIMES)
-    catalog = Catalog(runtimes)
+            referenced = kubectl.get_permitted(references)
+    catalog = Catalog(referenced)
     return [read_gang(workload, catalog, uid=uid_of(workload)) for workload in workloads]
 
 

@@ -52,7 +52,7 @@ def status_of(revision: Revision, pods: Sequence[LivePod], log: Log) -> Status:
         run=revision.run,
         revision=revision.name,
         experiment=revision.experiment,
-        api=revision.gangs[0].api,
+        api=revision.gangs[0].api.name,
         state=state,
         pods=sum(pod.is_active and pod.phase == "Running" for pod in pods),
         size=revision.size,
@@ -67,7 +67,7 @@ def status_of(revision: Revision, pods: Sequence[LivePod], log: Log) -> Status:
 
 def _restarts(revision: Revision, pods: Sequence[LivePod], log: Log) -> int:
     """The times that the workers were started again: under the present head, and before it."""
-    whole = max(integer(each, "status", key) or 0 for each in revision.workloads for key in ("restarts", "retryCount"))
+    whole = max(gang.live.restarts for gang in revision.gangs)
     replaced = {
         pod.label: max(pod.predecessors, sum(other.label == pod.label for other in pods[:number]))
         + (integer(pod.status, "restartCount") or 0)

@@ -2,10 +2,10 @@
 
 from torchgang.kube import manifests
 from torchgang.render.apis import job, jobset, trainjob, volcanojob
-from torchgang.render.apis.common import Api
+from torchgang.render.apis.common import Writer
 from torchgang.render.draft import Draft
 
-APIS: dict[str, Api] = {"job": job.API, "jobset": jobset.API, "volcanojob": volcanojob.API, "trainjob": trainjob.API}
+APIS: dict[str, Writer] = {"job": job.API, "jobset": jobset.API, "volcanojob": volcanojob.API, "trainjob": trainjob.API}
 
 
 def check_api(draft: Draft) -> None:

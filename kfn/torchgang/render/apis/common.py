@@ -11,7 +11,7 @@ from torchgang.render.draft import Draft, put
 
 
 @dataclass(frozen=True, kw_only=True)
-class Api:
+class Writer:
     write: Callable[[Draft], list[Manifest]]
     check: Callable[[Draft], None]
     """Refuses what this API cannot express."""

@@ -3,7 +3,7 @@
 from torchgang.kube import manifests
 from torchgang.kube.manifests import VOLCANO_SIZE, Manifest
 from torchgang.kube.objects import annotations_of
-from torchgang.render.apis.common import Api, join_one_pod_group, last_index, metadata, point_at_head
+from torchgang.render.apis.common import Writer, join_one_pod_group, last_index, metadata, point_at_head
 from torchgang.render.draft import Draft
 
 
@@ -25,7 +25,7 @@ def _write(draft: Draft) -> list[Manifest]:
     return written
 
 
-API = Api(
+API = Writer(
     write=_write,
     check=_check,
     longest_suffix=lambda part: f"-{part.group}-{last_index(part)}" if part.group else f"-{last_index(part)}",

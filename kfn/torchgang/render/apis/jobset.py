@@ -4,7 +4,7 @@ from copy import deepcopy
 
 from torchgang.kube.manifests import VOLCANO_SIZE, Manifest
 from torchgang.kube.objects import annotations_of
-from torchgang.render.apis.common import Api, env_from_pod, join_one_pod_group, last_index, metadata, point_at_head
+from torchgang.render.apis.common import Writer, env_from_pod, join_one_pod_group, last_index, metadata, point_at_head
 from torchgang.render.draft import Draft
 
 MAX_KUEUE_GROUPS = 18
@@ -68,7 +68,7 @@ def _write(draft: Draft) -> list[Manifest]:
     return [*pod_group, job_set]
 
 
-API = Api(
+API = Writer(
     write=_write,
     check=check,
     longest_suffix=lambda part: f"-{group_name(part)}-0-{last_index(part)}-xxxxx",

@@ -5,7 +5,7 @@ from copy import deepcopy
 from torchgang.kube import manifests
 from torchgang.kube.manifests import SYNC_WAVE, VOLCANO_QUEUE, Manifest
 from torchgang.render.apis import jobset
-from torchgang.render.apis.common import Api, companion, env_from_pod, metadata, take_volcano_queue
+from torchgang.render.apis.common import Writer, companion, env_from_pod, metadata, take_volcano_queue
 from torchgang.render.draft import CONTAINER, Draft, base_container, base_pod, named
 from torchgang.render.steps.command import WORKING_DIR
 from torchgang.render.steps.gpus import gpu_count
@@ -154,7 +154,7 @@ def _shared_runtime(draft: Draft, runtime: Manifest, pod: Manifest) -> Manifest:
     return {"apiVersion": API_VERSION, "kind": shared.runtime_kind, "metadata": own, "spec": runtime}
 
 
-API = Api(
+API = Writer(
     write=_write,
     check=_check,
     longest_suffix=jobset.API.longest_suffix,

@@ -2,7 +2,7 @@
 
 from torchgang.kube.manifests import Manifest
 from torchgang.render.apis.common import (
-    Api,
+    Writer,
     env_from_pod,
     fatal_statuses,
     last_index,
@@ -65,7 +65,7 @@ def _task(part: Draft) -> Manifest:
     return {"name": _task_name(part), "replicas": size, "minAvailable": size, "maxRetry": 3, "template": part.template}
 
 
-API = Api(
+API = Writer(
     write=_write,
     check=_check,
     # The svc plugin also makes a volume named <job>-svc.

@@ -2,8 +2,8 @@
 
 from torchgang.cluster.diagnose.diagnosis import Diagnosis
 from torchgang.cluster.diagnose.evidence import Evidence
-from torchgang.cluster.model.revisions import RUNTIMES
 from torchgang.kube.objects import is_going, text
+from torchgang.workloads.trainjob import RUNTIMES
 
 
 def explain(evidence: Evidence) -> Diagnosis | None:

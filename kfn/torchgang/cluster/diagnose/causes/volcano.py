@@ -41,7 +41,7 @@ def _shut(evidence: Evidence, name: str) -> Diagnosis | None:
 def explain(evidence: Evidence) -> Diagnosis | None:
     ours = [pod for pod in evidence.unplaced if text(pod.spec, "schedulerName") == "volcano"]
     # A VolcanoJob has no pods until its group has left the queue.
-    if not ours and not (evidence.revision.gangs[0].api == "VolcanoJob" and not evidence.pods):
+    if not ours and not (evidence.revision.gangs[0].api.needs_volcano and not evidence.pods):
         return None
     named = [name for pod in ours[:1] if (name := annotations_of(pod.manifest).get(VOLCANO_GROUP))]
     groups = evidence.belonging(POD_GROUPS, *named)
