@@ -8,7 +8,7 @@ from tests.cluster.recorded import Recorded
 from tests.support import contents_of
 from torchgang import package
 from torchgang.cluster.actions import files
-from torchgang.cluster.actions.helper_pod import Output, output_of
+from torchgang.cluster.actions.helper_pod import OutputVolume, output_of
 from torchgang.cluster.model.revisions import find
 
 
@@ -41,7 +41,7 @@ def test_a_folder_arrives_whole(tmp_path, monkeypatch):
     (source / "latest").symlink_to("weights")
     (target := tmp_path / "here").mkdir()
     monkeypatch.setattr(files, "visiting", lambda *_, **__: contextlib.nullcontext("pod"))
-    output = Output(template={}, container={}, volume={}, mount={}, root=str(tmp_path / "volume"), nodes=[])
+    output = OutputVolume(template={}, container={}, volume={}, mount={}, root=str(tmp_path / "volume"), nodes=[])
 
     assert files.copy(Here([]), output, "run", target, image=None, checkpoints=True, on_file=lambda size: None) == 4
     assert contents_of(target) == contents_of(tmp_path / "volume")

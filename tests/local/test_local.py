@@ -25,7 +25,7 @@ from tests.support import (
 from torchgang import package
 from torchgang.errors import InputError
 from torchgang.local.run import rehearse
-from torchgang.local.volumes import Storage, mount_volumes
+from torchgang.local.volumes import LocalStorage, mount_volumes
 
 ONE_POD = [put("/spec/parallelism", 1)]
 
@@ -136,13 +136,13 @@ def test_the_folders_that_are_named_are_the_ones_mounted(tmp_path, data_dir, giv
     volumes = [{"name": mount["name"], "persistentVolumeClaim": {"claimName": "c"}} for mount in mounts]
     pod = {"containers": [{"volumeMounts": mounts}], "volumes": volumes}
     given = {name: tmp_path / folder for name, folder in given.items()}
-    storage = Storage(objects=[], data_dir=tmp_path / "data", output_dir=tmp_path / "out", volume_dirs=given)
+    storage = LocalStorage(objects=[], data_dir=tmp_path / "data", output_dir=tmp_path / "out", volume_dirs=given)
     folders = mount_volumes(pod, {"TORCHGANG_DATA_DIR": data_dir}, storage, tmp_path)
     assert folders == {"/torchgang/data": tmp_path / "data", "/sets": tmp_path / sets}
 
 
 def test_a_volume_that_the_pods_lack_is_refused(tmp_path):
-    storage = Storage(
+    storage = LocalStorage(
         objects=[package.read("base/job.yaml")], data_dir=tmp_path, output_dir=tmp_path, volume_dirs={"dat": tmp_path}
     )
     with pytest.raises(InputError, match=r"no such volume\. Did you mean data"):

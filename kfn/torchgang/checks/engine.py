@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from torchgang.checks.inputs.bundles import Bundle, Entry
 from torchgang.checks.inputs.stream import LinesDown
-from torchgang.checks.model.context import Census, Scene, Subject, describe
+from torchgang.checks.model.context import Context, Index, Target, describe
 from torchgang.checks.model.pod_group import joined, joined_by
 from torchgang.checks.model.unknown import UNKNOWN
 from torchgang.errors import Finding, InputError, dotted, suggest
@@ -32,7 +32,7 @@ RULE_NAMES = [*(rule.name for rule in RULES), *OTHER_RULES]
 
 
 @dataclass(frozen=True)
-class Report:
+class CheckReport:
     findings: list[Finding]
     objects: int
     workloads: int
@@ -49,7 +49,7 @@ def require_rules(names: Collection[str]) -> None:
             raise InputError(f"There is no rule {name}. {suggest(name, RULE_NAMES)}")
 
 
-def check_objects(objects: Sequence[Object], file: str) -> Report:
+def check_objects(objects: Sequence[Object], file: str) -> CheckReport:
     """For objects that we apply ourselves, which is server-side."""
     return check_bundles([Bundle([Entry(manifest, file) for manifest in objects])], ignored=["client-side-apply"])
 
@@ -60,13 +60,13 @@ def check_bundles(
     kubernetes_version: str | None = None,
     gitops: bool = False,
     ignored: Collection[str] = (),
-) -> Report:
+) -> CheckReport:
     entries = {id(entry.manifest): entry for bundle in bundles for entry in bundle.entries}
     objects = [entry.manifest for entry in entries.values()]
     everything = Catalog(objects)
-    census = Census(syncs=[*everything.all(APPLICATION), *everything.all(KUSTOMIZATION)])
+    census = Index(syncs=[*everything.all(APPLICATION), *everything.all(KUSTOMIZATION)])
     scenes = [_scene(bundle, everything, census, gitops) for bundle in bundles]
-    subjects = [[Subject(gang, scene) for gang in scene.gangs] for scene in scenes]
+    subjects = [[Target(gang, scene) for gang in scene.gangs] for scene in scenes]
     for subject in (subject for each in subjects for subject in each):
         _count(subject, census)
 
@@ -91,11 +91,11 @@ def check_bundles(
     distinct = {(each.file, each.line, each.rule, each.resource, each.message, each.field): each for each in findings}
     kept = [finding for finding in distinct.values() if finding.rule not in ignored]
     kept.sort(key=lambda finding: (finding.file or "", finding.line or 0, finding.rule))
-    return Report(kept, len(objects), sum(map(len, subjects)), sorted(unchecked))
+    return CheckReport(kept, len(objects), sum(map(len, subjects)), sorted(unchecked))
 
 
-def _scene(bundle: Bundle, everything: Catalog, census: Census, gitops: bool) -> Scene:
-    scene = Scene(Catalog((entry.manifest for entry in bundle.entries), everything), census, gitops)
+def _scene(bundle: Bundle, everything: Catalog, census: Index, gitops: bool) -> Context:
+    scene = Context(Catalog((entry.manifest for entry in bundle.entries), everything), census, gitops)
     for entry in bundle.entries:
         manifest = entry.manifest
         if kind_of(manifest) in APIS:
@@ -112,7 +112,7 @@ def _scene(bundle: Bundle, everything: Catalog, census: Census, gitops: bool) ->
     return scene
 
 
-def _count(subject: Subject, census: Census) -> None:
+def _count(subject: Target, census: Index) -> None:
     for head in subject.heads:
         census.callers.setdefault(head.partition(".")[0], set()).add(subject.gang.name)
     for pod in subject.firsts:
@@ -121,7 +121,7 @@ def _count(subject: Subject, census: Census) -> None:
             census.members[key] += pod.group.at_once
 
 
-def _faults(bundle: Bundle, scene: Scene, subjects: list[Subject]) -> Iterator[tuple[str, Object, Fault]]:
+def _faults(bundle: Bundle, scene: Context, subjects: list[Target]) -> Iterator[tuple[str, Object, Fault]]:
     for subject in subjects:
         for rule in RULES:
             faults = rule.check_gang(subject) if rule.check_gang else ()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from types import ModuleType
 
-from torchgang.checks.model.context import Place, Scene, Subject
+from torchgang.checks.model.context import Context, Place, Target
 from torchgang.errors import Severity
 from torchgang.kube.objects import Object
 
@@ -26,8 +26,8 @@ class Fault:
 class Rule:
     name: str
     description: str
-    check_gang: Callable[[Subject], Iterable[Fault]] | None
-    check_object: Callable[[Object, Scene], Iterable[Fault]] | None
+    check_gang: Callable[[Target], Iterable[Fault]] | None
+    check_object: Callable[[Object, Context], Iterable[Fault]] | None
 
     @classmethod
     def of(cls, module: ModuleType) -> "Rule":

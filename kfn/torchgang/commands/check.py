@@ -4,7 +4,7 @@ import json
 
 import click
 
-from torchgang.checks.engine import Report, check_bundles, require_rules
+from torchgang.checks.engine import CheckReport, check_bundles, require_rules
 from torchgang.checks.inputs.bundles import read_inputs
 from torchgang.commands.terminal import output_option, paint
 from torchgang.errors import Finding, InputError
@@ -60,7 +60,7 @@ def as_text(finding: Finding) -> str:
     return f"{finding.file}:{finding.line}: {severity} [{finding.rule}] {about}{finding.message}\n    {finding.fix}"
 
 
-def _summary(report: Report) -> str:
+def _summary(report: CheckReport) -> str:
     found = f"{counted(report.errors, 'error')}, {counted(len(report.findings) - report.errors, 'warning')}"
     summary = f"Checked {counted(report.objects, 'object')} with {counted(report.workloads, 'workload')}: {found}."
     if report.unchecked:

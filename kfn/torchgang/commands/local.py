@@ -8,7 +8,7 @@ from torchgang.commands.options import path_argument, set_option
 from torchgang.errors import InputError
 from torchgang.local.drill import KINDS
 from torchgang.local.run import rehearse
-from torchgang.local.volumes import Storage
+from torchgang.local.volumes import LocalStorage
 from torchgang.render import render_path
 from torchgang.source.ignored import make_ignored_folder
 
@@ -70,7 +70,7 @@ def command(
             make_ignored_folder(folder)
         except OSError as error:
             raise InputError(f"cannot create {folder}: {error.strerror}. Choose another folder.") from None
-    storage = Storage(objects=objects, data_dir=data_dir, output_dir=output_dir, volume_dirs=volume_dirs)
+    storage = LocalStorage(objects=objects, data_dir=data_dir, output_dir=output_dir, volume_dirs=volume_dirs)
     outcome = rehearse(storage, drill_kinds=drill, drill_seed=drill_seed)
     for blow in outcome.blows:
         click.echo(f"drill: {blow}")

@@ -12,10 +12,12 @@ from torchgang.kube.quantities import quantity
 from torchgang.workloads.container import expand, label_or_annotation, with_injected
 from torchgang.workloads.gang import PodIdentity
 
-from .volumes import Storage
+from .volumes import LocalStorage
 
 
-def resolve_env(template: Mapping[str, Any], identity: PodIdentity, namespace: str, storage: Storage) -> dict[str, str]:
+def resolve_env(
+    template: Mapping[str, Any], identity: PodIdentity, namespace: str, storage: LocalStorage
+) -> dict[str, str]:
     container = template["spec"]["containers"][0]
     env: dict[str, str] = {}
     for source in container.get("envFrom", ()):
@@ -63,7 +65,7 @@ def _quantity(value: object) -> Fraction:
     return amount
 
 
-def _stored_value(name: str, source: Mapping[str, Any], storage: Storage) -> str | None:
+def _stored_value(name: str, source: Mapping[str, Any], storage: LocalStorage) -> str | None:
     kind = "Secret" if "secretKeyRef" in source else "ConfigMap"
     reference = source.get("secretKeyRef") or source["configMapKeyRef"]
     contents = storage.contents(kind, reference["name"]) or {}

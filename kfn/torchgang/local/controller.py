@@ -10,14 +10,14 @@ from torchgang.errors import InputError
 from torchgang.workloads.gang import Gang
 
 from .machine import Machine
-from .pod import Pod
-from .volumes import Storage
+from .pod import LocalPod
+from .volumes import LocalStorage
 
 MOST_PODS = 64
 
 
 class Controller:
-    def __init__(self, gang: Gang, storage: Storage, scratch: Path, log: Callable[[int, str], None]) -> None:
+    def __init__(self, gang: Gang, storage: LocalStorage, scratch: Path, log: Callable[[int, str], None]) -> None:
         for group in gang.groups:
             if group.at_once != group.size:
                 raise InputError(
@@ -33,8 +33,8 @@ class Controller:
         self._failures: collections.Counter[int | None] = collections.Counter()
         self._started_at = time.monotonic()
         self._restarting = False
-        self.running: dict[int, Pod] = {}
-        self.ended: list[Pod] = []
+        self.running: dict[int, LocalPod] = {}
+        self.ended: list[LocalPod] = []
         self.failure: str | None = None
 
     def start(self) -> None:
@@ -65,7 +65,7 @@ class Controller:
         for pod in self.running.values():
             pod.kill()
 
-    def _replace(self, pod: Pod, status: int) -> None:
+    def _replace(self, pod: LocalPod, status: int) -> None:
         action = self._gang.failure_policy(status, pod.evicted)
         account = pod.number if self._gang.retries_are_per_pod else None
         self._failures[account] += action == "count"
@@ -84,4 +84,4 @@ class Controller:
         scratch = self._scratch / str(next(self._serial))
         scratch.mkdir()
         grace = self._machine.pods[number][0].template["spec"].get("terminationGracePeriodSeconds", 30)
-        self.running[number] = Pod(number, self._machine.prepare(number, scratch), scratch, grace, self._log)
+        self.running[number] = LocalPod(number, self._machine.prepare(number, scratch), scratch, grace, self._log)

@@ -14,7 +14,7 @@ KINDS = {"evict": "evicted", "kill": "killed"}
 
 
 @dataclass(kw_only=True)
-class Blow:
+class InjectedFault:
     kind: str
     pod: int
     share: float  # how far into the run it falls, where the script says how far it is
@@ -39,7 +39,7 @@ class Drill:
         self._controller, self._display = controller, display
         chance = random.Random(seed)
         self.blows = [
-            Blow(
+            InjectedFault(
                 kind=kind,
                 pod=chance.randrange(controller.size),
                 # One in each slice of the run, and none so late that it would miss.
@@ -61,14 +61,14 @@ class Drill:
         elif blow and self._is_due(blow, progress, now) and blow.pod in self._controller.running:
             self._strike(blow, now)
 
-    def _is_due(self, blow: Blow, progress: Mapping[int, Progress], now: float) -> bool:
+    def _is_due(self, blow: InjectedFault, progress: Mapping[int, Progress], now: float) -> bool:
         if current := progress.get(self._generation):
             return current.step > current.resumed and current.step >= blow.share * current.total
         if progress or self._printing_since is None or now - self._printing_since <= blow.delay:
             return False
         return not any(pod.will_report_progress for pod in self._controller.running.values())
 
-    def _strike(self, blow: Blow, now: float) -> None:
+    def _strike(self, blow: InjectedFault, now: float) -> None:
         blow.struck_at, blow.generation = now, self._generation
         self._display.say(f"drill: pod {blow.pod} is {KINDS[blow.kind]}")
         pod = self._controller.running[blow.pod]
@@ -79,7 +79,7 @@ class Drill:
         else:
             pod.kill()
 
-    def _measure(self, blow: Blow, progress: Mapping[int, Progress], elapsed: float) -> None:
+    def _measure(self, blow: InjectedFault, progress: Mapping[int, Progress], elapsed: float) -> None:
         """A blow has cost its time once the run is past the step that it had reached."""
         if self._generation == blow.generation:
             return

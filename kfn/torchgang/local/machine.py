@@ -16,7 +16,7 @@ from torchgang.workloads.container import expand
 from torchgang.workloads.gang import Gang
 
 from .container import resolve_env
-from .volumes import Storage, mount_volumes
+from .volumes import LocalStorage, mount_volumes
 
 # What an image or a node would supply. Anything else of this shell's would make a rehearsal pass that a cluster fails.
 INHERITED = re.compile(
@@ -25,14 +25,14 @@ INHERITED = re.compile(
 
 
 @dataclass(frozen=True, kw_only=True)
-class Launch:
+class Invocation:
     command: list[str]
     env: dict[str, str]
     folder: Path
 
 
 class Machine:
-    def __init__(self, gang: Gang, storage: Storage) -> None:
+    def __init__(self, gang: Gang, storage: LocalStorage) -> None:
         self._gang, self._storage = gang, storage
         self.pods = [(group, index) for group in gang.groups for index in range(group.size)]
         identities = [group.identity(index) for group, index in self.pods]
@@ -42,7 +42,7 @@ class Machine:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self._port = probe.getsockname()[1]
 
-    def prepare(self, number: int, scratch: Path) -> Launch:
+    def prepare(self, number: int, scratch: Path) -> Invocation:
         """Lay out pod `number` in the empty folder `scratch`."""
         group, index = self.pods[number]
         pod = group.template["spec"]
@@ -76,7 +76,7 @@ class Machine:
         folder = Path(localize(container.get("workingDir", ".")))
         if not folder.is_dir():
             raise InputError(f"the working directory {folder} is in the image, and not on this machine.")
-        return Launch(command=command, env=inherited | env | local, folder=folder)
+        return Invocation(command=command, env=inherited | env | local, folder=folder)
 
     def _gpus_of(self, number: int) -> str:
         """Each pod gets GPUs of its own. One that this machine lacks fails in the script, as a broken one would."""

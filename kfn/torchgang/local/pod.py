@@ -18,16 +18,16 @@ import psutil
 from torchgang.errors import InputError
 from torchgang_loop.progress import Progress, read_progress
 
-from .machine import Launch
+from .machine import Invocation
 
 PR_SET_PDEATHSIG = 1
 _OUR_FOLDERS = ("launcher", "torchgang_loop")
 _USES_THE_LOOP = re.compile(rb"torchgang_loop\b.*\b(Loop|huggingface|ProgressFile)\b")
 
 
-class Pod:
+class LocalPod:
     def __init__(
-        self, number: int, launch: Launch, scratch: Path, grace: float, log: Callable[[int, str], None]
+        self, number: int, launch: Invocation, scratch: Path, grace: float, log: Callable[[int, str], None]
     ) -> None:
         self.number, self._scratch, self._grace, self._log = number, scratch, grace, log
         self._marker = launch.env["TORCHGANG_TERMINATION_LOG"]

@@ -19,9 +19,9 @@ from torchgang_loop.progress import Progress
 
 from .controller import Controller
 from .display import Display
-from .drill import Blow, Drill
+from .drill import Drill, InjectedFault
 from .machine import has_gpus
-from .volumes import Storage
+from .volumes import LocalStorage
 
 POLL_SECONDS = 0.1
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -33,10 +33,10 @@ class Outcome:
     failure: str | None
     folder: Path | None
     trained: bool  # false when the experiment had finished before
-    blows: Sequence[Blow]
+    blows: Sequence[InjectedFault]
 
 
-def rehearse(storage: Storage, *, drill_kinds: Sequence[str] = (), drill_seed: int = 0) -> Outcome:
+def rehearse(storage: LocalStorage, *, drill_kinds: Sequence[str] = (), drill_seed: int = 0) -> Outcome:
     gang = _as_one(read_gangs(storage.objects, uid=str(uuid.uuid4())))
     _check_volume_names(gang, storage)
     storage = replace(storage, objects=[*storage.objects, *gang.supplied])
@@ -80,7 +80,7 @@ def _as_one(gangs: list[Gang]) -> Gang:
     return replace(gangs[0], groups=tuple(group for gang in gangs for group in gang.groups))
 
 
-def _check_volume_names(gang: Gang, storage: Storage) -> None:
+def _check_volume_names(gang: Gang, storage: LocalStorage) -> None:
     names = dict.fromkeys(text(volume, "name") for group in gang.groups for volume in mappings(group.pod, "volumes"))
     for name in storage.volume_dirs:
         if name not in names:

@@ -13,7 +13,7 @@ NOT_MAPPED = ("/tmp", "/dev/shm", "/etc/passwd")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Storage:
+class LocalStorage:
     """The cluster's side of things: its ConfigMaps and Secrets, and the folders that stand for its claims."""
 
     objects: Sequence[Mapping[str, Any]]
@@ -30,7 +30,9 @@ class Storage:
         return None
 
 
-def mount_volumes(pod: Mapping[str, Any], env: Mapping[str, str], storage: Storage, scratch: Path) -> dict[str, Path]:
+def mount_volumes(
+    pod: Mapping[str, Any], env: Mapping[str, str], storage: LocalStorage, scratch: Path
+) -> dict[str, Path]:
     """Return the folder that stands for each mount path of the pod's first container."""
     volumes = {volume["name"]: volume for volume in pod.get("volumes", ())}
     own = {env.get("TORCHGANG_DATA_DIR"): storage.data_dir, env.get("TORCHGANG_OUTPUT_ROOT"): storage.output_dir}
@@ -46,7 +48,7 @@ def mount_volumes(pod: Mapping[str, Any], env: Mapping[str, str], storage: Stora
     return folders
 
 
-def _mount(volume: Mapping[str, Any], storage: Storage, private: Path) -> Path:
+def _mount(volume: Mapping[str, Any], storage: LocalStorage, private: Path) -> Path:
     name = volume["name"]
     if name in storage.volume_dirs:
         return storage.volume_dirs[name]
@@ -68,7 +70,9 @@ def _mount(volume: Mapping[str, Any], storage: Storage, private: Path) -> Path:
     return private
 
 
-def _write_files(volume: str, kind: str, source: Mapping[str, Any], storage: Storage, folder: Path, mode: int) -> None:
+def _write_files(
+    volume: str, kind: str, source: Mapping[str, Any], storage: LocalStorage, folder: Path, mode: int
+) -> None:
     name = source.get("secretName") or source["name"]
     contents = storage.contents(kind, name)
     if contents is None:

@@ -41,7 +41,7 @@ class PodIdentity:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Group:
+class ReplicaGroup:
     name: str = ""
     template: Mapping[str, Any]  # with the controller's defaults, volumes and mounts
     size: int
@@ -79,7 +79,7 @@ class Gang:
     manifest: Object
     name: str
     namespace: str
-    groups: tuple[Group, ...]
+    groups: tuple[ReplicaGroup, ...]
     pod_labels: Mapping[str, str]  # all its pods have these, and no others do
     # What the controller makes of a failed pod, given its exit status and whether it was evicted.
     failure_policy: Callable[[int, bool], FailureAction]

@@ -17,7 +17,7 @@ from torchgang.kube.objects import (
 )
 
 from .api import Advice, LiveState, WorkloadApi, by_conditions
-from .gang import FailureAction, Gang, Group, PodIdentity
+from .gang import FailureAction, Gang, PodIdentity, ReplicaGroup
 
 INDEX = "batch.kubernetes.io/job-completion-index"
 NAME = "batch.kubernetes.io/job-name"
@@ -52,7 +52,7 @@ def read(job: Object, uid: str, catalog: Catalog) -> Gang:
     name, spec = name_of(job), mapping(job, "spec")
     size, at_once = sizes(spec)
     indexed = is_indexed(spec)
-    group = Group(
+    group = ReplicaGroup(
         template=mapping(spec, "template"),
         size=size,
         at_once=at_once,

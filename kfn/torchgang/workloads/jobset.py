@@ -22,7 +22,7 @@ from torchgang.kube.objects import (
 from . import job
 from .api import Advice, LiveState, WorkloadApi, by_conditions
 from .builders import headless_service, with_pod_fields
-from .gang import FailureAction, Gang, Group, PodIdentity
+from .gang import FailureAction, Gang, PodIdentity, ReplicaGroup
 
 JOB_SET = ("jobset.x-k8s.io", "JobSet")
 PREFIX = "jobset.sigs.k8s.io"
@@ -103,7 +103,9 @@ def read(job_set: Object, uid: str, catalog: Catalog) -> Gang:
     )
 
 
-def _group(job_set: Object, number: int, subdomain: str | None, shared: dict[str, str], jobs_before: int) -> Group:
+def _group(
+    job_set: Object, number: int, subdomain: str | None, shared: dict[str, str], jobs_before: int
+) -> ReplicaGroup:
     all_replicated = mappings(job_set, "spec", "replicatedJobs")
     replicated = all_replicated[number]
     name, replicas = text(replicated, "name"), count(replicated, "replicas", default=1)
@@ -132,7 +134,7 @@ def _group(job_set: Object, number: int, subdomain: str | None, shared: dict[str
     if text(job_set, "spec", "startupPolicy", "startupPolicyOrder") == "InOrder":
         depends_on = [text(earlier, "name") for earlier in all_replicated[:number]]
     awaited = [entry for other in all_replicated for entry in mappings(other, "dependsOn")]
-    return Group(
+    return ReplicaGroup(
         name=name,
         template=template,
         size=replicas * each,

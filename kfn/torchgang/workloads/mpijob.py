@@ -6,7 +6,7 @@ from torchgang.kube.catalog import Catalog
 from torchgang.kube.objects import Object, count, dig, mapping, text
 
 from .builders import config_map, headless_service, hostfile, with_volume
-from .gang import Gang, Group, PodIdentity
+from .gang import Gang, PodIdentity, ReplicaGroup
 from .replica_specs import PREFIX, ReplicaSpecs, kubeflow_api
 
 API = kubeflow_api("MPIJob", is_queued_whole=True)
@@ -18,7 +18,7 @@ def read(mpi_job: Object, uid: str, catalog: Catalog) -> Gang:
     each = count(spec, "slotsPerWorker", default=1)
     hosts = [f"{name}-launcher"] * bool(dig(spec, "runLauncherAsWorker")) + specs.hosts("worker")
 
-    def group(kind: str) -> Group:
+    def group(kind: str) -> ReplicaGroup:
         launches = kind == "launcher"
         env = {"K_MPI_JOB_ROLE": kind} | ({"OMPI_MCA_orte_default_hostfile": "/etc/mpi/hostfile"} if launches else {})
         plain = specs.group(kind, "OnFailure" if launches else "Never", lambda *_: env)

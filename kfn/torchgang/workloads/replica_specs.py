@@ -16,7 +16,7 @@ from torchgang.kube.objects import (
 
 from .api import WorkloadApi, by_conditions
 from .builders import headless_service, indexes, with_pod_fields
-from .gang import Gang, Group, PodIdentity
+from .gang import Gang, PodIdentity, ReplicaGroup
 
 PREFIX = "training.kubeflow.org"
 _RUN_POLICY = ("spec", "runPolicy")
@@ -69,7 +69,7 @@ class ReplicaSpecs:
     def labels(self, kind: str, index: int) -> dict[str, str]:
         return {f"{PREFIX}/job-name": self.name, f"{PREFIX}/replica-type": kind, f"{PREFIX}/replica-index": str(index)}
 
-    def group(self, kind: str, restart_policy: str, env: Callable[[str, int], Mapping[str, str]]) -> Group:
+    def group(self, kind: str, restart_policy: str, env: Callable[[str, int], Mapping[str, str]]) -> ReplicaGroup:
         def identity(index: int) -> PodIdentity:
             return PodIdentity(
                 hostname=f"{self.name}-{kind}-{index}",
@@ -84,7 +84,7 @@ class ReplicaSpecs:
         # The replica's policy replaces the template's.
         policy = text(self.spec(kind), "restartPolicy") or restart_policy
         forced = {"restartPolicy": "Never" if policy == "ExitCode" else policy}
-        return Group(
+        return ReplicaGroup(
             name=kind,
             template=with_pod_fields(mapping(self.spec(kind), "template"), forced=forced),
             size=self.size(kind),
@@ -102,7 +102,7 @@ class ReplicaSpecs:
             for index, host in enumerate(self.hosts(kind))
         )
 
-    def gang(self, groups: list[Group], supplied: tuple[Object, ...], ends_with: list[str]) -> Gang:
+    def gang(self, groups: list[ReplicaGroup], supplied: tuple[Object, ...], ends_with: list[str]) -> Gang:
         policy = mapping(self.workload, *_RUN_POLICY)
         retries = integer(policy, "backoffLimit")
         restarts = all(text(group.pod, "restartPolicy") != "Never" for group in groups)

@@ -16,7 +16,7 @@ from torchgang.kube.objects import (
 
 from .api import LiveState, WorkloadApi
 from .builders import with_pod_fields
-from .gang import Gang, Group, PodIdentity
+from .gang import Gang, PodIdentity, ReplicaGroup
 
 API = WorkloadApi(
     name="StatefulSet",
@@ -61,7 +61,9 @@ def read(stateful_set: Object, uid: str, catalog: Catalog) -> Gang:
         manifest=stateful_set,
         name=name,
         namespace=namespace_of(stateful_set) or "default",
-        groups=(Group(template=template, size=size, at_once=size, identity=identity, source=stateful_set, path=path),),
+        groups=(
+            ReplicaGroup(template=template, size=size, at_once=size, identity=identity, source=stateful_set, path=path),
+        ),
         pod_labels=text_map(spec, "selector", "matchLabels") or text_map(template, "metadata", "labels"),
         failure_policy=lambda status, evicted: "ignore",
         retries=sys.maxsize,

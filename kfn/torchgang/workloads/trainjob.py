@@ -29,7 +29,7 @@ from torchgang.kube.resources import gpus_of, requests_of
 from . import jobset
 from .api import WorkloadApi, by_conditions
 from .builders import config_map, hostfile, indexes, volcano_pod_group, with_volume
-from .gang import LAUNCHER, Gang, Group, PodIdentity, Role
+from .gang import LAUNCHER, Gang, PodIdentity, ReplicaGroup, Role
 
 GROUP = "trainer.kubeflow.org"
 TRAIN_JOB = (GROUP, "TrainJob")
@@ -134,7 +134,7 @@ def read(train_job: Object, uid: str, catalog: Catalog) -> Gang:
         supplied.append(config_map(f"{name}-mpi-hostfile", hostfile(names, each)))
         slots = each * len(hosts)
 
-    def finish(group: Group, replicated: Object) -> Group:
+    def finish(group: ReplicaGroup, replicated: Object) -> ReplicaGroup:
         trains = is_trainer(replicated)
         has_torch = trains and "torch" in policy and "trainer" in mapping(train_job, "spec")
 
@@ -190,7 +190,7 @@ def _shaped(replicated: Object, train_job: Object, policy: Object, nodes: int) -
     return {**replicated, "template": mapping(replicated, "template") | {"spec": spec}}
 
 
-def _torch_env(name: str, trainer: Object, group: Group, index: int) -> dict[str, str]:
+def _torch_env(name: str, trainer: Object, group: ReplicaGroup, index: int) -> dict[str, str]:
     requests = requests_of(group.container)
     automatic = "auto" if any("gpu" in each for each in requests) else str(max(math.ceil(requests.get("cpu", 1)), 1))
     return {

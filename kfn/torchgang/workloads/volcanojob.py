@@ -21,7 +21,7 @@ from torchgang.kube.objects import (
 
 from .api import Advice, LiveState, WorkloadApi
 from .builders import config_map, headless_service, indexes, volcano_pod_group, with_pod_fields, with_volume
-from .gang import FailureAction, Gang, Group, PodIdentity, Role
+from .gang import FailureAction, Gang, PodIdentity, ReplicaGroup, Role
 
 NAME = "volcano.sh/job-name"
 _FRAMEWORKS = {"pytorch", "tensorflow", "mpi"}
@@ -145,7 +145,7 @@ class _TaskReader:
             found[name] = [f"{hostname}.{text(pod, 'subdomain') or self.name}" for hostname in hostnames]
         return found
 
-    def group(self, number: int, task: Object) -> Group:
+    def group(self, number: int, task: Object) -> ReplicaGroup:
         name = _task_name(number, task)
         defaults = {"restartPolicy": "Always", "schedulerName": text(self.spec, "schedulerName") or "volcano"}
         template = self._mounted(with_pod_fields(mapping(task, "template"), defaults=defaults))
@@ -166,7 +166,7 @@ class _TaskReader:
 
         launches = "mpi" in self.plugins and name == self.option("mpi", "master", "master")
         role: Role = "launcher" if launches else "worker"
-        return Group(
+        return ReplicaGroup(
             name=name,
             template=template,
             size=_replicas(task),

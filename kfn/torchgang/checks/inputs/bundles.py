@@ -13,7 +13,7 @@ from torchgang.kube.objects import FieldPath, Object, kind_of, name_of, text
 from torchgang.programs import kustomize
 from torchgang.run import document as run_document
 
-from .stream import Document, looks_like_objects, read_stream
+from .stream import StreamDocument, looks_like_objects, read_stream
 from .trust import doubtful_entry
 
 MAX_BYTES = 64 * 2**20
@@ -27,7 +27,7 @@ class Entry:
     manifest: Object
     file: str
     # Where it is written: one document or, for what kustomize has built, those that it may come from.
-    origins: Sequence[tuple[Document, FieldPath]] = ()
+    origins: Sequence[tuple[StreamDocument, FieldPath]] = ()
 
     def locate(self, path: FieldPath) -> tuple[str, int]:
         found = [(document.file, *document.locate((*prefix, *path))) for document, prefix in self.origins]
@@ -117,7 +117,7 @@ def _objects(value: object, prefix: FieldPath) -> Iterator[tuple[Object, FieldPa
         yield value, prefix
 
 
-def _render(run: Document, folder: Path, bundle: Bundle) -> None:
+def _render(run: StreamDocument, folder: Path, bundle: Bundle) -> None:
     # Imported only now: it takes longer than checking a whole file does.
     from torchgang.render.pipeline import render_run
 
@@ -141,7 +141,7 @@ def _build(kustomization: Path, trusted: bool) -> Bundle:
         and path.is_file()
         and path.stat().st_size < 2**20
         for item in read_stream(path.read_text(encoding="utf-8-sig", errors="replace"), str(path))
-        if isinstance(item, Document)
+        if isinstance(item, StreamDocument)
     ]
     # A component cannot be built alone.
     if any(kind_of(document.value) == ("kustomize.config.k8s.io", "Component") for document in written):
@@ -157,7 +157,7 @@ def _build(kustomization: Path, trusted: bool) -> Bundle:
             raise FindingsError([Finding(rule="unreadable", message=message, fix=fix)]) from None
         objects = kustomize.build(folder, functions=True)
 
-    def origins(manifest: Object) -> list[tuple[Document, FieldPath]]:
+    def origins(manifest: Object) -> list[tuple[StreamDocument, FieldPath]]:
         same_kind = [document for document in written if kind_of(document.value) == kind_of(manifest)]
         return [(document, ()) for document in same_kind if name_of(document.value) in name_of(manifest)]
 

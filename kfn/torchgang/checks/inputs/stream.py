@@ -29,7 +29,7 @@ class LinesDown(int):
 
 
 @dataclass(frozen=True, eq=False)
-class Document:
+class StreamDocument:
     file: str
     text: str
     first_line: int
@@ -51,7 +51,7 @@ class Document:
         return self.first_line + line, depth
 
 
-def read_stream(text: str, file: str) -> Iterator[Document | Finding]:
+def read_stream(text: str, file: str) -> Iterator[StreamDocument | Finding]:
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     is_json = _JSON.match(text) is not None
     if is_json:
@@ -64,7 +64,7 @@ def read_stream(text: str, file: str) -> Iterator[Document | Finding]:
         line += text.count("\n", start, end)
 
 
-def _read_part(text: str, file: str, line: int) -> Iterator[Document | Finding]:
+def _read_part(text: str, file: str, line: int) -> Iterator[StreamDocument | Finding]:
     # A directive belongs to the next document, and tells us nothing.
     text = re.sub(r"^%YAML.*", "", text, flags=re.MULTILINE) if "%YAML" in text else text
     try:
@@ -86,7 +86,7 @@ def _read_part(text: str, file: str, line: int) -> Iterator[Document | Finding]:
             message = f"This is not valid YAML: {problem}."
             yield Finding(rule="unreadable", message=message, fix=fix_for_syntax(text), file=file, line=place)
         return
-    yield from (Document(file, text, line, value) for value in values)
+    yield from (StreamDocument(file, text, line, value) for value in values)
     for key, at in repeated if looks_like_objects(text) else ():
         message = f"The key {key} is set twice, and the first value is lost."
         yield Finding(

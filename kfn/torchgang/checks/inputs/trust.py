@@ -11,7 +11,7 @@ from torchgang.kube import manifests
 from torchgang.kube.objects import annotations_of, dig, text
 from torchgang.programs import kustomize
 
-from .stream import Document, read_stream
+from .stream import StreamDocument, read_stream
 
 _OUR_PROGRAM = "torchgang-fn"
 _PARTS = ("resources", "bases", "components")
@@ -73,4 +73,4 @@ def _values_in(file: Path) -> list[object]:
 
 def _values(content: str) -> list[object]:
     """None stands for a document that is faulty, or that kustomize might read otherwise."""
-    return [item.value if isinstance(item, Document) else None for item in read_stream(content, "")]
+    return [item.value if isinstance(item, StreamDocument) else None for item in read_stream(content, "")]

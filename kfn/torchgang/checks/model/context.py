@@ -9,7 +9,7 @@ from functools import cached_property
 from torchgang.checks.inputs.stream import LinesDown
 from torchgang.kube.catalog import Catalog, Kind
 from torchgang.kube.objects import FieldPath, Object, mappings, name_of, namespace_of, text, texts
-from torchgang.workloads.gang import Gang, Group
+from torchgang.workloads.gang import Gang, ReplicaGroup
 
 from .launch import Launch
 from .pod import Pod
@@ -21,7 +21,7 @@ _LOOPBACK = re.compile(r"localhost|127\.[\d.]+|0\.0\.0\.0|::1?")
 
 
 @dataclass
-class Census:
+class Index:
     """What ties workloads together, counted over all the input."""
 
     members: Counter[tuple[Kind, str]] = field(default_factory=Counter)  # pods, by the pod group that they join
@@ -31,11 +31,11 @@ class Census:
 
 
 @dataclass
-class Scene:
+class Context:
     """The objects of one file or kustomization."""
 
     catalog: Catalog
-    census: Census
+    census: Index
     under_gitops: bool
     gangs: list[Gang] = field(default_factory=list)
 
@@ -44,8 +44,8 @@ def is_loopback(host: str) -> bool:
     return _LOOPBACK.fullmatch(host) is not None
 
 
-class Subject:
-    def __init__(self, gang: Gang, scene: Scene) -> None:
+class Target:
+    def __init__(self, gang: Gang, scene: Context) -> None:
         self.gang, self.scene = gang, scene
         self.catalog = Catalog(gang.supplied, scene.catalog)
         self.groups = [group for group in gang.groups if group.size]
@@ -114,14 +114,14 @@ class Subject:
     def at(self, *path: str | int) -> Place:
         return self.gang.manifest, path
 
-    def at_template(self, group: Group, *path: str | int) -> Place:
+    def at_template(self, group: ReplicaGroup, *path: str | int) -> Place:
         return group.source, (*group.path, *path)
 
-    def at_job(self, group: Group, *path: str | int) -> Place:
+    def at_job(self, group: ReplicaGroup, *path: str | int) -> Place:
         """In the batch Job, or the Job template, that makes the group's pods."""
         return group.source, (*group.path[:-2], *path)
 
-    def at_container(self, group: Group, key: str, *path: str | int) -> Place:
+    def at_container(self, group: ReplicaGroup, key: str, *path: str | int) -> Place:
         if elsewhere := self.gang.api.container_field(self.gang.manifest, key, self.gang.partial):
             return self.at(*elsewhere)
         return self.at_template(group, "spec", "containers", group.container_index, key, *path)

@@ -7,24 +7,24 @@ from functools import lru_cache
 
 from torchgang.kube.catalog import SERVICE
 from torchgang.kube.objects import Object, dig, mappings, namespace_of, text, text_map
-from torchgang.workloads.gang import Group
+from torchgang.workloads.gang import ReplicaGroup
 
-from .context import Place, Subject, is_loopback
+from .context import Place, Target, is_loopback
 from .launch import Launch
 from .pod import Pod
 from .unknown import UNKNOWN, is_known
 
-Member = tuple[Group, int]
+PodPosition = tuple[ReplicaGroup, int]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Head:
     address: str
-    subject: Subject
+    subject: Target
     caller: Pod
     launch: Launch
     hostname: str | None  # None if the address is a Service's
-    member: Member | None  # the pod of this gang that has that host name
+    member: PodPosition | None  # the pod of this gang that has that host name
     service_name: str | None  # None if the address is a bare host name
     service: Object | None
     namespace: str | None
@@ -37,11 +37,11 @@ class Head:
 
 
 @lru_cache(maxsize=1)
-def heads(subject: Subject) -> list[Head]:
+def heads(subject: Target) -> list[Head]:
     return list(_heads(subject))
 
 
-def _heads(subject: Subject) -> Iterator[Head]:
+def _heads(subject: Target) -> Iterator[Head]:
     """Each known address once. Not one outside the cluster, or one that a pod resolves by other means."""
     seen = set()
     for pod, launch in subject.peers:
@@ -55,7 +55,7 @@ def _heads(subject: Subject) -> Iterator[Head]:
             yield head
 
 
-def _read(subject: Subject, pod: Pod, launch: Launch, address: str) -> Head | None:
+def _read(subject: Target, pod: Pod, launch: Launch, address: str) -> Head | None:
     name, is_qualified, domain = f"{address.lower().rstrip('.')}.".partition(".svc.")
     parts = name.rstrip(".").split(".")
     namespace = None
@@ -89,16 +89,16 @@ def _read(subject: Subject, pod: Pod, launch: Launch, address: str) -> Head | No
     )
 
 
-def is_subdomain(subject: Subject, name: str) -> bool:
+def is_subdomain(subject: Target, name: str) -> bool:
     return any(pod.identity.subdomain == name for pod in subject.firsts)
 
 
-def is_elsewhere(subject: Subject, head: Head) -> bool:
+def is_elsewhere(subject: Target, head: Head) -> bool:
     own = namespace_of(subject.gang.manifest)
     return bool(head.namespace and own and is_known(own) and head.namespace != own)
 
 
-def member_named(subject: Subject, hostname: str) -> Member | None:
+def member_named(subject: Target, hostname: str) -> PodPosition | None:
     numbers = [int(number) for number in re.findall(r"-(\d{1,9})\b", hostname)][-2:]
     for group in subject.groups:
         # In a JobSet the last two numbers are the Job's and the pod's.
@@ -120,13 +120,13 @@ def selector_of(service: Object) -> dict[str, str]:
     return selector if all(map(is_known, [*selector, *selector.values()])) else {}
 
 
-def selects(service: Object, group: Group, index: int) -> bool:
+def selects(service: Object, group: ReplicaGroup, index: int) -> bool:
     selector, labels = selector_of(service), group.labels(index)
     matches = (key in labels and (labels[key] == value or not is_known(labels[key])) for key, value in selector.items())
     return bool(selector) and all(matches)
 
 
-def selected(subject: Subject, service: Object) -> list[Pod]:
+def selected(subject: Target, service: Object) -> list[Pod]:
     return [pod for pod in subject.pods if selects(service, pod.group, pod.index)]
 
 
@@ -135,11 +135,11 @@ def needs_readiness(service: Object) -> bool:
     return dig(service, "spec", "publishNotReadyAddresses") is not True and legacy != "true"
 
 
-def has_readiness_probe(group: Group) -> bool:
+def has_readiness_probe(group: ReplicaGroup) -> bool:
     return any(each.get("readinessProbe") or each.get("startupProbe") for each in mappings(group.pod, "containers"))
 
 
-def is_whole(subject: Subject) -> bool:
+def is_whole(subject: Target) -> bool:
     """Whether all the nodes are in this workload. A head and its workers are often two, in two files."""
     if not subject.gang.api.has_one_group:
         return subject.nodes == sum(group.size for group in subject.groups if group.role != "helper")

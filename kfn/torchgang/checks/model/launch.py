@@ -11,7 +11,7 @@ import yaml
 
 from torchgang.kube.objects import integer, text_map
 
-from .shell import Command
+from .shell import ShellCommand
 from .unknown import UNKNOWN, is_known
 
 _TORCHRUN_SWITCHES = {"standalone", "m", "module", "no_python", "run_path", "use_env", "virtual_local_rank"}
@@ -37,7 +37,7 @@ class Launch:
     standalone: bool = False
     options: dict[str, str] = field(default_factory=dict)
     is_open: bool = False  # a setting that is not given here may come from somewhere unread
-    command: Command | None = None
+    command: ShellCommand | None = None
 
     @property
     def node_range(self) -> tuple[int, int] | None:
@@ -50,7 +50,9 @@ class Launch:
         return self.backend != "static" and len(set(self.node_range or ())) > 1
 
 
-def find_launch(commands: list[Command], env: dict[str, str], read_file: Callable[[str], str | None]) -> Launch | None:
+def find_launch(
+    commands: list[ShellCommand], env: dict[str, str], read_file: Callable[[str], str | None]
+) -> Launch | None:
     launches = [launch for command in commands if (launch := _read(command, read_file))]
     if launches:
         # Beside a step on one node, such as preparing the data, the one that names other nodes is meant.
@@ -72,11 +74,11 @@ def find_launch(commands: list[Command], env: dict[str, str], read_file: Callabl
     return None
 
 
-def runs_python(command: Command) -> bool:
+def runs_python(command: ShellCommand) -> bool:
     return bool(re.fullmatch(r"python[\d.]*", command.program)) and "pip" not in command.words[:3]
 
 
-def _read(command: Command, read_file: Callable[[str], str | None]) -> Launch | None:
+def _read(command: ShellCommand, read_file: Callable[[str], str | None]) -> Launch | None:
     words = command.words
     if command.program in _MENTIONS:
         return None
@@ -122,7 +124,7 @@ def _options(
     return options, is_open
 
 
-def _torchrun(flags: dict[str, str], env: dict[str, str], is_open: bool, command: Command | None) -> Launch:
+def _torchrun(flags: dict[str, str], env: dict[str, str], is_open: bool, command: ShellCommand | None) -> Launch:
     options = {name[4:].lower(): value for name, value in env.items() if name.startswith("PET_")}
     for flag, value in flags.items():
         # argparse takes any unambiguous beginning of a flag, and --nnode is common.
@@ -143,7 +145,7 @@ def _torchrun(flags: dict[str, str], env: dict[str, str], is_open: bool, command
     )
 
 
-def _accelerate(words: list[str], command: Command, read_file: Callable[[str], str | None]) -> Launch:
+def _accelerate(words: list[str], command: ShellCommand, read_file: Callable[[str], str | None]) -> Launch:
     options, is_open = _options(words, _ACCELERATE_SWITCHES.fullmatch)
     if "config_file" in options:
         settings = {}

@@ -7,18 +7,18 @@ from torchgang.kube.catalog import CONFIG_MAP, Catalog
 from torchgang.kube.objects import Object, mapping, mappings, namespace_of, text, text_map, texts
 from torchgang.kube.resources import gpus_of
 from torchgang.workloads.container import expand, label_or_annotation, with_injected
-from torchgang.workloads.gang import LAUNCHER, Gang, Group
+from torchgang.workloads.gang import LAUNCHER, Gang, ReplicaGroup
 
 from . import shell
 from .launch import Launch, find_launch
-from .shell import Command
+from .shell import ShellCommand
 from .unknown import LONGEST, UNKNOWN, bounded
 
 INDEX_VARIABLES = ("JOB_COMPLETION_INDEX", "VC_TASK_INDEX", "VK_TASK_INDEX")
 
 
 class Pod:
-    def __init__(self, gang: Gang, group: Group, index: int, catalog: Catalog) -> None:
+    def __init__(self, gang: Gang, group: ReplicaGroup, index: int, catalog: Catalog) -> None:
         self.gang, self.group, self.index, self._catalog = gang, group, index, catalog
         self.identity = group.identity(index)
         self.gpus = gpus_of(group.container)
@@ -27,7 +27,7 @@ class Pod:
         self.env, self.env_is_open = self._environment(group.container)
 
     @cached_property
-    def commands(self) -> list[Command]:
+    def commands(self) -> list[ShellCommand]:
         return self.commands_of(self.group.container)
 
     @cached_property
@@ -38,7 +38,7 @@ class Pod:
     def words(self) -> list[str]:
         return [word for command in self.commands for word in command.words]
 
-    def commands_of(self, container: Object) -> list[Command]:
+    def commands_of(self, container: Object) -> list[ShellCommand]:
         env, is_open = self._environment(container)
         words = [_expanded(word, env) for word in texts(container, "command") + texts(container, "args")]
         if LAUNCHER in words:

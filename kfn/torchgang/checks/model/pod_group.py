@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from torchgang.kube.catalog import Kind
 from torchgang.kube.manifests import VOLCANO_GROUP, VOLCANO_SIZE
 from torchgang.kube.objects import FieldPath, Object, annotations_of, dig, integer, labels_of, mappings, text
-from torchgang.workloads.gang import Group
+from torchgang.workloads.gang import ReplicaGroup
 
-from .context import Place, Subject
+from .context import Place, Target
 
 VOLCANO: Kind = ("scheduling.volcano.sh", "PodGroup")
 COSCHEDULING: Kind = ("scheduling.x-k8s.io", "PodGroup")
@@ -20,7 +20,7 @@ NATIVE_WORKLOAD: Kind = ("scheduling.k8s.io", "Workload")
 class PodGroup:
     minimum: int
     place: Place
-    groups: list[Group]
+    groups: list[ReplicaGroup]
     pods: int  # that join it, from any workload of the input
     is_written: bool = True  # and not Volcano's default of 1
     is_shared: bool = False  # an object of its own, which pods from elsewhere could join
@@ -36,15 +36,15 @@ def joined(template: Object) -> tuple[Kind, str] | None:
     return next(((kind, name) for kind, name in names.items() if name), None)
 
 
-def joined_by(group: Group) -> tuple[Kind, str] | None:
+def joined_by(group: ReplicaGroup) -> tuple[Kind, str] | None:
     return joined({"metadata": {"labels": group.labels(0), "annotations": group.annotations(0)}, "spec": group.pod})
 
 
-def uses_volcano(group: Group) -> bool:
+def uses_volcano(group: ReplicaGroup) -> bool:
     return text(group.pod, "schedulerName") == "volcano"
 
 
-def pod_groups(subject: Subject) -> Iterator[PodGroup]:
+def pod_groups(subject: Target) -> Iterator[PodGroup]:
     gang, groups = subject.gang, subject.groups
     pods = sum(group.at_once for group in groups)
     policy = (*gang.api.run_policy, "schedulingPolicy", "minAvailable")
@@ -58,8 +58,8 @@ def pod_groups(subject: Subject) -> Iterator[PodGroup]:
         yield from _automatic(subject)
 
 
-def _explicit(subject: Subject) -> Iterator[PodGroup]:
-    by_key: dict[tuple[Kind, str], list[Group]] = {}
+def _explicit(subject: Target) -> Iterator[PodGroup]:
+    by_key: dict[tuple[Kind, str], list[ReplicaGroup]] = {}
     for group in subject.groups:
         if key := joined_by(group):
             by_key.setdefault(key, []).append(group)
@@ -78,7 +78,7 @@ def _explicit(subject: Subject) -> Iterator[PodGroup]:
             yield PodGroup(minimum=minimum, place=(manifest, path), groups=groups, pods=pods, is_shared=True)
 
 
-def _automatic(subject: Subject) -> Iterator[PodGroup]:
+def _automatic(subject: Target) -> Iterator[PodGroup]:
     """Volcano makes one for each Job or StatefulSet whose pods name none."""
     for group in subject.groups:
         owner = group.job or (None if subject.gang.api.joins_own_pod_group else subject.gang.manifest)

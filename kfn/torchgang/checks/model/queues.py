@@ -7,23 +7,23 @@ from fractions import Fraction
 from torchgang.kube.manifests import KUEUE_QUEUE
 from torchgang.kube.objects import Object, labels_of, text
 from torchgang.kube.resources import Amounts, pod_requests
-from torchgang.workloads.gang import Group
+from torchgang.workloads.gang import ReplicaGroup
 
-from .context import Subject
+from .context import Target
 
 KUEUE = "kueue.x-k8s.io"
 
 
-def is_queued(subject: Subject) -> bool:
+def is_queued(subject: Target) -> bool:
     return KUEUE_QUEUE in labels_of(subject.gang.manifest)
 
 
-def cluster_queue(subject: Subject) -> Object | None:
+def cluster_queue(subject: Target) -> Object | None:
     local = subject.find((KUEUE, "LocalQueue"), labels_of(subject.gang.manifest).get(KUEUE_QUEUE, ""))
     return subject.find((KUEUE, "ClusterQueue"), text(local, "spec", "clusterQueue")) if local else None
 
 
-def demand(groups: Iterable[Group]) -> Amounts:
+def demand(groups: Iterable[ReplicaGroup]) -> Amounts:
     total: Amounts = defaultdict(Fraction)
     for group in groups:
         for name, amount in pod_requests(group.pod).items():

@@ -23,7 +23,7 @@ _MOST_DEPTH, _MOST_SCRIPTS = 60, 16
 
 
 @dataclass(frozen=True)
-class Command:
+class ShellCommand:
     words: list[str]
     env: dict[str, str]
     env_is_open: bool  # something unread may have set other variables
@@ -36,11 +36,13 @@ class Command:
         return PurePosixPath(self.words[0]).name
 
 
-def run(words: list[str], env: dict[str, str], is_open: bool, read_file: Callable[[str], str | None]) -> list[Command]:
+def run(
+    words: list[str], env: dict[str, str], is_open: bool, read_file: Callable[[str], str | None]
+) -> list[ShellCommand]:
     """The commands that a container's `words` come to. `read_file` knows the scripts that the manifests mount."""
     found = _Trace(read_file)
     if words:
-        found.start(Command(words, env, is_open))
+        found.start(ShellCommand(words, env, is_open))
     return found.commands
 
 
@@ -61,10 +63,10 @@ def _text(node: Node | None) -> str:
 @dataclass
 class _Trace:
     read_file: Callable[[str], str | None]
-    commands: list[Command] = field(default_factory=list)
+    commands: list[ShellCommand] = field(default_factory=list)
     scripts: int = 0
 
-    def start(self, command: Command) -> None:
+    def start(self, command: ShellCommand) -> None:
         script, arguments = self._script_of(command.words)
         self.scripts += script is not None
         if script is None or self.scripts > _MOST_SCRIPTS or len(script) > LONGEST or _parse(script).has_error:
@@ -92,7 +94,7 @@ class _Trace:
 
 
 class _Shell:
-    def __init__(self, trace: _Trace, parent: Command, root: Node, arguments: list[str]) -> None:
+    def __init__(self, trace: _Trace, parent: ShellCommand, root: Node, arguments: list[str]) -> None:
         self.trace, self.parent, self.is_open = trace, parent, parent.env_is_open
         self.exported = set(parent.env)
         self.values = parent.env | {str(n): word for n, word in enumerate(arguments, 1)}
@@ -198,7 +200,7 @@ class _Shell:
                 self.is_open, self.values = True, dict.fromkeys(self.values, UNKNOWN)
             return
         gets_signals = self.parent.gets_signals and (replaces or self.forwards)
-        self.trace.start(Command(words, env, self.is_open, self.certain, self.awaited, gets_signals))
+        self.trace.start(ShellCommand(words, env, self.is_open, self.certain, self.awaited, gets_signals))
 
     def _word(self, node: Node, *, quoted: bool = False) -> str:
         written = _text(node)

@@ -3,14 +3,14 @@ limit. On a large node the pod is throttled or runs out of memory. A warning."""
 
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.rule import Fault
 from torchgang.kube.objects import mapping
 from torchgang.kube.quantities import spell
 from torchgang.kube.resources import amounts
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     for pod, launch in subject.peers:
         limits = amounts(mapping(pod.group.container, "resources", "limits"))
         has_devices = any("/" in name for name in limits) or pod.group.pod.get("resourceClaims")

@@ -4,7 +4,7 @@ is a warning. Then nobody hosts, and all time out."""
 
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.model.head import heads, is_headless, needs_readiness, selected
 from torchgang.checks.model.unknown import is_known
 from torchgang.checks.rule import Fault
@@ -12,7 +12,7 @@ from torchgang.checks.rule import Fault
 _FIX = "Pass `--rdzv-conf is_host=1` on the first pod and `is_host=0` on the others, or use the static backend."
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     for head in heads(subject):
         launch, service = head.launch, head.service
         told = any(

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.model.pod import Pod
 from torchgang.checks.model.queues import is_queued
 from torchgang.checks.model.unknown import is_known
@@ -35,7 +35,7 @@ _UPLOADS = {
 }
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     if not subject.trains or subject.gang.partial:
         return
     for pod in subject.firsts:

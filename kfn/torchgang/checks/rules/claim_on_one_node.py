@@ -3,17 +3,17 @@ they cannot all be on one node; otherwise a warning."""
 
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject, listed
+from torchgang.checks.model.context import Target, listed
 from torchgang.checks.model.pod import Pod
 from torchgang.checks.rule import Fault
 from torchgang.kube.catalog import CLAIM
 from torchgang.kube.objects import dig, mapping, mappings, text, text_map, texts
-from torchgang.workloads.gang import Group
+from torchgang.workloads.gang import ReplicaGroup
 
 _GPUS_IN_A_NODE = 8
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     users: dict[str, list[Pod]] = {}
     for pod in subject.firsts:
         for name in {
@@ -39,7 +39,7 @@ def check_gang(subject: Subject) -> Iterator[Fault]:
             )
 
 
-def _repel(group: Group) -> bool:
+def _repel(group: ReplicaGroup) -> bool:
     terms = mappings(group.pod, "affinity", "podAntiAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
     labels = group.labels(0)
     for selector in (mapping(term, "labelSelector") for term in terms):

@@ -3,14 +3,14 @@ resource's lists whole, so the second one is refused, though the run goes on. A 
 
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.rule import Fault
 from torchgang.kube.gitops import gitops_tool
 from torchgang.kube.objects import dig
 from torchgang.workloads.apply_conflicts import SERVER_SIDE, client_side_conflict
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     manifest, scene = subject.gang.manifest, subject.scene
     is_synced = gitops_tool(manifest) or scene.under_gitops or scene.census.syncs
     # A generated name is never applied twice.

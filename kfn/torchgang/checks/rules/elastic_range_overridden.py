@@ -3,11 +3,11 @@ run then stops when it loses a pod, and cannot use one that is added."""
 
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.rule import Fault
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     for pod, launch in subject.peers:
         least, _, most = pod.identity.env.get("PET_NNODES", "").partition(":")
         if most and least != most and launch.node_range and not launch.is_elastic:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.rule import Fault
 
 _PLENTY = 20
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     gang, fix = subject.gang, subject.gang.api.advice.ignore_evictions
     if not fix or not subject.trains or subject.supervised or not subject.groups:
         return

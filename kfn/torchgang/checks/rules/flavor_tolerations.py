@@ -3,13 +3,13 @@ next apply tries to put its own list back, and is refused. No setting of Flux av
 
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.model.queues import KUEUE, cluster_queue
 from torchgang.checks.rule import Fault
 from torchgang.kube.objects import mappings, text
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     if not subject.gang.api.is_edited_by_kueue:
         return
     groups = mappings(cluster_queue(subject), "spec", "resourceGroups")

@@ -3,12 +3,12 @@ until it exists, so nothing starts."""
 
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject, listed
+from torchgang.checks.model.context import Target, listed
 from torchgang.checks.model.pod_group import pod_groups
 from torchgang.checks.rule import Fault
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     for gang in pod_groups(subject):
         names = {group.name for group in gang.groups}
         held = [group for group in gang.groups if names & set(group.depends_on)]

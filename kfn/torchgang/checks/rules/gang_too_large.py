@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.model.head import is_whole
 from torchgang.checks.model.pod_group import pod_groups
 from torchgang.checks.rule import Fault
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     for gang in pod_groups(subject):
         if gang.minimum > gang.pods:
             yield Fault(

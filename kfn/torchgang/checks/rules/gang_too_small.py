@@ -3,14 +3,14 @@ GPUs and waits. A warning where Volcano's default of 1 applies, or for TensorFlo
 
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.model.pod_group import pod_groups
 from torchgang.checks.rule import Fault
 from torchgang.kube.manifests import VOLCANO_SIZE
 from torchgang.kube.objects import integer
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     if not subject.meets or any(launch.is_elastic for _, launch in subject.peers):
         return
     for gang in pod_groups(subject):

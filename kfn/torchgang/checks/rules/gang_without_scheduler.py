@@ -3,7 +3,7 @@
 
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Scene, Subject
+from torchgang.checks.model.context import Context, Target
 from torchgang.checks.model.pod_group import COSCHEDULING, VOLCANO, joined_by
 from torchgang.checks.rule import Fault
 from torchgang.kube.manifests import VOLCANO_SIZE
@@ -14,7 +14,7 @@ _MESSAGE = "The pods have a gang and no schedulerName, so the default scheduler 
 _DEFAULT = ("", "default-scheduler")
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     # A runtime that asks for the PodGroup is itself the place to report.
     if subject.catalog.all(VOLCANO) and not subject.gang.api.needs_volcano:
         return
@@ -29,7 +29,7 @@ def check_gang(subject: Subject) -> Iterator[Fault]:
             yield Fault(place, _MESSAGE, "Name the scheduler that runs the coscheduling plugin.", proven=False)
 
 
-def check_object(manifest: Object, scene: Scene) -> Iterator[Fault]:
+def check_object(manifest: Object, scene: Context) -> Iterator[Fault]:
     if is_runtime(manifest) and "volcano" in mapping(manifest, "spec", "podGroupPolicy"):
         jobs = ("spec", "template", "spec", "replicatedJobs")
         for number in range(len(mappings(manifest, *jobs))):

@@ -4,13 +4,13 @@ sign is an Application or a Flux Kustomization among the input."""
 
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.rule import Fault
 from torchgang.kube.gitops import gitops_tool
 from torchgang.kube.objects import annotations_of, dig
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     manifest = subject.gang.manifest
     notes = annotations_of(manifest)
     is_certain = bool(gitops_tool(manifest)) or subject.scene.under_gitops

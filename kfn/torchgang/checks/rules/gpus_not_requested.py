@@ -4,14 +4,14 @@ or use GPUs that the scheduler has given to others."""
 import re
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.rule import Fault
 from torchgang.kube.objects import dig, integer, mapping, text
 
 _GPU_IMAGE = re.compile(r"nvcr\.io|cuda|rocm")
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     for pod, launch in subject.peers:
         container, spec = pod.group.container, pod.group.pod
         has_devices = any(

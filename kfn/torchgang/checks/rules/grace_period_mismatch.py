@@ -4,14 +4,14 @@ script has to save, and a preStop hook's sleep comes out of the grace period too
 import re
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.rule import Fault
 from torchgang.kube.objects import integer, mapping, texts
 
 _DEFAULT = 30  # of both
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     for pod, launch in subject.peers:
         if launch.tool != "torchrun" or not launch.command or pod.supervised or subject.gang.partial:
             continue

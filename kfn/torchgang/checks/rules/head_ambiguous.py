@@ -3,12 +3,12 @@ of them listens."""
 
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.model.head import has_readiness_probe, heads, needs_readiness, selected
 from torchgang.checks.rule import Fault
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     for head in heads(subject):
         if head.service and not head.hostname and len(pods := selected(subject, head.service)) > 1:
             first = pods[0].identity

@@ -5,7 +5,7 @@ A plain `MASTER_ADDR` variable does not configure torchrun."""
 import re
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject, is_loopback
+from torchgang.checks.model.context import Target, is_loopback
 from torchgang.checks.model.head import Head, heads, is_elsewhere, is_subdomain, selected
 from torchgang.checks.model.launch import Launch
 from torchgang.checks.model.pod import Pod
@@ -14,14 +14,14 @@ from torchgang.checks.rule import Fault
 from torchgang.kube.objects import integer, text
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     yield from _never_named(subject)
     for head in heads(subject):
         if fault := _wrong_name(subject, head) or _wrong_resolver(subject, head):
             yield fault
 
 
-def _never_named(subject: Subject) -> Iterator[Fault]:
+def _never_named(subject: Target) -> Iterator[Fault]:
     local = [
         (pod, launch)
         for pod, launch in subject.peers
@@ -49,7 +49,7 @@ def _expects_other_pods(pod: Pod, launch: Launch) -> bool:
     return (launch.node_range or (1, 1))[0] > 1
 
 
-def _wrong_resolver(subject: Subject, head: Head) -> Fault | None:
+def _wrong_resolver(subject: Target, head: Head) -> Fault | None:
     group = head.caller.group
     policy = text(group.pod, "dnsPolicy") or "ClusterFirst"
     asks_the_node = policy == "Default" or (policy == "ClusterFirst" and group.pod.get("hostNetwork") is True)
@@ -64,7 +64,7 @@ def _wrong_resolver(subject: Subject, head: Head) -> Fault | None:
     )
 
 
-def _wrong_name(subject: Subject, head: Head) -> Fault | None:
+def _wrong_name(subject: Target, head: Head) -> Fault | None:
     first = next(pod for pod, _ in subject.peers).identity
     if head.member:
         group, index = head.member

@@ -4,14 +4,14 @@ and the head has no address."""
 import re
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.model.head import heads
 from torchgang.checks.model.unknown import is_known
 from torchgang.checks.rule import Fault
 from torchgang.kube.objects import text
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     for pod in subject.firsts:
         group = pod.group
         if group.indexed or not subject.trains or not is_known(text(group.job, "spec", "completionMode")):

@@ -3,14 +3,14 @@ admits the run. JobSet refuses the changed pods, so the run holds its quota and 
 
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.model.queues import KUEUE, is_queued
 from torchgang.checks.rule import Fault
 from torchgang.workloads.queueing import DEFAULT_QUEUE
 from torchgang.workloads.trainjob import GRACE, dropped_by_kueue
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     is_taken = is_queued(subject) or subject.find((KUEUE, "LocalQueue"), DEFAULT_QUEUE)
     for path in dropped_by_kueue(subject.gang.manifest) if is_taken else ():
         message = f"Kueue drops {GRACE} from this patch, and the run then holds its quota and never starts."

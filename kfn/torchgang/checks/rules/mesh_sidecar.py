@@ -4,7 +4,7 @@ completes; it also sits between the ranks. A warning, as the mesh's settings are
 import re
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.rule import Fault
 from torchgang.kube.objects import annotations_of, labels_of, mappings, text
 
@@ -12,7 +12,7 @@ _PROXIES = re.compile(r"istio-proxy|linkerd-proxy|envoy|cloud-?sql-proxy")
 _HANDLED = re.compile(r"quitquitquit|linkerd-await|scuttle|nativeSidecar': 'true|native-sidecar': 'true")
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     gang = subject.gang
     if gang.api.never_ends:
         return

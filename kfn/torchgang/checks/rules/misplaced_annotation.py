@@ -3,7 +3,7 @@ else, or as a label, they do nothing. Nor does `scheduling.volcano.sh/group-name
 
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.model.pod_group import VOLCANO, joined_by, uses_volcano
 from torchgang.checks.rule import Fault
 from torchgang.kube.manifests import VOLCANO_GROUP, VOLCANO_QUEUE, VOLCANO_SIZE
@@ -12,7 +12,7 @@ from torchgang.kube.objects import annotations_of, mapping
 _LOOKALIKE = "scheduling.volcano.sh/group-name"
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     gang = subject.gang
     if gang.api.joins_own_pod_group or gang.partial or subject.catalog.all(VOLCANO):
         return

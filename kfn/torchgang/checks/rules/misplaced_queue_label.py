@@ -3,14 +3,14 @@ ignored: the workload skips the queue or, if it is suspended, never starts."""
 
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.model.queues import is_queued
 from torchgang.checks.rule import Fault
 from torchgang.kube.manifests import KUEUE_QUEUE
 from torchgang.kube.objects import dig, mapping
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     gang = subject.gang
     if is_queued(subject):
         return

@@ -3,14 +3,14 @@ leaves pods idle and is a warning."""
 
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.rule import Fault
 from torchgang.kube.objects import integer, text
 
 _OWN_HOSTS = {"host", "H", "hosts", "machinefile", "f"}
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     slots = subject.gang.slots
     for pod, launch in subject.launches:
         wanted, options = integer(launch.world_size), launch.options

@@ -3,14 +3,14 @@ no admission check, nothing sends it to a worker cluster either, so it holds its
 
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.model.queues import cluster_queue
 from torchgang.checks.rule import Fault
 from torchgang.kube.objects import name_of
 from torchgang.workloads.queueing import WITHOUT_MULTIKUEUE, admission_checks, is_left_to_multikueue
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     queue = cluster_queue(subject)
     if queue and is_left_to_multikueue(subject.gang.manifest) and not admission_checks(queue):
         message = f"The ClusterQueue {name_of(queue)} has no MultiKueue check, so this holds quota and never starts."

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.model.unknown import is_known
 from torchgang.checks.rule import Fault
 
 _NAME = re.compile(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?")
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     name = subject.gang.name
     if is_known(name) and not _NAME.fullmatch(name):
         message = (

@@ -4,14 +4,14 @@ controllers accept the workload, and then fail to make its pods."""
 import math
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.model.unknown import is_known
 from torchgang.checks.rule import Fault
 
 _LONGEST = 63
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     gang = subject.gang
     for what, name in gang.derived_names.items():
         if len(name) > _LONGEST and is_known(name):

@@ -3,7 +3,7 @@ cluster IP, or if the pods' Service has another name; a warning if there is none
 
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.model.head import heads, is_headless, selects
 from torchgang.checks.model.unknown import is_known
 from torchgang.checks.rule import Fault
@@ -11,7 +11,7 @@ from torchgang.kube.catalog import SERVICE
 from torchgang.kube.objects import name_of, text
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     for head in heads(subject):
         name = head.service_name
         if not head.member or not name or head.member[0].identity(head.member[1]).subdomain != name:

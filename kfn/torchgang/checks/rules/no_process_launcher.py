@@ -3,12 +3,12 @@ Unless the script starts its own processes, one runs and the other GPUs stand id
 
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.model.launch import runs_python
 from torchgang.checks.rule import Fault
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     for pod in subject.firsts:
         if pod.supervised or pod.group.role != "worker" or subject.is_tensorflow or subject.gang.slots is not None:
             continue

@@ -4,13 +4,13 @@ bus error. A warning."""
 import re
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.rule import Fault
 
 _WORKERS = re.compile(r"(?:^| )(?:--[\w.-]{0,40}workers|-j)[ =](\d{1,9})")
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     if subject.gang.partial or subject.is_tensorflow:
         return
     for pod, _ in subject.peers:

@@ -4,13 +4,13 @@ head, since they may be separate runs."""
 
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.model.head import is_whole
 from torchgang.checks.rule import Fault
 from torchgang.kube.objects import dig, integer
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     pods = subject.nodes
     for pod, launch in subject.peers:
         if launch.tool == "variables" or pod.index or len(subject.heads) > 1:

@@ -4,7 +4,7 @@ give, so it waits for good. Nothing is said if a ClusterQueue may borrow without
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.model.pod_group import VOLCANO, pod_groups
 from torchgang.checks.model.queues import cluster_queue, demand
 from torchgang.checks.rule import Fault
@@ -12,10 +12,10 @@ from torchgang.kube.manifests import VOLCANO_QUEUE
 from torchgang.kube.objects import Object, annotations_of, mapping, mappings, name_of, namespace_of, text
 from torchgang.kube.quantities import figure, quantity, spell
 from torchgang.kube.resources import Amounts, amounts
-from torchgang.workloads.gang import Group
+from torchgang.workloads.gang import ReplicaGroup
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     for holder, limits, groups in _limits(subject):
         for name, wanted in demand(groups).items():
             if name in limits and wanted > limits[name]:
@@ -27,7 +27,7 @@ def check_gang(subject: Subject) -> Iterator[Fault]:
                 )
 
 
-def _limits(subject: Subject) -> Iterator[tuple[str, Amounts, list[Group]]]:
+def _limits(subject: Target) -> Iterator[tuple[str, Amounts, list[ReplicaGroup]]]:
     groups = subject.groups
     if any(launch.is_elastic for _, launch in subject.peers) or "kueue.x-k8s.io/job-min-parallelism" in annotations_of(
         subject.gang.manifest

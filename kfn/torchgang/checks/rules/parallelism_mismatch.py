@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.rule import Fault
 from torchgang.kube.objects import integer, mapping
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     for group in subject.groups:
         spec = mapping(group.job, "spec")
         if group.job is subject.gang.manifest and group.indexed and "parallelism" in spec and "completions" not in spec:

@@ -4,7 +4,7 @@ beside it."""
 
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Scene
+from torchgang.checks.model.context import Context
 from torchgang.checks.model.pod_group import COSCHEDULING, NATIVE, VOLCANO, joined_by, uses_volcano
 from torchgang.checks.model.unknown import is_known
 from torchgang.checks.rule import Fault
@@ -18,7 +18,7 @@ _HOW = {
 }
 
 
-def check_object(manifest: Object, scene: Scene) -> Iterator[Fault]:
+def check_object(manifest: Object, scene: Context) -> Iterator[Fault]:
     kind, name = kind_of(manifest), name_of(manifest)
     if kind not in _HOW or not scene.gangs or scene.census.members[kind, name] or not is_known(name):
         return

@@ -3,12 +3,12 @@ their collective times out, or all crash and back off. A warning."""
 
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.rule import Fault
 from torchgang.kube.objects import text
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     gang, fix = subject.gang, subject.gang.api.advice.restart_together
     if not fix or subject.nodes < 2 or not subject.meets or subject.supervised:
         return

@@ -3,13 +3,13 @@ is a warning: GPUs are billed and idle, unless one process uses several."""
 
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.rule import Fault
 from torchgang.kube.objects import dig, integer
 from torchgang.kube.quantities import spell
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     for pod, launch in subject.peers:
         by_default = launch.tool == "torchrun" and launch.processes is None and not launch.is_open
         processes = 1 if by_default else integer(launch.processes)

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Scene
+from torchgang.checks.model.context import Context
 from torchgang.checks.model.queues import KUEUE
 from torchgang.checks.rule import Fault
 from torchgang.kube.objects import Object, dig, kind_of, mapping
 
 
-def check_object(manifest: Object, scene: Scene) -> Iterator[Fault]:
+def check_object(manifest: Object, scene: Context) -> Iterator[Fault]:
     if kind_of(manifest) == (KUEUE, "ClusterQueue") and dig(manifest, "spec", "namespaceSelector") is None:
         yield Fault(
             (manifest, ("spec", "namespaceSelector")),

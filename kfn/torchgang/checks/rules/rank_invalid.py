@@ -4,7 +4,7 @@ variables declared above it, and `$NAME` only a shell expands. c10d needs no ran
 import re
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.model.pod import INDEX_VARIABLES, Pod
 from torchgang.checks.model.unknown import UNKNOWN, is_known
 from torchgang.checks.rule import Fault
@@ -16,7 +16,7 @@ _FIX = (
 )
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     ranks = []
     for pod, launch in subject.peers:
         rank = launch.rank

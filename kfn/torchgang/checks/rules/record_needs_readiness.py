@@ -3,7 +3,7 @@ its own init container waits for that record; a warning if it has a readiness pr
 
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.model.head import has_readiness_probe, heads, needs_readiness, selected
 from torchgang.checks.model.pod import Pod
 from torchgang.checks.rule import Fault
@@ -12,7 +12,7 @@ from torchgang.kube.objects import mappings
 _LOOKUPS = {"nslookup", "getent", "ping", "nc", "dig", "host", "curl", "wget"}
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     for head in heads(subject):
         service = head.service
         if not service or not needs_readiness(service):

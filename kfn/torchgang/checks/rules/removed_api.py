@@ -4,7 +4,7 @@ says."""
 import re
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Scene
+from torchgang.checks.model.context import Context
 from torchgang.checks.rule import Fault
 from torchgang.kube.objects import Object, dig, kind_of, text
 from torchgang.workloads.trainjob import GROUP
@@ -38,7 +38,7 @@ _TRAINER_FIELDS = {
 }
 
 
-def check_object(manifest: Object, scene: Scene) -> Iterator[Fault]:
+def check_object(manifest: Object, scene: Context) -> Iterator[Fault]:
     version, (group, kind) = text(manifest, "apiVersion"), kind_of(manifest)
     successor = _VERSIONS.get(version)
     if _OLD_KUBEFLOW.fullmatch(version) and kind in ("PyTorchJob", "TFJob", "MPIJob"):

@@ -3,7 +3,7 @@ suspended for good, unless its configuration excludes that resource."""
 
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject, listed
+from torchgang.checks.model.context import Target, listed
 from torchgang.checks.model.queues import cluster_queue
 from torchgang.checks.model.unknown import is_known
 from torchgang.checks.rule import Fault
@@ -11,7 +11,7 @@ from torchgang.kube.objects import mappings, name_of, texts
 from torchgang.kube.resources import pod_requests
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     if not (queue := cluster_queue(subject)):
         return
     covered = {name for each in mappings(queue, "spec", "resourceGroups") for name in texts(each, "coveredResources")}

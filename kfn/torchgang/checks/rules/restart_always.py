@@ -3,13 +3,13 @@ refuses it in a Job; other workloads never end. A warning for a StatefulSet, whi
 
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.model.pod import serves
 from torchgang.checks.rule import Fault
 from torchgang.kube.objects import text
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     gang = subject.gang
     for pod in subject.firsts:
         group = pod.group

@@ -3,13 +3,13 @@ template has the label `trainer.kubeflow.org/trainjob-ancestor-step: trainer`. W
 
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Scene
+from torchgang.checks.model.context import Context
 from torchgang.checks.rule import Fault
 from torchgang.kube.objects import Object, mapping, mappings
 from torchgang.workloads.trainjob import ANCESTOR, is_runtime, is_trainer
 
 
-def check_object(manifest: Object, scene: Scene) -> Iterator[Fault]:
+def check_object(manifest: Object, scene: Context) -> Iterator[Fault]:
     if not is_runtime(manifest):
         return
     jobs = mappings(manifest, "spec", "template", "spec", "replicatedJobs")

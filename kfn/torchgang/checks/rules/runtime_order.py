@@ -5,7 +5,7 @@ Kustomization, and Argo CD never finishes deleting a TrainJob whose runtime it h
 import re
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.rule import Fault
 from torchgang.kube.gitops import APPLICATION, KUSTOMIZATION
 from torchgang.kube.manifests import SYNC_WAVE
@@ -14,7 +14,7 @@ from torchgang.workloads.apply_conflicts import FLUX_NEEDS_RUNTIME, RUNTIME_FIRS
 from torchgang.workloads.trainjob import TRAIN_JOB, runtime_of
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     job, scene = subject.gang.manifest, subject.scene
     if kind_of(job) != TRAIN_JOB or not (runtime := runtime_of(job, scene.catalog)):
         return

@@ -3,12 +3,12 @@ Its pods then hold their resources for good. A warning."""
 
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.model.pod import serves
 from torchgang.checks.rule import Fault
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     gang, fix = subject.gang, subject.gang.api.advice.end_with
     if not fix or gang.ends_with or gang.ends_early or not subject.trains or subject.supervised:
         return

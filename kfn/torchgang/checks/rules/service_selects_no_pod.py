@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject, listed
+from torchgang.checks.model.context import Target, listed
 from torchgang.checks.model.head import heads, is_elsewhere, selected, selector_of, selects
 from torchgang.checks.model.unknown import is_known
 from torchgang.checks.rule import Fault
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     for head in heads(subject):
         service = head.service
         if not service or not (selector := selector_of(service)) or is_elsewhere(subject, head):

@@ -4,12 +4,12 @@ command."""
 
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.model.unknown import is_known
 from torchgang.checks.rule import Fault
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     for pod, launch in subject.launches:
         if launch.command and not launch.command.gets_signals and not pod.supervised and not pod.index:
             program = launch.command.program if is_known(launch.command.program) else "the command"

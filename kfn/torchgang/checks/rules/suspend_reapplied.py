@@ -3,14 +3,14 @@ and kills its pods. An error under GitOps, which applies it all the time; otherw
 
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.model.queues import is_queued
 from torchgang.checks.rule import Fault
 from torchgang.kube.gitops import gitops_tool
 from torchgang.kube.objects import annotations_of, dig
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     manifest = subject.gang.manifest
     tool = gitops_tool(manifest) or (subject.scene.under_gitops and "GitOps")
     applied_once = annotations_of(manifest).get("kustomize.toolkit.fluxcd.io/ssa", "").lower() == "ifnotpresent"

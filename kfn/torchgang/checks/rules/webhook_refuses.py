@@ -3,14 +3,14 @@ it. Or the webhook would let it pass, and the API server would refuse what the c
 
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Scene
+from torchgang.checks.model.context import Context
 from torchgang.checks.model.unknown import is_known
 from torchgang.checks.rule import Fault
 from torchgang.kube.objects import Object, dig
 from torchgang.workloads.webhooks import refusals
 
 
-def check_object(manifest: Object, scene: Scene) -> Iterator[Fault]:
+def check_object(manifest: Object, scene: Context) -> Iterator[Fault]:
     for path, reason in refusals(manifest, scene.catalog):
         value = dig(manifest, *path)
         # gang-too-large says more about that one.

@@ -3,13 +3,13 @@ more ranks than the pods have GPUs. accelerate's `--num_processes` counts all ma
 
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Subject
+from torchgang.checks.model.context import Target
 from torchgang.checks.model.head import is_whole
 from torchgang.checks.rule import Fault
 from torchgang.kube.objects import integer
 
 
-def check_gang(subject: Subject) -> Iterator[Fault]:
+def check_gang(subject: Target) -> Iterator[Fault]:
     pods = subject.nodes
     for pod, launch in subject.peers:
         size = integer(launch.world_size)

@@ -13,7 +13,7 @@ from torchgang.errors import InputError
 from torchgang.kube.objects import text
 from torchgang.programs.kubectl import Kubectl
 
-from .helper_pod import Output, visiting
+from .helper_pod import OutputVolume, visiting
 
 # Python is the one program that every training image has. The source goes as an argument.
 _IN_POD = ("python3", "-I", "-S", "-c")
@@ -23,7 +23,7 @@ _NO_FOLDER = 3
 
 
 @contextlib.contextmanager
-def _reader(kubectl: Kubectl, output: Output, image: str | None, *, writes: bool) -> Iterator[str]:
+def _reader(kubectl: Kubectl, output: OutputVolume, image: str | None, *, writes: bool) -> Iterator[str]:
     container = {
         "name": "files",
         "image": image or text(output.container, "image"),
@@ -38,7 +38,7 @@ def _arguments(pod: str, *arguments: str) -> list[str]:
     return ["exec", pod, "--container=files", "--", *_IN_POD, _SCRIPT.read_text(encoding="utf-8"), *arguments]
 
 
-def remove(kubectl: Kubectl, output: Output, run: str, image: str | None) -> bool:
+def remove(kubectl: Kubectl, output: OutputVolume, run: str, image: str | None) -> bool:
     """Whether there was a folder."""
     with _reader(kubectl, output, image, writes=True) as pod:
         return bool(kubectl.run(*_arguments(pod, "remove", f"{output.root}/{run}")))
@@ -58,7 +58,7 @@ def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) ->
 
 def copy(
     kubectl: Kubectl,
-    output: Output,
+    output: OutputVolume,
     folder: str,
     target: Path,
     *,

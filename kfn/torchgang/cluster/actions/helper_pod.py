@@ -23,7 +23,7 @@ _INHERITED = ("securityContext", "serviceAccountName", "imagePullSecrets", "tole
 
 
 @dataclass(frozen=True, kw_only=True)
-class Output:
+class OutputVolume:
     """How a run's pods reach its output volume."""
 
     template: Object
@@ -34,7 +34,7 @@ class Output:
     nodes: list[str]  # where its pods are or were: there the image is, and a ReadWriteOnce volume
 
 
-def output_of(kubectl: Kubectl, revision: Revision | None, claim: str | None) -> Output:
+def output_of(kubectl: Kubectl, revision: Revision | None, claim: str | None) -> OutputVolume:
     """With no revision left, as the base has it."""
     groups = [group for gang in revision.gangs for group in gang.groups] if revision else []
     for template in [*(group.template for group in groups), package.read("base/job.yaml")["spec"]["template"]]:
@@ -51,13 +51,13 @@ def output_of(kubectl: Kubectl, revision: Revision | None, claim: str | None) ->
     if name and kubectl.get_named("persistentvolumeclaims", name) is None:
         raise InputError(f"there is no claim {name} in the namespace {kubectl.namespace}. Name one with --claim.")
     nodes = [text(pod.spec, "nodeName") for pod in revision.read_pods(kubectl)] if revision else []
-    return Output(
+    return OutputVolume(
         template=template, container=container, volume=volume, mount=mount, root=root, nodes=[*filter(None, nodes)]
     )
 
 
 @contextlib.contextmanager
-def visiting(kubectl: Kubectl, output: Output, container: Object, *, writes: bool, hours: int) -> Iterator[str]:
+def visiting(kubectl: Kubectl, output: OutputVolume, container: Object, *, writes: bool, hours: int) -> Iterator[str]:
     """Yields the pod's name once it is ready. After `hours` it ends by itself, should we not live to delete it."""
     pod = mapping(output.template, "spec")
     preferences = [

@@ -31,7 +31,7 @@ from torchgang.workloads.queueing import is_left_to_multikueue
 
 from .pods import LivePod, live_pod
 
-State = Literal["Queued", "Pending", "Running", "Stopping", "Stopped", "Succeeded", "Failed"]
+RunState = Literal["Queued", "Pending", "Running", "Stopping", "Stopped", "Succeeded", "Failed"]
 
 STOPPED = "torchgang.dev/stopped"  # an annotation, which holds the last progress line
 RECORD = "record"  # the role of a ConfigMap that stands for a workload which had to be deleted to stop it
@@ -103,7 +103,7 @@ class Revision:
     def is_over(self) -> bool:
         return self.has_succeeded or self.failure is not None or self.is_stopped
 
-    def state(self, pods: Sequence[LivePod]) -> State:
+    def state(self, pods: Sequence[LivePod]) -> RunState:
         if self.has_succeeded:
             return "Succeeded"
         if self.failure:

@@ -9,7 +9,7 @@ from torchgang.programs.kubectl import ClusterError, Kubectl
 
 from .launcher_log import Log, parse_progress, read_log
 from .pods import LivePod
-from .revisions import STOPPED, Revision, State
+from .revisions import STOPPED, Revision, RunState
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,7 +18,7 @@ class Status:
     revision: str
     experiment: str | None
     api: str
-    state: State
+    state: RunState
     pods: int  # that are running
     size: int
     step: int | None
