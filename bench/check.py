@@ -54,8 +54,8 @@ def main() -> None:
             f"| {name}.yaml, median of {TRIALS} | {objects[0]} | {findings[0]} | {median:.2f} s | {max(mib):.0f} MiB |"
         )
         missed += [f"{name}.yaml in {FILE_SECONDS} s"] * (median > FILE_SECONDS)
-    with tempfile.TemporaryDirectory() as folder:
-        results = [measure(write_many(Path(folder, "many.yaml"), size)) for size in SIZES]
+    with tempfile.TemporaryDirectory() as directory:
+        results = [measure(write_many(Path(directory, "many.yaml"), size)) for size in SIZES]
     for seconds, peak, count, found in results:
         print(f"| one large file | {count:,} | {found:,} | {seconds:.1f} s | {peak:.0f} MiB |")
     small, large = results

@@ -1,4 +1,4 @@
-"""Put Fashion-MNIST into FOLDER for `make run`: from Debian's package if installed, else from the publisher.
+"""Put Fashion-MNIST into DIRECTORY for `make run`: from Debian's package if installed, else from the publisher.
 
 Where the publisher cannot be reached and apt can, it unpacks Debian's package, which needs no root.
 """
@@ -30,25 +30,25 @@ def unpack_debian_package(scratch: Path) -> Path:
     return scratch / IN_PACKAGE
 
 
-def fetch(folder: Path) -> None:
+def fetch(directory: Path) -> None:
     installed = Path("/", IN_PACKAGE)
     if installed.is_dir() or not shutil.which("apt-get"):
-        download(installed.as_uri() if installed.is_dir() else FASHION_URL, FASHION_FILES, folder)
+        download(installed.as_uri() if installed.is_dir() else FASHION_URL, FASHION_FILES, directory)
         return
     try:
-        download(FASHION_URL, FASHION_FILES, folder, pauses=())
+        download(FASHION_URL, FASHION_FILES, directory, pauses=())
     except SettingsError as error:
         print(f"The publisher's site cannot be used; trying Debian's {PACKAGE}.", file=sys.stderr)
         with tempfile.TemporaryDirectory() as scratch:
             try:
-                download(unpack_debian_package(Path(scratch)).as_uri(), FASHION_FILES, folder)
+                download(unpack_debian_package(Path(scratch)).as_uri(), FASHION_FILES, directory)
             except subprocess.CalledProcessError:
                 raise error from None
 
 
-def unzip(folder: Path) -> None:
+def unzip(directory: Path) -> None:
     """Spares every start half a second. It is also the layout that torchvision reads."""
-    for packed in (folder / name for name in FASHION_FILES):
+    for packed in (directory / name for name in FASHION_FILES):
         if not packed.with_suffix("").exists():
             replace_file(packed.with_suffix(""), gzip.decompress(packed.read_bytes()))
 

@@ -4,11 +4,11 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-FOLDERS = ("base", "components", "finalize", "helm", "overlays", "schema", "trainer")
+DIRECTORIES = ("base", "components", "finalize", "helm", "overlays", "schema", "trainer")
 
 
 class BundleHook(BuildHookInterface[Any]):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         # An editable install reads the checkout itself.
         if version != "editable":
-            build_data["force_include"] |= {folder: f"torchgang/bundled/{folder}" for folder in FOLDERS}
+            build_data["force_include"] |= {directory: f"torchgang/bundled/{directory}" for directory in DIRECTORIES}

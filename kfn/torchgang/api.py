@@ -21,7 +21,7 @@ _Object = Mapping[str, Any]
 
 
 def render(run: _Path | _Object, overrides: Mapping[str, Any] | None = None) -> list[dict[str, Any]]:
-    """The objects of a Run file, a kustomization folder, or a Run as a mapping, whose paths start from here.
+    """The objects of a Run file, a kustomization directory, or a Run as a mapping, whose paths start from here.
 
     `overrides` are as `--set` takes them: {"params.lr": 0.1}. Raises InputError; warnings go to stderr.
     """

@@ -26,7 +26,7 @@ class Finding:
 
 
 class InputError(Exception):
-    """A fault that the user can mend. It is shown as it is, with no traceback."""
+    """A fault that the user can fix. It is shown as it is, with no traceback."""
 
 
 class FindingsError(InputError):

@@ -25,8 +25,8 @@ def findings_of(*paths, **options):
     return check_bundles(list(read_inputs(list(map(str, paths)))), **options).findings
 
 
-def findings_in(folder, content, **options):
-    (file := folder / "input.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
+def findings_in(directory, content, **options):
+    (file := directory / "input.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
     return findings_of(file, **options)
 
 
@@ -43,7 +43,7 @@ def as_json(*arguments, stdin=None):
     return json.loads(run_check(*arguments, "-o", "json", stdin=stdin).stdout)
 
 
-def folder_from(variable):
+def directory_from(variable):
     if not os.environ.get(variable):
-        pytest.skip(f"{variable} names no folder")
+        pytest.skip(f"{variable} names no directory")
     return Path(os.environ[variable])

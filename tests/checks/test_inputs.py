@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from scripts.rules_page import rules_page
-from tests.checks.support import CLEAN, as_json, edited, findings_in, findings_of, folder_from, rules, run_check
+from tests.checks.support import CLEAN, as_json, directory_from, edited, findings_in, findings_of, rules, run_check
 from tests.support import ROOT, put, write_overlay
 from torchgang.checks.engine import check_objects
 from torchgang.schemas import crds
@@ -90,7 +90,7 @@ def test_the_command_gives_json_text_and_an_exit_status(tmp_path):
     assert "No such file" in run_check(tmp_path / "absent").stdout
 
 
-def test_a_folder_is_one_set_of_objects_and_its_other_files_are_passed_over(tmp_path):
+def test_a_directory_is_one_set_of_objects_and_its_other_files_are_passed_over(tmp_path):
     for number, text in enumerate(edited("job", ("  clusterIP: None\n", "")).split("---")):
         (tmp_path / f"{number}.YML").write_text(text)
     (tmp_path / "values.yaml").write_text("not: [yaml")
@@ -122,14 +122,14 @@ def test_a_run_is_rendered_and_its_faults_have_their_lines(tmp_path):
 
 
 def test_all_that_we_ship_is_clean():
-    report = as_json(*(ROOT / folder for folder in ("examples", "overlays", "components")))
+    report = as_json(*(ROOT / directory for directory in ("examples", "overlays", "components")))
     assert report["findings"] == []
     assert report["workloads"] > 20
 
 
 def test_nothing_is_downloaded(monkeypatch, tmp_path):
-    monkeypatch.delenv(crds.FOLDER, raising=False)
-    monkeypatch.setattr(crds, "cache_folder", lambda: tmp_path)
+    monkeypatch.delenv(crds.DIRECTORY, raising=False)
+    monkeypatch.setattr(crds, "cache_directory", lambda: tmp_path)
     monkeypatch.setattr(crds, "download", lambda pin: pytest.fail("a download"))
     assert as_json(CLEAN / "jobset.yaml")["unchecked"] == ["JobSet", "PodGroup"]
 
@@ -145,7 +145,7 @@ WILD |= dict.fromkeys(["01", "03", "08", "16", "17", "23"], "")
 
 @pytest.mark.parametrize("number", sorted(WILD))
 def test_public_manifests_give_the_model_labelled_errors_and_no_others(number):
-    (file,) = folder_from("TORCHGANG_WILD").glob(f"{number}-*.yaml")
+    (file,) = directory_from("TORCHGANG_WILD").glob(f"{number}-*.yaml")
     assert {finding.rule for finding in findings_of(file) if finding.severity == "error"} == set(WILD[number].split())
 
 

@@ -52,12 +52,12 @@ STRANGERS = {
 def test_another_program_runs_only_when_it_is_allowed(tmp_path, files):
     (program := tmp_path / "program").write_text(f"#!/bin/sh\ntouch {tmp_path}/ran\ncat\n")
     program.chmod(0o755)
-    folder = tmp_path / "theirs"
-    write_files(folder, {name: text.replace("PROGRAM", str(program)) for name, text in (AFTER_OURS | files).items()})
-    (finding,) = findings_of(folder)
+    directory = tmp_path / "theirs"
+    write_files(directory, {name: text.replace("PROGRAM", str(program)) for name, text in (AFTER_OURS | files).items()})
+    (finding,) = findings_of(directory)
     assert (finding.rule, finding.fix) == ("unreadable", "If you trust it, add --enable-exec.")
     assert not (tmp_path / "ran").exists()
-    run_check(folder, "--enable-exec")
+    run_check(directory, "--enable-exec")
     assert (tmp_path / "ran").exists()
 
 

@@ -14,7 +14,7 @@ from torchgang.cluster.model.status import status_of
 from torchgang.programs.kubectl import Forbidden
 
 MADE = {"creationTimestamp": "2026-01-01T00:00:00Z"}
-MET = "torchgang: generation 1: all 3 pods are here, 3 ranks start\n"
+STARTED = "torchgang: generation 1: all 3 pods are here, 3 ranks start\n"
 STEP = "torchgang: progress: step 100/700, saved 50, 0.500 steps/s\n"
 CRASH = "torchgang: restart 1 of 3, because rank 2 (pod 2) failed first: RuntimeError: CUDA out of memory\n"
 TORCHRUN = """[rank5]: Traceback (most recent call last):
@@ -53,11 +53,11 @@ def evidence_with(log, *, failed=False, refusal=""):
 @pytest.mark.parametrize(
     ("log", "reason", "cause"),
     [
-        (MET + STEP, "healthy", "all 3 pods run, and it is at step 100/700, with about 20 min left."),
+        (STARTED + STEP, "healthy", "all 3 pods run, and it is at step 100/700, with about 20 min left."),
         ("loss 0.3\n", "healthy", "It reports no steps"),
-        (MET + CRASH + MET, "gpu-out-of-memory", "restart 1 of 3, because rank 2 (pod 2) failed first"),
-        (MET + CRASH + MET + STEP, "healthy", "step 100/700"),
-        (MET + "torchgang: warning: no worker has made progress for 900 s\n", "stalled", "for 900 s"),
+        (STARTED + CRASH + STARTED, "gpu-out-of-memory", "restart 1 of 3, because rank 2 (pod 2) failed first"),
+        (STARTED + CRASH + STARTED + STEP, "healthy", "step 100/700"),
+        (STARTED + "torchgang: warning: no worker has made progress for 900 s\n", "stalled", "for 900 s"),
         (
             "[W socket.cpp] The client socket has timed out after 60s\n",
             "peers-missing",
@@ -79,7 +79,7 @@ def test_the_first_ranks_error_is_told_from_its_echoes():
 
 
 def test_restarts_count_the_controllers_and_the_launchers():
-    evidence = evidence_with(MET + CRASH + MET + STEP)
+    evidence = evidence_with(STARTED + CRASH + STARTED + STEP)
     status = status_of(evidence.revision, evidence.pods, evidence.head_log)
     assert (status.api, status.state, status.saved_step, status.seconds_left, status.restarts) == (
         "JobSet",

@@ -14,9 +14,9 @@ COMMANDS = [["status"], ["submit", ROOT / "examples/quickstart/run.yaml"], ["ten
 COMMANDS += [[command, "run"] for command in ("logs", "why", "stop", "delete", "results")]
 
 
-def refusal(folder, *arguments, kubeconfig=os.devnull):
-    env = {"PATH": os.defpath, "HOME": str(folder), "KUBECONFIG": str(kubeconfig)}
-    done = subprocess.run([BIN / "torchgang", *arguments], env=env, cwd=folder, capture_output=True, text=True)
+def refusal(directory, *arguments, kubeconfig=os.devnull):
+    env = {"PATH": os.defpath, "HOME": str(directory), "KUBECONFIG": str(kubeconfig)}
+    done = subprocess.run([BIN / "torchgang", *arguments], env=env, cwd=directory, capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1), done.stderr
     return done.stderr
 

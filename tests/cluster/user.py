@@ -23,7 +23,7 @@ class User:
         config = yaml.safe_load(space.kubectl("config", "view", "--flatten", "--minify"))
         config["users"][0]["user"] = {"token": space.kubectl("create", "token", "editor").strip()}
         config["contexts"][0]["context"]["namespace"] = space.name
-        (file := space.lab.folder / f"{space.name}.kubeconfig").write_text(yaml.safe_dump(config))
+        (file := space.lab.directory / f"{space.name}.kubeconfig").write_text(yaml.safe_dump(config))
         return cls(space, file)
 
     def __call__(self, command, *arguments, status=0):
@@ -53,12 +53,12 @@ class User:
         return [*self._prefix, str(BIN / "torchgang"), command, *self._flags, *map(str, arguments)]
 
 
-def write_run(folder, name, script, **spec):
+def write_run(directory, name, script, **spec):
     """A Run whose pods run a few lines of plain Python, which costs far less than importing torch."""
     small = {"requests": {"cpu": "10m", "memory": "64Mi"}, "limits": {"memory": "256Mi"}}
     spec = {"nodes": 2, "command": ["python3", "-u", "-c", script], "resources": small} | spec
     run = {"apiVersion": "torchgang.dev/v1alpha1", "kind": "Run", "metadata": {"name": name}, "spec": spec}
-    (file := folder / f"{name}.yaml").write_text(yaml.safe_dump(run))
+    (file := directory / f"{name}.yaml").write_text(yaml.safe_dump(run))
     return file
 
 

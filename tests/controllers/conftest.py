@@ -18,7 +18,7 @@ def share_a_lab(config):
     if SHARED not in os.environ:
         stack = contextlib.ExitStack()
         config.add_cleanup(stack.close)
-        os.environ[SHARED] = str(stack.enter_context(running_lab(nodes=3)).folder)
+        os.environ[SHARED] = str(stack.enter_context(running_lab(nodes=3)).directory)
 
 
 def pytest_xdist_setupnodes(config):

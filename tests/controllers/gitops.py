@@ -30,7 +30,9 @@ class Overlay(Run):
 
     def change(self, resources=SMALL["resources"]):
         for name in ("base", "components", "finalize", "overlays", "trainer"):
-            shutil.copytree(ROOT / name, self.folder / name, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.pyc"))
+            shutil.copytree(
+                ROOT / name, self.directory / name, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.pyc")
+            )
         kustomization = yaml.safe_load((EXAMPLES / "overlay/kustomization.yaml").read_text())
         small = [put("trainer/resources", resources), *self.tolerations]
         kustomization |= {
@@ -42,14 +44,14 @@ class Overlay(Run):
             ],
             "patches": [{"target": {"kind": "Job"}, "patch": json.dumps(small)}],
         }
-        self.file = self.folder / "examples/gitops/overlay"
+        self.file = self.directory / "examples/gitops/overlay"
         script = (ROOT / "tests/controllers/src/train.py").read_text()
         write_files(self.file, {"kustomization.yaml": yaml.safe_dump(kustomization), "train.py": script})
         self.objects = render_path(self.file)
 
 
 class Tool:
-    """`source` is "overlay", "folder" for a rendered one, or "plugin"."""
+    """`source` is "overlay", "directory" for a rendered one, or "plugin"."""
 
     def __init__(self, run, source):
         self.run, self.source, self.lab, self.name = run, source, run.space.lab, run.space.name
@@ -92,12 +94,12 @@ class Tool:
         self.lab.kubectl("annotate", "--overwrite", note, "--filename=-", stdin=json.dumps(manifest))
 
     def _commit(self):
-        if self.source == "folder":
+        if self.source == "directory":
             output = self.repository / "examples/gitops/rendered"
             assert run_program("torchgang", "render", self.run.file, "--output-dir", output).returncode == 0
         else:
             place = "examples/gitops/run" if self.source == "plugin" else "."
-            shutil.copytree(self.run.folder, self.repository / place, dirs_exist_ok=True)
+            shutil.copytree(self.run.directory, self.repository / place, dirs_exist_ok=True)
         git(self.repository, "add", "--all")
         git(self.repository, "commit", "--allow-empty", "--message=Change the run")
         self.commit = (self.repository / ".git/refs/heads/main").read_text().strip()
@@ -151,7 +153,7 @@ class ArgoCD(Tool):
         application["metadata"] |= {"name": self.name, "finalizers": ["resources-finalizer.argocd.argoproj.io"]}
         spec = application["spec"]
         spec["source"]["repoURL"], spec["destination"]["namespace"] = self.url, self.name
-        if self.source == "folder":
+        if self.source == "directory":
             spec["source"]["path"] = "examples/gitops/rendered"
             del spec["source"]["plugin"]
         return [application]

@@ -44,10 +44,10 @@ while (data / f"hold-{run}").exists():
 """
 
 
-def write_training(folder, metadata, **spec):
-    shutil.copytree(Path(__file__).with_name("src"), folder / "src", dirs_exist_ok=True)
+def write_training(directory, metadata, **spec):
+    shutil.copytree(Path(__file__).with_name("src"), directory / "src", dirs_exist_ok=True)
     own = {"code": {"dir": "src"}, "params": {"steps": STEPS}, "launcher": {"maxRestarts": 0}}
-    return write_run(folder, metadata, **SMALL | own | spec)
+    return write_run(directory, metadata, **SMALL | own | spec)
 
 
 class Run:
@@ -55,7 +55,7 @@ class Run:
 
     def __init__(self, space, name="demo", *, idle=False, **spec):
         self.space, self.name, self.user = space, name, User(space)
-        self.folder = space.lab.folder / "runs" / space.name / name
+        self.directory = space.lab.directory / "runs" / space.name / name
         self.spec = spec | ({"command": ["python3", "-u", "-c", IDLE]} if idle else {})
         (space.data / f"hold-{name}").touch()
         self.change()
@@ -63,7 +63,7 @@ class Run:
 
     def change(self, **spec):
         self.spec |= spec
-        self.file = write_training(self.folder, {"name": self.name, "namespace": self.space.name}, **self.spec)
+        self.file = write_training(self.directory, {"name": self.name, "namespace": self.space.name}, **self.spec)
         self.objects = render_path(self.file)
 
     @property
@@ -132,7 +132,7 @@ class Run:
 
 def undisturbed(lab, ranks):
     def train():
-        file = write_training(lab.folder / f"undisturbed-{ranks}", {"name": "calm"}, nodes=ranks)
+        file = write_training(lab.directory / f"undisturbed-{ranks}", {"name": "calm"}, nodes=ranks)
         done = run_program("torchgang", "local", file, cwd=file.parent, text=True)
         assert done.returncode == 0, done.stderr
         return read_summary(file.parent / "output")
@@ -153,7 +153,7 @@ def patch(space, reference, change, *flags):
 
 
 def leftovers(space):
-    """All that a run or its controllers have made, but for the claims."""
+    """All that a run or its controllers have made, but for the PVCs."""
     kinds = f"{WORKLOADS},trainingruntimes,workloads.kueue.x-k8s.io,pods,services,networkpolicies,configmaps"
     return {f"{each['kind']}/{each['metadata']['name']}" for each in space.get(kinds)} - {"ConfigMap/kube-root-ca.crt"}
 

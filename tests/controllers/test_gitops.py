@@ -19,9 +19,9 @@ RUNS = {
 }
 LIVES = [
     *((tool, "overlay", None) for tool in (Flux, ArgoCD)),
-    *((Flux, "folder", name) for name in list(RUNS)[1:]),
+    *((Flux, "directory", name) for name in list(RUNS)[1:]),
     *((ArgoCD, "plugin", name) for name in ("jobset, Kueue", "trainjob", "stock runtime, Kueue")),
-    *((ArgoCD, "folder", name) for name in ("volcanojob", "trainjob, Kueue", "shared runtime, Kueue")),
+    *((ArgoCD, "directory", name) for name in ("volcanojob", "trainjob, Kueue", "shared runtime, Kueue")),
 ]
 
 
@@ -34,14 +34,14 @@ def queue_that_edits_the_pods(space, **settings):
 
 
 @pytest.mark.parametrize(("tool_type", "source", "name"), LIVES)
-def test_syncs_restart_nothing_repeat_nothing_and_keep_the_claims(space, tool_type, source, name):
+def test_syncs_restart_nothing_repeat_nothing_and_keep_the_pvcs(space, tool_type, source, name):
     queue_that_edits_the_pods(space)
     # Only Argo CD can pass over what Kueue adds to the pods' own tolerations.
     own = TOLERANT if tool_type is ArgoCD else {"tolerations": []}
     run = Run(space, **RUNS[name], **own) if name else Overlay(space, **own)
     with tool_type(run, source) as tool:
         generation = run.trains()
-        pods, claims, first = run.identities(), uids(space, "pvc"), run.objects[-1]["metadata"]["name"]
+        pods, pvcs, first = run.identities(), uids(space, "pvc"), run.objects[-1]["metadata"]["name"]
         tool.sync()
         tool.shows("training")
         assert (run.identities(), run.trains()) == (pods, generation)
@@ -60,7 +60,7 @@ def test_syncs_restart_nothing_repeat_nothing_and_keep_the_claims(space, tool_ty
 
         tool.remove()
         wait_until(lambda: not leftovers(space), "all to go", pause=2)
-        assert (len(claims), uids(space, "pvc"), contents_of(space.output)) == (2, claims, results)
+        assert (len(pvcs), uids(space, "pvc"), contents_of(space.output)) == (2, pvcs, results)
 
 
 @pytest.mark.parametrize("name", ["job, Kueue", "jobset, Kueue", "volcanojob", "trainjob, Kueue"])
@@ -68,7 +68,7 @@ def test_syncs_restart_nothing_repeat_nothing_and_keep_the_claims(space, tool_ty
 def test_health_follows_a_run_that_waits_starts_and_fails(space, tool_type, name):
     queue_that_edits_the_pods(space, quota={"cpu": "0"})
     run = Run(space, idle=True, **RUNS[name])
-    with tool_type(run, "folder") as tool:
+    with tool_type(run, "directory") as tool:
         if "kueue" in run.spec:
             tool.shows("queued")
             queue_that_edits_the_pods(space)

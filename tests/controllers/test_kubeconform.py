@@ -23,16 +23,16 @@ EXAMPLES = sorted(
 
 
 @pytest.fixture
-def judged(monkeypatch):
+def validated(monkeypatch):
     """Puts kubeconform on the PATH, and lists the objects that it is asked about."""
     monkeypatch.setenv("PATH", f"{addons.program('kubeconform', 'kubeconform').parent}{os.pathsep}{os.environ['PATH']}")
-    asked, judge = [], kubeconform.judge
+    asked, original = [], kubeconform.validate
 
     def noting(program, cases):
         asked.extend(manifest for manifest, _ in cases)
-        return judge(program, cases)
+        return original(program, cases)
 
-    monkeypatch.setattr(kubeconform, "judge", noting)
+    monkeypatch.setattr(kubeconform, "validate", noting)
     return asked
 
 
@@ -46,36 +46,36 @@ def release_for(objects):
     return next((releases[each["apiVersion"]] for each in objects if each["apiVersion"] in releases), "1.34")
 
 
-def assert_valid(objects, judged):
+def assert_valid(objects, validated):
     assert validate(objects, release_for(objects)) == []
-    assert judged[-len(objects) :] == objects
+    assert validated[-len(objects) :] == objects
 
 
 @pytest.mark.parametrize("platform", PLATFORMS)
-def test_each_overlay_with_each_component(tmp_path, judged, platform):
+def test_each_overlay_with_each_component(tmp_path, validated, platform):
     for component in (None, *COMPONENTS):
-        assert_valid(built(tmp_path, platform, component), judged)
+        assert_valid(built(tmp_path, platform, component), validated)
 
 
-@pytest.mark.parametrize("folder", ["components/kueue/queue", "components/volcano/queue"])
-def test_the_queues(judged, folder):
-    assert_valid(kustomize.build(ROOT / folder), judged)
+@pytest.mark.parametrize("directory", ["components/kueue/queue", "components/volcano/queue"])
+def test_the_queues(validated, directory):
+    assert_valid(kustomize.build(ROOT / directory), validated)
 
 
 @pytest.mark.parametrize("example", EXAMPLES)
-def test_each_example(judged, example):
-    assert_valid(render_path(ROOT / example), judged)
+def test_each_example(validated, example):
+    assert_valid(render_path(ROOT / example), validated)
 
 
 @pytest.mark.parametrize(
     "example", sorted(ROOT.glob("examples/gitops/[af]*/*.yaml")), ids=lambda path: path.as_posix()[-18:]
 )
-def test_the_objects_of_flux_and_argo_cd(judged, tmp_path, monkeypatch, example):
+def test_the_objects_of_flux_and_argo_cd(validated, tmp_path, monkeypatch, example):
     definitions = [*upstream.definitions("flux"), *upstream.definitions("argocd")]
     (tmp_path / "definitions.yaml").write_text(manifests.dump(definitions))
-    monkeypatch.setenv(crds.FOLDER, str(tmp_path))
+    monkeypatch.setenv(crds.DIRECTORY, str(tmp_path))
 
-    assert_valid(manifests.load(example.read_bytes()), judged)
+    assert_valid(manifests.load(example.read_bytes()), validated)
 
 
 def test_its_findings_are_those_that_python_gives(tmp_path, request):
@@ -87,6 +87,6 @@ def test_its_findings_are_those_that_python_gives(tmp_path, request):
     objects = [*render(tmp_path).of("Service"), job, job_set, WIDGET]
     without = validate(objects, "1.34")
 
-    judged = request.getfixturevalue("judged")
+    validated = request.getfixturevalue("validated")
 
-    assert (validate(objects, "1.34"), len(without), judged) == (without, 4, objects[:-1])
+    assert (validate(objects, "1.34"), len(without), validated) == (without, 4, objects[:-1])

@@ -125,13 +125,13 @@ def test_a_run_submitted_to_a_multikueue_manager_trains_on_the_worker(lab, space
     with multikueue(space) as front:
         run = Run(space, kueue={"multiKueue": True}, **APIS[api])
         rest = manifests.load(run_program("torchgang", "render", run.file, "--worker-cluster").stdout)
-        claims = [each for each in rest if each["kind"] == "PersistentVolumeClaim"]
-        lab.apply(each for each in rest if each not in claims)
+        pvcs = [each for each in rest if each["kind"] == "PersistentVolumeClaim"]
+        lab.apply(each for each in rest if each not in pvcs)
         run.user = User(front)
 
         run.submit().why("elsewhere", "the cluster worker")
         User(space).why(run.name, "claim-missing")
-        lab.apply(claims)
+        lab.apply(pvcs)
         run.trains()
 
         run.reach("Running")

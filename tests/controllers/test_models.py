@@ -27,7 +27,7 @@ UID = "UID"
 
 @pytest.fixture(scope="module", autouse=True)
 def _room_for_all(lab):
-    """Volcano makes no pods for a gang that the cluster cannot hold. None of these starts: they lack their claims."""
+    """Volcano makes no pods for a gang that the cluster cannot hold. None of these starts: they lack their PVCs."""
     lab.set_gpus(1000)
     yield
     lab.set_gpus(1)
@@ -51,7 +51,7 @@ def described(pod, container, env):
         "env": env,
         "command": [expand(word, env) for word in [*container.get("command", ()), *container.get("args", ())]],
         "container": [container["name"], container["image"], container.get("workingDir")],
-        # Of these, the model has only the folder.
+        # Of these, the model has only the directory.
         "mounts": {path.partition("/.ssh")[0] for path in mounts if "/kubernetes.io/" not in path},
         "requests": pod_requests(pod),
         "scheduler": pod.get("schedulerName", "default-scheduler"),
@@ -159,7 +159,7 @@ def test_every_combination_makes_the_pods_of_our_model(lab, space, scheduler):
         front.kubectl("create", validation, "--filename=-", stdin=manifests.dump(workloads))
 
         for combination, pods in zip(runs, assert_as_modelled(space, runs.values()), strict=True):
-            assert_they_can_meet(pods, combination)
+            assert_they_can_rendezvous(pods, combination)
 
         if not scheduler.startswith("Native"):
             live = json.loads(front.kubectl("get", "--filename=-", "--output=json", stdin=manifests.dump(objects)))
@@ -169,7 +169,7 @@ def test_every_combination_makes_the_pods_of_our_model(lab, space, scheduler):
 HIGH = "{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: high}, value: 10}"
 
 
-def assert_they_can_meet(pods, combination):
+def assert_they_can_rendezvous(pods, combination):
     slots = {"TensorFlow": "111", "PyTorch": "444", "PyTorch groups": "442", "MPI": "0442"}[combination.kind]
     envs, head = [description["env"] for _, description in pods], pods[0][0]["spec"]
     numbers = [int(env["PET_NODE_RANK"]) + int(env.get("TORCHGANG_FIRST_POD", 0)) for env in envs]

@@ -1,4 +1,4 @@
-"""The code blocks of the README and the docs, and a folder in which they make sense."""
+"""The code blocks of the README and the docs, and a directory in which they make sense."""
 
 import re
 
@@ -22,9 +22,9 @@ def commands():
     return found
 
 
-def lay_out_project(folder, run):
+def lay_out_project(directory, run):
     for name in ("base", "components", "examples", "finalize", "overlays", "trainer"):
-        (folder / name).symlink_to(ROOT / name)
+        (directory / name).symlink_to(ROOT / name)
     job = (ROOT / "tests/checks/clean/job.yaml").read_text()
     files = {
         "run.yaml": run,
@@ -36,5 +36,5 @@ def lay_out_project(folder, run):
         "chart/Chart.yaml": "{apiVersion: v2, name: chart, version: 1.0.0}",
         "chart/templates/job.yaml": job,
     }
-    write_files(folder, files)
-    return folder
+    write_files(directory, files)
+    return directory

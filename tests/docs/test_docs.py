@@ -37,8 +37,8 @@ def project(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("lines", OFFLINE, ids=lambda lines: lines[0][:40])
 def test_each_command_works(project, lines):
-    for folder in ("data", "datasets"):
-        write_fashion_mnist(project / folder, train=1000, packed=False)
+    for directory in ("data", "datasets"):
+        write_fashion_mnist(project / directory, train=1000, packed=False)
     env = {"PATH": os.pathsep.join([str(BIN), str(TOOLS), os.defpath]), "HOME": str(project)}
     # CI runs each make target itself, and one of them is this test.
     script = f'make() {{ command make --dry-run --directory "{ROOT}" "$@"; }}\n' + "\n".join(lines)
@@ -58,7 +58,7 @@ def test_each_run_and_kustomization_passes_the_checks(project, text):
         assert {hook["id"] for hook in value["repos"][0]["hooks"]} <= ours
         return
     if value.keys() & {"resources", "patches"}:
-        # tests/install has remote bases. Here they, and a checkout beside the folder, are this one.
+        # tests/install has remote bases. Here they, and a checkout beside the directory, are this one.
         text = re.sub(r"https://\S+\.git//(.*?)\?ref=\w+", r"../\1", text).replace("../torchgang/", "../")
         base = "" if "resources" in value else "resources: [../overlays/gke]\ntransformers: [../finalize]\n"
         run = HEADER.replace("}", ", annotations: {config.kubernetes.io/function: 'exec: {path: torchgang-fn}'}}")

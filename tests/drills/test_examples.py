@@ -14,8 +14,8 @@ from tests.support import BIN, ROOT
 @pytest.mark.parametrize("example", ["own-loop", "fsdp", "huggingface"])
 def test_a_drilled_example_ends_with_the_undisturbed_weights(tmp_path, example):
     def run(name, *options):
-        folders = ["--data-dir", tmp_path / "data", "--output-dir", tmp_path / name]
-        command = [BIN / "torchgang", "local", ROOT / "examples" / example / "run.yaml", *folders, *options]
+        directories = ["--data-dir", tmp_path / "data", "--output-dir", tmp_path / name]
+        command = [BIN / "torchgang", "local", ROOT / "examples" / example / "run.yaml", *directories, *options]
         done = subprocess.run(command, capture_output=True, text=True)
         print(done.stderr, done.stdout)
         assert done.returncode == 0

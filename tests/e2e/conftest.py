@@ -23,7 +23,7 @@ def lab():
 
 @pytest.fixture
 def space(lab):
-    """A namespace that enforces `restricted`, with a small Fashion-MNIST on its data claim and one GPU a node."""
+    """A namespace that enforces `restricted`, with a small Fashion-MNIST on its data PVC and one GPU a node."""
     lab.dress_nodes()
     with lab.namespace() as namespace:
         write_fashion_mnist(namespace.data)

@@ -18,8 +18,8 @@ TENSORFLOW = Path(sys.prefix, "tensorflow/bin")
 ON_CPUS = ["gpu={count: 0}", f"resources={json.dumps(SMALL)}"]
 
 
-def read_result(folder, name):
-    (file,) = folder.rglob(name)
+def read_result(directory, name):
+    (file,) = directory.rglob(name)
     return json.loads(file.read_text())
 
 
@@ -72,7 +72,7 @@ def test_an_mpi_run_starts_again_after_a_worker_is_evicted(space, tmp_path):
     ]
 
 
-def test_a_rehearsal_runs_every_mpi_rank_on_this_machine(tmp_path):
+def test_a_local_run_runs_every_mpi_rank_on_this_machine(tmp_path):
     groups = "groups=[{name: a, processesPerNode: 2}, {name: b}]"
 
     done = run_program(

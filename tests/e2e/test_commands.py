@@ -10,7 +10,7 @@ import yaml
 from tests.cluster.user import User, rendered, write_run
 from tests.support import BIN, contents_of, kustomize_build, wait_until, write_overlay
 
-# Stands for a training loop: resumes, saves on SIGTERM, and finishes or fails when a file in its run's folder says so.
+# A stand-in training loop: resumes, saves on SIGTERM, and finishes or fails as a file in its run's directory says.
 LOOP = """
 import os, pathlib, signal, sys, time
 out, pod = pathlib.Path(os.environ["TORCHGANG_OUTPUT_DIR"]), os.environ["PET_NODE_RANK"]
@@ -38,8 +38,8 @@ def user(space):
     return User.editor(space)
 
 
-def prepared(space, folder, name, **spec):
-    file = write_run(folder, name, LOOP, **spec)
+def prepared(space, directory, name, **spec):
+    file = write_run(directory, name, LOOP, **spec)
     space.provide(rendered(file))
     return file
 
@@ -122,17 +122,17 @@ def test_a_run_from_submit_to_purge(space, user, tmp_path):
     user("delete", "life", "--purge", "--yes")
     assert [path.name for path in space.output.iterdir()] == ["other"]
     assert len(space.get("persistentvolumeclaims")) == 2
-    wait_until(lambda: not space.get("pods"), "the visiting pods to go", pause=1)
+    wait_until(lambda: not space.get("pods"), "the helper pods to go", pause=1)
 
 
 def test_a_failed_revision_starts_again_and_an_older_one_is_offered_a_stop(space, user, tmp_path):
     run = prepared(space, tmp_path, "retry", nodes=1, launcher={"maxRestarts": 0})
-    (folder := space.output / "retry").mkdir()
-    folder.chmod(0o777)
-    (folder / "fail").touch()
+    (directory := space.output / "retry").mkdir()
+    directory.chmod(0o777)
+    (directory / "fail").touch()
     assert "OSError: told to fail" in user("submit", run, "--follow", status=1).stderr.splitlines()[-1]
 
-    (folder / "fail").unlink()
+    (directory / "fail").unlink()
     first = user.json("submit", run)
     assert first["action"] == "resumed"
     at_step(user, "retry")

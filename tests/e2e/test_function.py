@@ -40,13 +40,13 @@ def test_a_project_trains_stays_put_when_applied_again_and_trains_anew_when_chan
     space.apply(manifests.dump(first))
     space.wait_for_jobs()
 
-    folder = space.output / "my-demo" / first.experiment
+    directory = space.output / "my-demo" / first.experiment
     fit = {"slope": 3, "intercept": 2, "ranks": 2, "lr": 0.1, "steps": 200}
     assert sorted(pod["spec"]["nodeName"] for pod in space.pods().values()) == ["node1", "node2"]
-    assert json.loads((folder / "fit.json").read_text()) == pytest.approx(fit, abs=1e-3)
-    assert ((folder / "text").read_text(), (folder / "start.bin").read_bytes()) == (f"{TEXT}|{TEXT}", weights)
+    assert json.loads((directory / "fit.json").read_text()) == pytest.approx(fit, abs=1e-3)
+    assert ((directory / "text").read_text(), (directory / "start.bin").read_bytes()) == (f"{TEXT}|{TEXT}", weights)
 
-    results, before = contents_of(folder), identities(space)
+    results, before = contents_of(directory), identities(space)
     space.apply(manifests.dump(build(tmp_path)))
     assert identities(space) == before
 
@@ -55,6 +55,6 @@ def test_a_project_trains_stays_put_when_applied_again_and_trains_anew_when_chan
     space.apply(manifests.dump(second))
 
     assert len(space.wait_for_jobs()) == 2
-    refit = json.loads((folder.with_name(second.experiment) / "fit.json").read_text())
+    refit = json.loads((directory.with_name(second.experiment) / "fit.json").read_text())
     assert refit == pytest.approx(fit | {"slope": -1, "intercept": 5}, abs=1e-3)
-    assert contents_of(folder) == results
+    assert contents_of(directory) == results

@@ -50,7 +50,7 @@ def test_install_upgrade_and_uninstall(lab, space, tmp_path, version):
     assert [job["metadata"]["uid"] for job in space.get("jobs")] == [first["metadata"]["uid"]]
 
     helm("upgrade", "demo", *chart, "--set-json=params.lr=0.5")
-    # A second release finds the first one's claims, and shares them.
+    # A second release finds the first one's PVCs, and shares them.
     helm("install", "other", *chart, "--set=nodes=1")
     assert len(space.wait_for_jobs()) == 2
     assert results("demo") == [VALUES["params"], VALUES["params"] | {"lr": 0.5}]
@@ -59,5 +59,5 @@ def test_install_upgrade_and_uninstall(lab, space, tmp_path, version):
     kept = contents_of(space.output)
     helm("uninstall", "demo", "other")
     wait_until(lambda: not space.get("jobs,pods,services"), "the releases' objects to go", pause=0.5)
-    assert [claim["metadata"].get("deletionTimestamp") for claim in space.get("persistentvolumeclaims")] == [None] * 2
+    assert [pvc["metadata"].get("deletionTimestamp") for pvc in space.get("persistentvolumeclaims")] == [None] * 2
     assert contents_of(space.output) == kept

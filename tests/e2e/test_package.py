@@ -1,4 +1,4 @@
-"""Level 1, applied as the README says."""
+"""The plain overlays, applied as the README says."""
 
 import shutil
 
@@ -98,8 +98,8 @@ def test_two_runs_of_the_users_own_train_side_by_side(space, tmp_path):
 
 def test_applying_again_works_whatever_has_changed(space, tmp_path):
     package = tmp_path / "package"
-    for folder in ("base", "overlays", "finalize", "trainer"):
-        shutil.copytree(ROOT / folder, package / folder)
+    for directory in ("base", "overlays", "finalize", "trainer"):
+        shutil.copytree(ROOT / directory, package / directory)
 
     def apply(*patch, params=TINY, **fields):
         one_pod = [put("/spec/parallelism", 1), *patch]

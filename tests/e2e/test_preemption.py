@@ -24,11 +24,11 @@ PARAMS = TINY | {"epochs": 12}
 STEPS = 240
 
 
-def start(space, folder, script, *patch):
+def start(space, directory, script, *patch):
     shutil.copy(SCRIPTS / script, space.data)
     runner = "torchrun" if script == "held_train.py" else "python3"
     patch = [*FIT_THE_NODES, put("trainer/args", [runner, f"/torchgang/data/{script}"]), *patch]
-    space.apply(kustomize_build(write_overlay(folder, "onprem", params=PARAMS, patch=patch)))
+    space.apply(kustomize_build(write_overlay(directory, "onprem", params=PARAMS, patch=patch)))
 
 
 @pytest.fixture(scope="module")

@@ -33,7 +33,7 @@ def job(name, *, pods=1, command=SLEEP, limits=None, container=None, spec=None, 
     }
 
 
-def claim(name, **spec):
+def pvc(name, **spec):
     spec |= {"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}}
     return {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec}
 
@@ -70,7 +70,7 @@ FAULTS = [
     (
         mounting("unclaimed", persistentVolumeClaim={"claimName": "absent"}),
         "claim-missing",
-        "the claim absent, which does not exist",
+        "the PVC absent, which does not exist",
     ),
     (
         mounting("classless", persistentVolumeClaim={"claimName": "fast"}),
@@ -80,7 +80,7 @@ FAULTS = [
     (
         mounting("unbound", persistentVolumeClaim={"claimName": "plain"}),
         "claim-unbound",
-        "The claim plain is not bound",
+        "The PVC plain is not bound",
     ),
     (
         mounting("unconfigured", configMap={"name": "script"}),
@@ -130,7 +130,7 @@ def admin(lab):
         holders = [
             job(f"holder{n}", limits={GPU: 3}, nodeSelector={"kubernetes.io/hostname": f"node{n}"}) for n in (1, 2)
         ]
-        create(space, *holders, claim("fast", storageClassName="lustre"), claim("plain"))
+        create(space, *holders, pvc("fast", storageClassName="lustre"), pvc("plain"))
         space.kubectl("wait", "--for=jsonpath={.status.ready}=1", "jobs", "--all")
         create(space, *(manifest for manifest, _, _ in FAULTS))
         yield User(space)

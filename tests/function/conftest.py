@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.function.runs import crd_folder, write_files
+from tests.function.runs import crd_directory, write_files
 from torchgang.schemas import crds
 
 settings.register_profile(
@@ -17,7 +17,7 @@ def _no_downloads(monkeypatch):
 
 @pytest.fixture
 def real_crds(monkeypatch):
-    monkeypatch.setenv(crds.FOLDER, str(crd_folder()))
+    monkeypatch.setenv(crds.DIRECTORY, str(crd_directory()))
 
 
 @pytest.fixture

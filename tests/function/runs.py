@@ -87,43 +87,43 @@ class Rendered(list):
         return objects
 
 
-def write_files(folder, files):
+def write_files(directory, files):
     for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        (directory / name).parent.mkdir(parents=True, exist_ok=True)
+        (directory / name).write_bytes(content if isinstance(content, bytes) else content.encode())
 
 
-def write_run(folder, metadata=None, **spec):
+def write_run(directory, metadata=None, **spec):
     metadata = {"name": "demo", "annotations": FUNCTION} | (metadata or {})
     run = {"apiVersion": "torchgang.dev/v1alpha1", "kind": "Run", "metadata": metadata, "spec": spec}
-    write_files(folder, {"run.yaml": json.dumps(run, indent=1, ensure_ascii=False)})
-    return folder / "run.yaml"
+    write_files(directory, {"run.yaml": json.dumps(run, indent=1, ensure_ascii=False)})
+    return directory / "run.yaml"
 
 
-def render(folder, metadata=None, **spec):
-    return Rendered(render_path(write_run(folder, metadata, **spec)))
+def render(directory, metadata=None, **spec):
+    return Rendered(render_path(write_run(directory, metadata, **spec)))
 
 
-def render_text(folder, content, *overrides):
-    write_files(folder, {"run.yaml": content})
-    return Rendered(render_path(folder / "run.yaml", overrides))
+def render_text(directory, content, *overrides):
+    write_files(directory, {"run.yaml": content})
+    return Rendered(render_path(directory / "run.yaml", overrides))
 
 
-def refusal(folder, metadata=None, **spec):
+def refusal(directory, metadata=None, **spec):
     """The errors for a Run that must not render, as one text."""
     with pytest.raises(FindingsError) as raised:
-        render(folder, metadata, **spec)
+        render(directory, metadata, **spec)
     return "\n".join(str(finding) for finding in raised.value.findings if finding.severity == "error")
 
 
-def with_function(folder, platform, **fields):
-    """A kustomization that lists the folder's run.yaml last."""
-    write_overlay(folder, platform, finalize=False, transformers=["run.yaml"], **fields)
-    return folder
+def with_function(directory, platform, **fields):
+    """A kustomization that lists the directory's run.yaml last."""
+    write_overlay(directory, platform, finalize=False, transformers=["run.yaml"], **fields)
+    return directory
 
 
-def build(folder):
-    return Rendered(kustomize.build(folder, functions=True))
+def build(directory):
+    return Rendered(kustomize.build(directory, functions=True))
 
 
 def run_program(name, *arguments, **options):
@@ -137,10 +137,10 @@ def resource_list(items, **spec):
     return json.dumps(wrapper, ensure_ascii=False).encode()
 
 
-def crd_folder():
+def crd_directory():
     """Where the real CRDs are, with no download."""
-    if named := crds.folder():
+    if named := crds.directory():
         return named
     if not all(pin.cached.exists() for pin in crds.pins()):
-        pytest.skip(f"no CRDs: set {crds.FOLDER}, or download them with `python -m torchgang.schemas.crds`")
-    return crds.cache_folder()
+        pytest.skip(f"no CRDs: set {crds.DIRECTORY}, or download them with `python -m torchgang.schemas.crds`")
+    return crds.cache_directory()

@@ -54,19 +54,19 @@ def test_the_generated_files_are_current():
 
 
 def test_init_writes_what_both_routes_render_alike(tmp_path):
-    folder = tmp_path / "2026 My_Project"
-    write_files(folder, {"train.py": ""})
+    directory = tmp_path / "2026 My_Project"
+    write_files(directory, {"train.py": ""})
 
-    run_program("torchgang", "init", folder, "--platform", "GKE", check=True)
-    again = run_program("torchgang", "init", cwd=folder)
+    run_program("torchgang", "init", directory, "--platform", "GKE", check=True)
+    again = run_program("torchgang", "init", cwd=directory)
 
-    rendered = Rendered(render_path(folder / "run.yaml"))
-    assert (rendered.job, rendered.sent) == (build(folder).job, ["train.py"])
+    rendered = Rendered(render_path(directory / "run.yaml"))
+    assert (rendered.job, rendered.sent) == (build(directory).job, ["train.py"])
     assert rendered.revision.startswith("run-2026-my-project-")
     assert (again.returncode, b"would be overwritten" in again.stderr) == (1, True)
 
 
-def test_render_writes_the_same_bytes_from_any_folder(tmp_path, src):
+def test_render_writes_the_same_bytes_from_any_directory(tmp_path, src):
     path = write_run(tmp_path, code={"dir": "src"}, args=["é"], resources={"limits": {"a/b": 1, "c/d": 1, "cpu": 1}})
 
     outputs = {

@@ -154,15 +154,15 @@ def test_threads_are_sized_by_the_whole_cpus_of_a_limit(tmp_path, limit, cpus):
     assert render(tmp_path, resources={"limits": {"cpu": limit}}).env["TORCHGANG_CPUS"] == cpus
 
 
-def test_an_existing_claim_is_used_and_not_created(tmp_path):
+def test_an_existing_pvc_is_used_and_not_created(tmp_path):
     rendered = render(
         tmp_path, storage={"data": {"claimName": "sets"}, "output": {"storageClassName": "x", "size": "5Gi"}}
     )
 
-    (claim,) = rendered.of("PersistentVolumeClaim")
+    (pvc,) = rendered.of("PersistentVolumeClaim")
     assert rendered.volumes["data"]["persistentVolumeClaim"] == {"claimName": "sets"}
-    assert (claim["metadata"]["name"], claim["spec"]["storageClassName"]) == ("torchgang-output", "x")
-    assert claim["spec"]["resources"] == {"requests": {"storage": "5Gi"}}
+    assert (pvc["metadata"]["name"], pvc["spec"]["storageClassName"]) == ("torchgang-output", "x")
+    assert pvc["spec"]["resources"] == {"requests": {"storage": "5Gi"}}
 
 
 @pytest.mark.parametrize(
@@ -173,13 +173,13 @@ def test_an_existing_claim_is_used_and_not_created(tmp_path):
         ({"data": {"claimName": "torchgang-output"}}, "torchgang-output"),
     ],
 )
-def test_one_claim_for_both_is_one_volume(tmp_path, storage, name):
+def test_one_pvc_for_both_is_one_volume(tmp_path, storage, name):
     rendered = render(tmp_path, storage=storage)
 
     mounts = {mount["mountPath"]: mount["name"] for mount in rendered.container["volumeMounts"]}
     assert mounts["/torchgang/data"] == mounts["/torchgang/output"] == "data"
     assert "output" not in rendered.volumes
-    assert [claim["metadata"]["name"] for claim in rendered.of("PersistentVolumeClaim")] == [name]
+    assert [pvc["metadata"]["name"] for pvc in rendered.of("PersistentVolumeClaim")] == [name]
 
 
 def test_a_gpu_count_of_0_from_the_command_line_is_enough_to_train_on_the_cpu(tmp_path):
@@ -269,7 +269,7 @@ def test_flux_is_kept_from_the_users_dollars(tmp_path):
         ({"volumes": [{"name": "data", "emptyDir": {}}]}, "The pod already uses data."),
         ({"volumes": [{"name": "a"}]}, "exactly one source"),
         ({"volumeMounts": [{"name": "a", "mountPath": "/a"}]}, "There is no volume a."),
-        ({"storage": {"output": {"accessMode": "ReadWriteOnce"}}}, "Only one machine can mount this claim"),
+        ({"storage": {"output": {"accessMode": "ReadWriteOnce"}}}, "Only one machine can mount this PVC"),
         ({"requirements": ["-r 'a"]}, "No closing quotation."),
         ({"command": [" "]}, "Its first word is empty."),
         ({"podPatch": {"spec": {"containers": [{"name": None}]}}}, "merged by name"),

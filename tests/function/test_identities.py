@@ -13,8 +13,8 @@ OURS = {"platform": "gke", "params": {"lr": 0.1}}
 THEIRS = OURS | {"code": {"dir": "src"}}
 
 
-def changes(folder, spec, edit, metadata=None):
-    before, after = render(folder, **spec), render(folder, metadata, **spec | edit)
+def changes(directory, spec, edit, metadata=None):
+    before, after = render(directory, **spec), render(directory, metadata, **spec | edit)
     return before.experiment != after.experiment, before.revision != after.revision
 
 
@@ -92,8 +92,8 @@ def test_the_users_files_count_by_name_content_and_mode_but_not_by_date(tmp_path
 def test_an_upgrade_of_torchgang_retrains_nothing(tmp_path, src, monkeypatch, spec):
     before = render(tmp_path, **spec)
     newer = tmp_path / "newer"
-    for folder in ("base", "overlays", "finalize", "trainer"):
-        shutil.copytree(ROOT / folder, newer / folder)
+    for directory in ("base", "overlays", "finalize", "trainer"):
+        shutil.copytree(ROOT / directory, newer / directory)
     (newer / ".tools").symlink_to(ROOT / ".tools")
     for name, old, new in (
         ("trainer/train.py", "import ", "import  "),

@@ -22,12 +22,12 @@ pathlib.Path(os.environ["TORCHGANG_OUTPUT_DIR"], f"seen-{os.environ['NODE_RANK']
 """
 
 
-def write_wheel(folder, name, *requires):
-    folder.mkdir(exist_ok=True)
+def write_wheel(directory, name, *requires):
+    directory.mkdir(exist_ok=True)
     metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n" + "".join(
         f"Requires-Dist: {each}\n" for each in requires
     )
-    with zipfile.ZipFile(folder / f"{name}-1-py3-none-any.whl", "w") as wheel:
+    with zipfile.ZipFile(directory / f"{name}-1-py3-none-any.whl", "w") as wheel:
         wheel.writestr(f"{name}.py", "def main(): pass")
         wheel.writestr(f"{name}-1.dist-info/METADATA", metadata)
         wheel.writestr(f"{name}-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
@@ -35,8 +35,8 @@ def write_wheel(folder, name, *requires):
         wheel.writestr(f"{name}-1.dist-info/RECORD", "")
 
 
-def rehearse(path, folder, *arguments):
-    done = run_program("torchgang", "local", path, *arguments, cwd=folder, text=True)
+def run_locally(path, directory, *arguments):
+    done = run_program("torchgang", "local", path, *arguments, cwd=directory, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout + done.stderr
 
@@ -50,9 +50,9 @@ def test_text_and_requirements_reach_every_pod_and_are_installed_once(tmp_path, 
     spec = {"args": [TEXT], "env": {"TEXT": TEXT}, "params": {"text": TEXT, "a b": [1]}, "requirements": requirements}
     path = write_run(tmp_path, code={"dir": "src"}, workingDir="tools", command=["./report.py"], **spec)
 
-    first = rehearse(path, tmp_path)
+    first = run_locally(path, tmp_path)
     seen = [json.loads(file.read_text()) for file in tmp_path.glob("output/demo/*/seen-*.json")]
-    second = rehearse(path, tmp_path, "--set", "params.other=1")
+    second = run_locally(path, tmp_path, "--set", "params.other=1")
 
     assert seen == [[[TEXT], TEXT, spec["params"], TEXT]] * 2
     assert (first.count("installing"), second.count("installing")) == (1, 0)
@@ -63,17 +63,17 @@ def test_text_and_requirements_reach_every_pod_and_are_installed_once(tmp_path, 
     assert os.access(installed / "bin/extra", os.X_OK)
 
 
-def test_a_model_saved_beside_the_code_is_kept_and_the_folder_says_what_was_trained(tmp_path):
+def test_a_model_saved_beside_the_code_is_kept_and_the_directory_says_what_was_trained(tmp_path):
     script = "import helper, os, sys; os.mkdir('out'); open('out/model.pt', 'w').write(os.environ['NODE_RANK'])"
     write_files(tmp_path / "src", {"train.py": script, "helper.py": ""})
     path = write_run(tmp_path, code={"dir": "src"}, command=["python3", "train.py"], params={"lr": 0.5})
 
-    said = rehearse(path, tmp_path)
+    said = run_locally(path, tmp_path)
 
-    (folder,) = tmp_path.glob("output/demo/*")
-    assert contents_of(folder / "working-folder") == {Path("out/model.pt"): b"0"}
+    (directory,) = tmp_path.glob("output/demo/*")
+    assert contents_of(directory / "working-folder") == {Path("out/model.pt"): b"0"}
     assert "[pod 1] torchgang: warning: files were written beside the code (out/model.pt): they are lost" in said
-    about = json.loads((folder / "experiment.json").read_text())
+    about = json.loads((directory / "experiment.json").read_text())
     assert (about["params"], about["command"]) == ({"lr": 0.5}, ["python3", "train.py"])
 
 
@@ -89,7 +89,7 @@ def test_a_requirement_that_cannot_be_had_ends_the_run_and_leaves_nothing(tmp_pa
 
 
 def test_a_command_can_be_accelerate_launch(tmp_path):
-    rehearse(ROOT / "examples/accelerate/run.yaml", tmp_path, "--set", "requirements=null")
+    run_locally(ROOT / "examples/accelerate/run.yaml", tmp_path, "--set", "requirements=null")
 
     (file,) = tmp_path.glob("output/accelerate/*/fit.json")
     assert json.loads(file.read_text()) == pytest.approx({"slope": 3, "intercept": 2, "ranks": 2}, abs=1e-3)
@@ -97,24 +97,26 @@ def test_a_command_can_be_accelerate_launch(tmp_path):
 
 NOTE = """\
 import json, os, pathlib, time
-folder = pathlib.Path(os.environ["TORCHGANG_OUTPUT_DIR"])
+directory = pathlib.Path(os.environ["TORCHGANG_OUTPUT_DIR"])
 print("started", flush=True)
 while os.environ["TORCHGANG_GENERATION"] == os.environ.get("WAITS_IN"):
     time.sleep(0.1)
-(folder / f"{os.environ['NODE_RANK']}.json").write_text(json.dumps(dict(os.environ)))
+(directory / f"{os.environ['NODE_RANK']}.json").write_text(json.dumps(dict(os.environ)))
 """
 
 
-def notes_in(folder):
-    return [json.loads(file.read_text()) for file in sorted(folder.glob("output/demo/*/?.json"))]
+def notes_in(directory):
+    return [json.loads(file.read_text()) for file in sorted(directory.glob("output/demo/*/?.json"))]
 
 
 @pytest.mark.parametrize("api", ["job", "jobset", "volcanojob", "trainjob"])
-def test_groups_meet_under_every_api(tmp_path, src, api):
+def test_groups_rendezvous_under_every_api(tmp_path, src, api):
     write_files(src, {"note.py": NOTE})
     groups = [{"name": "b", "nodes": 2, "processesPerNode": 3}, {"name": "a", "nodes": 1}]
 
-    rehearse(write_run(tmp_path, api=api, groups=groups, code={"dir": "src"}, command=["python", "note.py"]), tmp_path)
+    run_locally(
+        write_run(tmp_path, api=api, groups=groups, code={"dir": "src"}, command=["python", "note.py"]), tmp_path
+    )
 
     seen = [(env["NODE_RANK"], env["NPROC_PER_NODE"], env["WORLD_SIZE"]) for env in notes_in(tmp_path)]
     assert seen == [("0", "3", "7"), ("1", "3", "7"), ("2", "1", "7")]
@@ -124,7 +126,7 @@ def test_tf_config_is_right_again_after_volcano_has_restarted_all_pods(tmp_path,
     write_files(src, {"train.py": NOTE})
     path = write_run(tmp_path, api="volcanojob", framework="tensorflow", code={"dir": "src"}, env={"WAITS_IN": 1})
 
-    said = rehearse(path, tmp_path, "--drill", "evict")
+    said = run_locally(path, tmp_path, "--drill", "evict")
 
     first, second = (json.loads(env["TF_CONFIG"]) for env in notes_in(tmp_path))
     assert "all pods are replaced" in said

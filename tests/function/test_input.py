@@ -41,9 +41,9 @@ SAVED = {
 }
 
 
-def findings_for(folder, content, *overrides):
+def findings_for(directory, content, *overrides):
     with pytest.raises(FindingsError) as raised:
-        render_text(folder, content, *overrides)
+        render_text(directory, content, *overrides)
     return raised.value.findings
 
 
@@ -173,7 +173,7 @@ def test_what_is_no_run_is_refused(tmp_path, case):
     assert said in "\n".join(map(str, findings_for(tmp_path, content)))
 
 
-def test_a_missing_file_or_a_bare_folder_is_refused(tmp_path):
+def test_a_missing_file_or_a_bare_directory_is_refused(tmp_path):
     with pytest.raises(InputError, match="No such file"):
         render_path(tmp_path / "absent.yaml")
     with pytest.raises(InputError, match="has no kustomization"):

@@ -95,7 +95,7 @@ def test_every_derived_name_is_legal_and_its_own(tmp_path, name, nodes):
     assert rendered.job["metadata"]["labels"][manifests.RUN] != neighbour.job["metadata"]["labels"][manifests.RUN]
 
 
-def test_the_runs_folder_does_not_depend_on_its_size(tmp_path):
+def test_the_runs_directory_does_not_depend_on_its_size(tmp_path):
     small, large = (render(tmp_path, {"name": "a" * 100}, nodes=nodes) for nodes in (2, 100_000))
 
     assert small.job["metadata"]["labels"][manifests.RUN] == large.job["metadata"]["labels"][manifests.RUN]
@@ -103,16 +103,16 @@ def test_the_runs_folder_does_not_depend_on_its_size(tmp_path):
 
 @given(st.lists(TEXT, max_size=3), TEXT, st.dictionaries(TEXT | st.just("params.json"), VALUES, max_size=3))
 def test_text_stays_text(tmp_path_factory, args, value, params):
-    folder = tmp_path_factory.mktemp("text")
+    directory = tmp_path_factory.mktemp("text")
     spec = {"image": "mine", "command": ["run"], "args": args, "env": {"A": value}, "params": params}
 
-    rendered = Rendered(manifests.load(manifests.dump(render_text(folder, as_saved(spec)))))
+    rendered = Rendered(manifests.load(manifests.dump(render_text(directory, as_saved(spec)))))
 
-    write_files(folder / "params", rendered.params)
-    (folder / "params").mkdir(exist_ok=True)
+    write_files(directory / "params", rendered.params)
+    (directory / "params").mkdir(exist_ok=True)
     assert [as_the_kubelet_expands(word) for word in rendered.container["args"]] == ["run", *args]
     assert as_the_kubelet_expands(rendered.env["A"]) == value
-    assert read_params({"TORCHGANG_PARAMS_DIR": str(folder / "params")}) == params
+    assert read_params({"TORCHGANG_PARAMS_DIR": str(directory / "params")}) == params
 
 
 @given(SPECS)

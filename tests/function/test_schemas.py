@@ -39,9 +39,9 @@ WIDGET_CRD = json.dumps(
 ).encode()
 
 
-def built(folder, platform, component):
+def built(directory, platform, component):
     return kustomize.build(
-        write_overlay(folder, platform, components=[component]) if component else package.overlay(platform)
+        write_overlay(directory, platform, components=[component]) if component else package.overlay(platform)
     )
 
 
@@ -69,7 +69,7 @@ def test_the_queues_pass_their_real_crds_which_are_strict(real_crds, scheduler):
 
 
 def test_the_pins_are_those_of_the_real_crds(real_crds):
-    present = {hashlib.sha256(path.read_bytes()).hexdigest() for path in crds.folder().rglob("*.yaml")}
+    present = {hashlib.sha256(path.read_bytes()).hexdigest() for path in crds.directory().rglob("*.yaml")}
 
     assert {pin.sha256 for pin in crds.pins()} <= present
     assert [crds.find(pin.group, pin.kind) is not None for pin in crds.pins()[:3]] == [True] * 3
@@ -98,9 +98,9 @@ def test_a_kind_without_a_schema_is_reported(tmp_path):
         validate([WIDGET], "1.99")
 
 
-def test_anyones_crd_can_be_put_in_the_folder(tmp_path, monkeypatch):
+def test_anyones_crd_can_be_put_in_the_directory(tmp_path, monkeypatch):
     write_files(tmp_path, {"deep/widget.yaml": WIDGET_CRD})
-    monkeypatch.setenv(crds.FOLDER, str(tmp_path))
+    monkeypatch.setenv(crds.DIRECTORY, str(tmp_path))
     good = WIDGET | {"spec": {"format": 1, "free": {"anything": 1}}}
     bad = WIDGET | {"spec": {"format": "x"}, "metadata": {"name": "w", "lables": {}}}
 
@@ -111,7 +111,7 @@ def test_anyones_crd_can_be_put_in_the_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def served(tmp_path, monkeypatch):
-    """The folder that a server on loopback offers in place of the real host, with one pinned CRD."""
+    """The directory that a server on loopback offers in place of the real host, with one pinned CRD."""
     write_files(tmp_path / "site", {"widget.yaml": WIDGET_CRD})
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path / "site")
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
@@ -119,8 +119,8 @@ def served(tmp_path, monkeypatch):
         pin = crds.Pin("example.com", "Widget", "widget.yaml", hashlib.sha256(WIDGET_CRD).hexdigest())
         monkeypatch.setattr(crds, "HOST", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setattr(crds, "pins", lambda: [pin])
-        monkeypatch.setattr(crds, "cache_folder", lambda: tmp_path / "cache")
-        monkeypatch.delenv(crds.FOLDER, raising=False)
+        monkeypatch.setattr(crds, "cache_directory", lambda: tmp_path / "cache")
+        monkeypatch.delenv(crds.DIRECTORY, raising=False)
         monkeypatch.setenv("no_proxy", "*")
         catalog._lookup.cache_clear()
         yield tmp_path / "site"
@@ -141,7 +141,7 @@ def test_a_download_with_another_checksum_is_neither_used_nor_kept(served):
     (finding,) = validate([WIDGET], "1.34")
 
     assert "does not have its pinned checksum" in finding.message
-    assert not crds.cache_folder().exists()
+    assert not crds.cache_directory().exists()
 
 
 def test_a_program_that_gives_no_verdict_passes_nothing(tmp_path, monkeypatch, wrong_job):

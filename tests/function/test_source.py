@@ -18,14 +18,16 @@ def noise(size):
     return random.Random(0).randbytes(size)
 
 
-def unpacked(rendered, folder, **env):
-    write_files(folder / "parts", rendered.parts)
-    (folder / "code").mkdir()
-    unpack_source({"TORCHGANG_SOURCE_DIR": str(folder / "parts"), "TORCHGANG_CODE_DIR": str(folder / "code"), **env})
-    return folder / "code"
+def unpacked(rendered, directory, **env):
+    write_files(directory / "parts", rendered.parts)
+    (directory / "code").mkdir()
+    unpack_source(
+        {"TORCHGANG_SOURCE_DIR": str(directory / "parts"), "TORCHGANG_CODE_DIR": str(directory / "code"), **env}
+    )
+    return directory / "code"
 
 
-def test_folders_binary_files_modes_and_links_survive(tmp_path, src):
+def test_directories_binary_files_modes_and_links_survive(tmp_path, src):
     files = {"a/b/é 1.bin": noise(600_000), "go.sh": "echo $$ ${X}\r\n", "empty.yaml": "", f"{'n' * 200}/x": "x"}
     write_files(src, files)
     (src / "go.sh").chmod(0o700)
@@ -42,7 +44,7 @@ def test_folders_binary_files_modes_and_links_survive(tmp_path, src):
     assert len(mounted) == 4
 
 
-def test_the_largest_folder_still_fits_a_client_side_apply(tmp_path, src):
+def test_the_largest_directory_still_fits_a_client_side_apply(tmp_path, src):
     write_files(src, {"big": noise(3_100_000)})
 
     rendered = render(tmp_path, {"name": "n" * 253}, code=CODE)
@@ -140,17 +142,19 @@ def test_what_only_resembles_a_credential_travels(tmp_path, src):
     assert set(names) < set(render(tmp_path, code=CODE).sent)
 
 
-def test_a_link_out_of_the_folder_is_copied_only_when_listed(tmp_path, src):
+def test_a_link_out_of_the_directory_is_copied_only_when_listed(tmp_path, src):
     write_files(tmp_path, {"common/util.py": "shared"})
     (src / "common").symlink_to("../common")
 
-    assert "The link common leaves the folder." in refusal(tmp_path, code=CODE)
+    assert "The link common leaves the directory." in refusal(tmp_path, code=CODE)
     code = unpacked(render(tmp_path, code=CODE | {"include": ["common"]}), tmp_path)
     assert (code / "common/util.py").read_text() == "shared"
     assert not (code / "common").is_symlink()
 
 
-@pytest.mark.parametrize(("target", "said"), [("absent", "leads nowhere"), ("..", "leads to a folder that holds it")])
+@pytest.mark.parametrize(
+    ("target", "said"), [("absent", "leads nowhere"), ("..", "leads to a directory that holds it")]
+)
 def test_a_link_that_cannot_be_copied_is_refused_even_when_listed(tmp_path, src, target, said):
     (src / "link").symlink_to(target)
 
@@ -160,7 +164,7 @@ def test_a_link_that_cannot_be_copied_is_refused_even_when_listed(tmp_path, src,
 @pytest.mark.parametrize(
     ("spec", "said"),
     [
-        ({"code": {"dir": "absent"}}, "There is no folder"),
+        ({"code": {"dir": "absent"}}, "There is no directory"),
         ({"code": CODE | {"entrypoint": "trian.py"}}, "Did you mean train.py?"),
         ({"code": CODE | {"exclude": ["*.py"]}}, "train.py is ignored or excluded."),
         ({"code": CODE | {"exclude": ["bad\\"]}}, "as in .gitignore"),

@@ -8,12 +8,10 @@ from torchgang.kube import manifests
 OTHER = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "parent-chart"}, "stringData": {"a": "y"}}
 
 
-def post_render(claims=(), **spec):
+def post_render(pvcs=(), **spec):
     run = json.dumps({"apiVersion": manifests.API_VERSION, "kind": "Run", "metadata": {"name": "demo"}, "spec": spec})
     ours = {"apiVersion": manifests.API_VERSION, "kind": "PostRendererIsMissing", "run": run}
-    return run_program(
-        "torchgang-helm", input=manifests.dump([OTHER, ours | {"othersClaims": list(claims)}]), text=True
-    )
+    return run_program("torchgang-helm", input=manifests.dump([OTHER, ours | {"othersClaims": list(pvcs)}]), text=True)
 
 
 def test_the_values_give_the_runs_objects_and_others_pass_through(tmp_path):
@@ -21,8 +19,8 @@ def test_the_values_give_the_runs_objects_and_others_pass_through(tmp_path):
     assert manifests.load(post_render(**spec).stdout) == [OTHER, *render(tmp_path, **spec)]
 
 
-def test_a_claim_that_is_not_the_releases_is_used_and_left_out():
-    objects = manifests.load(post_render(claims=["torchgang-data"]).stdout)
+def test_a_pvc_that_is_not_the_releases_is_used_and_left_out():
+    objects = manifests.load(post_render(pvcs=["torchgang-data"]).stdout)
     assert [each["metadata"]["name"] for each in objects if each["kind"] == "PersistentVolumeClaim"] == [
         "torchgang-output"
     ]

@@ -32,7 +32,7 @@ def assert_safe_to_sync(objects):
     for manifest in objects:
         notes = annotations_of(manifest)
         orders = {key: value for key, value in notes.items() if any(t in key for t in ("argo", "flux", "helm"))}
-        # So no Force, no Replace and no hook, and no wave that would wait for a claim.
+        # So no Force, no Replace and no hook, and no wave that would wait for a PVC.
         expected = {"PersistentVolumeClaim": KEPT, "TrainingRuntime": {manifests.SYNC_WAVE: "-1"}}
         assert orders.items() - {(SUBSTITUTE, "disabled")} == expected.get(manifest["kind"], {}).items()
         text = json.dumps(manifest)
@@ -66,11 +66,11 @@ def test_each_example_syncs_a_source_that_builds_into_its_namespace(tmp_path):
     plain = kustomize.build(ROOT / argo_overlay["source"]["path"])
     from_sidecar = manifests.load(run_program(*generate, cwd=ROOT / argo_run["source"]["path"]).stdout)
     rendered = (tmp_path / read("flux/run.yaml")["spec"]["path"]).iterdir()
-    from_folder = [each for file in rendered for each in manifests.load(file.read_bytes())]
+    from_directory = [each for file in rendered for each in manifests.load(file.read_bytes())]
 
     assert argo_run["source"]["plugin"] == plugin["metadata"]
     assert read("flux/overlay.yaml")["spec"]["path"] == argo_overlay["source"]["path"]
-    assert sorted(map(json.dumps, from_folder)) == sorted(map(json.dumps, from_sidecar))
+    assert sorted(map(json.dumps, from_directory)) == sorted(map(json.dumps, from_sidecar))
     for objects, application in ((plain, argo_overlay), (from_sidecar, argo_run)):
         assert {each["metadata"]["namespace"] for each in objects} == {application["destination"]["namespace"]}
         assert api.check(objects, gitops=True) == []
@@ -86,8 +86,8 @@ def test_the_sidecar_builds_no_kustomization(tmp_path):
 @pytest.fixture(scope="module")
 def argo_install(tmp_path_factory):
     """The two objects of Argo CD's own install that setup/ patches, after it has."""
-    folder = tmp_path_factory.mktemp("argocd")
-    shutil.copytree(EXAMPLES / "argocd/setup", folder / "setup")
+    directory = tmp_path_factory.mktemp("argocd")
+    shutil.copytree(EXAMPLES / "argocd/setup", directory / "setup")
     labels = {"app": "repo-server"}
     pod = {"containers": [{"name": "argocd-repo-server"}], "volumes": [{"name": "var-files"}, {"name": "plugins"}]}
     spec = {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}
@@ -96,8 +96,8 @@ def argo_install(tmp_path_factory):
         {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "argocd-repo-server"}, "spec": spec},
     ]
     kustomization = "{resources: [install.yaml], components: [setup]}"
-    write_files(folder, {"install.yaml": manifests.dump(install), "kustomization.yaml": kustomization})
-    return manifests.load(kustomize_build(folder))
+    write_files(directory, {"install.yaml": manifests.dump(install), "kustomization.yaml": kustomization})
+    return manifests.load(kustomize_build(directory))
 
 
 def test_the_sidecar_joins_the_repo_server_with_every_volume_that_it_mounts(argo_install):

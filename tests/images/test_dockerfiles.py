@@ -1,4 +1,4 @@
-"""Runs each Dockerfile's steps with no Docker: a folder stands for a stage, and a bare Python for its base image."""
+"""Runs each Dockerfile's steps with no Docker: a directory stands for a stage, and a bare Python for its base image."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from tests.function.runs import resource_list
 from tests.support import ROOT
 from torchgang.kube import manifests
 
-# The folders that the images write to.
+# The directories that the images write to.
 OWN_PATH = re.compile(r"(?<![\w./])/(opt|src|home|tmp)\b")
 PASSED_ON = re.compile(r"PIP_.*|SSL_.*|.*_CA_BUNDLE|(?i:.*_proxy)")
 
@@ -34,12 +34,12 @@ class Image:
             elif word == "COPY":
                 *flags, source, target = rest.split()
                 origin = stages[flags[0].removeprefix("--from=")] if flags else ROOT
-                self._copy(origin / source.lstrip("/"), self.folder / self.inside(target))
+                self._copy(origin / source.lstrip("/"), self.directory / self.inside(target))
             elif word == "RUN":
                 self.run("sh", "-ec", self.inside(rest))
             elif word == "WORKDIR":
-                self.folder = self.root / self.inside(rest)
-                self.folder.mkdir(parents=True)
+                self.directory = self.root / self.inside(rest)
+                self.directory.mkdir(parents=True)
             elif word == "ENV":
                 name, _, value = self.inside(rest).partition("=")
                 self.env[name] = value.replace(f"${name}", self.env.get(name, ""))
@@ -50,13 +50,13 @@ class Image:
         return OWN_PATH.sub(lambda found: f"{self.root}{found[0]}", text)
 
     def run(self, *command, **options):
-        done = subprocess.run(command, **{"cwd": self.folder} | options, env=self.env, capture_output=True)
+        done = subprocess.run(command, **{"cwd": self.directory} | options, env=self.env, capture_output=True)
         assert done.returncode == 0, done.stderr.decode()
         return done.stdout.decode()
 
     def _start(self):
         venv.create(self.root / "usr", with_pip=True, symlinks=True)
-        self.folder = self.root
+        self.directory = self.root
         self.env = {name: value for name, value in os.environ.items() if PASSED_ON.fullmatch(name)}
         self.env |= {"PATH": f"{self.root}/usr/bin:{os.defpath}", "HOME": os.environ["HOME"]}
 

@@ -31,15 +31,15 @@ def pip(*arguments):
 
 
 @pytest.mark.parametrize("route", ["wheel", "git"])
-def test_an_install_works_from_an_empty_folder(repository, tmp_path, tiny_data, route):
+def test_an_install_works_from_an_empty_directory(repository, tmp_path, tiny_data, route):
     source = f"git+{repository.as_uri()}"
     if route == "wheel":
         pip("wheel", "--no-deps", "--wheel-dir", tmp_path, repository)
         source = next(tmp_path.glob("torchgang-*.whl")).as_uri()
     venv.create(tmp_path / "venv", symlinks=True)
     own, work, tools = tmp_path / "venv/bin", tmp_path / "work", tmp_path / "tools"
-    for folder in (work, tools):
-        folder.mkdir()
+    for directory in (work, tools):
+        directory.mkdir()
 
     def torchgang(*arguments, status=0):
         env = {"PATH": str(tools), "HOME": str(tmp_path)}

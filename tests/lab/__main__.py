@@ -12,5 +12,5 @@ if unknown := [name for name in sys.argv[1:] if name not in addons.ADDONS]:
 with running_lab(nodes=3) as lab:
     addons.start(lab, *sys.argv[1:])
     print(f"The cluster is up, with its logs in {lab.state}/log. `exit` stops it.", file=sys.stderr)
-    shell = ["env", f"PATH={os.environ['PATH']}", f"{SHARED}={lab.folder}", "bash", "--norc"]
+    shell = ["env", f"PATH={os.environ['PATH']}", f"{SHARED}={lab.directory}", "bash", "--norc"]
     subprocess.run([SCRIPT, "run", *shell], env=lab.env, check=False)

@@ -37,15 +37,17 @@ def program(module, name):
 class Addon:
     def __init__(self, lab, name):
         self.lab, self.name = lab, name
-        self.folder = lab.state / f"{lab.plane}-{name}"
-        self.folder.mkdir(exist_ok=True)
+        self.directory = lab.state / f"{lab.plane}-{name}"
+        self.directory.mkdir(exist_ok=True)
 
     @property
     def port(self):
         return _WEBHOOK_PORTS[self.name] + (100 if self.lab.plane == "manager" else 0)
 
     def run(self, log, *command, **env):
-        self.lab.cluster("start", f"{self.folder.name}-{log}", "env", *(f"{k}={v}" for k, v in env.items()), *command)
+        self.lab.cluster(
+            "start", f"{self.directory.name}-{log}", "env", *(f"{k}={v}" for k, v in env.items()), *command
+        )
 
     def wait_for(self, *command):
         try:
@@ -55,7 +57,7 @@ class Addon:
                 pause=0.5,
             )
         except AssertionError:
-            for log in self.lab.state.glob(f"log/{self.folder.name}-*"):
+            for log in self.lab.state.glob(f"log/{self.directory.name}-*"):
                 print(log.name, log.read_text()[-3000:], sep="\n", file=sys.stderr)
             raise
 
@@ -79,16 +81,16 @@ class Addon:
 
     def certificates(self, place):
         """The cluster's own is valid for the address on which the webhooks listen."""
-        (folder := self.folder / place).mkdir(parents=True, exist_ok=True)
+        (directory := self.directory / place).mkdir(parents=True, exist_ok=True)
         for name in ("tls.crt", "tls.key"):
-            shutil.copy(self.lab.state / name, folder)
-        return str(folder)
+            shutil.copy(self.lab.state / name, directory)
+        return str(directory)
 
     def configuration(self, api_version, **fields):
         quiet = {"leaderElection": {"leaderElect": False}, "health": {"healthProbeBindAddress": "0"}}
         fields["webhook"] = fields.get("webhook", {}) | {"port": self.port}
         fields["metrics"] = fields.get("metrics", {}) | {"bindAddress": "0"}
-        (file := self.folder / "configuration.json").write_text(
+        (file := self.directory / "configuration.json").write_text(
             json.dumps({"apiVersion": api_version, "kind": "Configuration", **quiet, **fields})
         )
         return f"--config={file}"
@@ -134,7 +136,7 @@ def _volcano(addon):
     paths = [hook["clientConfig"]["service"]["path"] for each in configurations for hook in each["webhooks"]]
     # Its webhook server looks for these by name, and ends without them.
     addon.register(configurations, "")
-    (admission := addon.folder / "admission.conf").touch()
+    (admission := addon.directory / "admission.conf").touch()
     kubeconfig = f"--kubeconfig={addon.lab.kubeconfig}"
     addon.run(
         "admission",
@@ -152,7 +154,7 @@ def _volcano(addon):
     alone = kubeconfig, "--leader-elect=false"
     addon.run("controllers", program("volcano", "controller-manager"), *alone, KUBE_POD_NAMESPACE="volcano-system")
     settings = f"--scheduler-conf={set_volcano_actions(addon.lab)}"
-    addon.run("scheduler", program("volcano", "scheduler"), *alone, settings, DEBUG_SOCKET_DIR=addon.folder)
+    addon.run("scheduler", program("volcano", "scheduler"), *alone, settings, DEBUG_SOCKET_DIR=addon.directory)
     addon.wait_for("kubectl", "wait", "--for=jsonpath={.status.state}=Open", "queues.scheduling.volcano.sh/default")
 
 
@@ -160,9 +162,9 @@ def set_volcano_actions(lab, actions=None):
     """By default those that Volcano ships. Its scheduler watches the file."""
     settings = yaml.safe_load(upstream.file("volcano/volcano-scheduler.conf").read_text())
     settings["actions"] = actions or settings["actions"]
-    (folder := lab.state / f"{lab.plane}-volcano/settings").mkdir(exist_ok=True)
-    (folder / "scheduler.conf").write_text(yaml.safe_dump(settings))
-    return folder / "scheduler.conf"
+    (directory := lab.state / f"{lab.plane}-volcano/settings").mkdir(exist_ok=True)
+    (directory / "scheduler.conf").write_text(yaml.safe_dump(settings))
+    return directory / "scheduler.conf"
 
 
 def _trainer(addon):
@@ -173,7 +175,7 @@ def _trainer(addon):
     addon.certificates("k8s-webhook-server/serving-certs")
     fields = {"certManagement": {"enable": False}, "metrics": {"secureServing": False}}
     configuration = addon.configuration("config.trainer.kubeflow.org/v1alpha1", **fields)
-    addon.run("controller", program("trainer", "trainer-controller-manager"), configuration, TMPDIR=addon.folder)
+    addon.run("controller", program("trainer", "trainer-controller-manager"), configuration, TMPDIR=addon.directory)
     addon.serve(addon.webhooks())
     addon.wait_for("kubectl", "apply", f"--filename={upstream.file('trainer/torch_distributed.yaml')}")
 
@@ -191,7 +193,7 @@ def _kueue(addon):
         integrations={"frameworks": list(_KUEUE_FRAMEWORKS.values())},
     )
     # It wants a certificate at a fixed place in /etc.
-    own_etc = "unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc && exec "$@"', addon.folder / "etc"
+    own_etc = "unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc && exec "$@"', addon.directory / "etc"
     addon.run("controller", *own_etc, program("kueue", "kueue"), configuration)
     configurations = addon.webhooks()
     for each in configurations:
@@ -206,17 +208,17 @@ def _kueue(addon):
 
 def _git(addon):
     """Serves each repository below `repositories(lab)` at GIT_URL/NAME."""
-    (script := addon.folder / "cgi-bin/git").parent.mkdir()
+    (script := addon.directory / "cgi-bin/git").parent.mkdir()
     script.write_text(
         f"#!/bin/sh\nGIT_PROJECT_ROOT={repositories(addon.lab)} GIT_HTTP_EXPORT_ALL=1 exec git http-backend\n"
     )
     script.chmod(0o755)
-    addon.run("server", "busybox", "httpd", "-f", "-p", f"{API}:8000", "-h", addon.folder)
+    addon.run("server", "busybox", "httpd", "-f", "-p", f"{API}:8000", "-h", addon.directory)
     addon.wait_for_port(8000)
 
 
 def repositories(lab):
-    return lab.folder / "repositories"
+    return lab.directory / "repositories"
 
 
 def _flux(addon):
@@ -228,7 +230,7 @@ def _flux(addon):
     account = "--serviceaccount=flux-system:kustomize-controller"
     addon.lab.kubectl("create", "clusterrolebinding", "flux", "--clusterrole=cluster-admin", account)
     quiet = "--metrics-addr=0", "--health-addr=0"
-    storage = f"--storage-path={addon.folder}", f"--storage-addr={API}:9090", f"--storage-adv-addr={API}:9090"
+    storage = f"--storage-path={addon.directory}", f"--storage-addr={API}:9090", f"--storage-adv-addr={API}:9090"
     addon.run("source", program("flux-source", "source-controller"), *quiet, *storage, RUNTIME_NAMESPACE="flux-system")
     controller = program("flux-kustomize", "kustomize-controller")
     addon.run("kustomize", controller, *quiet, "--requeue-dependency=2s", RUNTIME_NAMESPACE="flux-system")
@@ -250,19 +252,21 @@ def _argocd(addon):
         "clusterResourceWhitelist": [{"group": "*", "kind": "*"}],
     }
     addon.create("AppProject", "default", "argocd", "argoproj.io/v1alpha1", spec=anywhere)
-    shutil.copy(ROOT / "images/argocd-plugin.yaml", addon.folder / "plugin.yaml")
-    env = {f"ARGOCD_{name}": addon.folder / name for name in ("PLUGINSOCKFILEPATH", "TLS_DATA_PATH", "SSH_DATA_PATH")}
-    env["TMPDIR"] = addon.folder / "tmp"
-    for folder in env.values():
-        folder.mkdir()
+    shutil.copy(ROOT / "images/argocd-plugin.yaml", addon.directory / "plugin.yaml")
+    env = {
+        f"ARGOCD_{name}": addon.directory / name for name in ("PLUGINSOCKFILEPATH", "TLS_DATA_PATH", "SSH_DATA_PATH")
+    }
+    env["TMPDIR"] = addon.directory / "tmp"
+    for directory in env.values():
+        directory.mkdir()
     env |= {"ARGOCD_FAKE_IN_CLUSTER": "true", "ARGOCD_GPG_ENABLED": "false", "PATH": f"{BIN}:{TOOLS}:/usr/bin:/bin"}
 
     def run(role, *flags):
         addon.run(role, program("argocd", "cmd"), *flags, ARGOCD_BINARY_NAME=f"argocd-{role}", **env)
 
-    addon.run("redis", "redis-server", "--bind", API, "--protected-mode", "no", "--save", "", "--dir", addon.folder)
+    addon.run("redis", "redis-server", "--bind", API, "--protected-mode", "no", "--save", "", "--dir", addon.directory)
     addon.wait_for_port(6379)
-    run("cmp-server", f"--config-dir-path={addon.folder}")
+    run("cmp-server", f"--config-dir-path={addon.directory}")
     run("repo-server", f"--redis={API}:6379")
     addon.wait_for_port(8081)
     run("application-controller", f"--redis={API}:6379", f"--repo-server={API}:8081", "--namespace=argocd")

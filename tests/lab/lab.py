@@ -18,19 +18,19 @@ from torchgang.kube import manifests
 SCRIPT = Path(__file__).with_name("cluster")
 NODES = ("node1", "node2")
 API = "10.77.0.1"
-SHARED = "TORCHGANG_LAB"  # names the folder of a cluster that several processes use
+SHARED = "TORCHGANG_LAB"  # names the directory of a cluster that several processes use
 FIT_THE_NODES = [put("trainer/resources/requests/cpu", "250m"), put("trainer/resources/requests/memory", "1Gi")]
 NEEDED = ("containerd", "ctr", "busybox", "iptables", "ip", "openssl", "nsenter", "unshare", "pgrep")
 
 
 class Lab:
-    def __init__(self, folder, plane="main"):
-        self.folder, self.plane = folder, plane
-        self.state = folder / "cluster"
+    def __init__(self, directory, plane="main"):
+        self.directory, self.plane = directory, plane
+        self.state = directory / "cluster"
         self.kubeconfig = self.state / f"{plane}.kubeconfig"
         self.env = {
             **os.environ,
-            "HOME": str(folder),  # kubectl keeps a cache there
+            "HOME": str(directory),  # kubectl keeps a cache there
             "LAB_DIR": str(self.state),
             "LAB_PLANE": plane,
             "LAB_TOOLS": str(ROOT / ".tools/cluster"),
@@ -56,7 +56,7 @@ class Lab:
 
     def once(self, name, make):
         """What make() returns, as JSON. Of all the processes that share the cluster, only the first calls it."""
-        with (self.folder / f"{self.plane}-{name}.json").open("a+") as file:
+        with (self.directory / f"{self.plane}-{name}.json").open("a+") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             if not file.seek(0, os.SEEK_END):
                 json.dump(make(), file)
@@ -66,7 +66,7 @@ class Lab:
     def manager(self):
         """A second control plane, with no nodes, that can reach this one."""
         self.once("manager", lambda: self.cluster("manager").stdout)
-        return Lab(self.folder, "manager")
+        return Lab(self.directory, "manager")
 
     def offer_image(self, name):
         """Make the image's name resolve, on every node, to this machine's Python environment."""
@@ -114,12 +114,12 @@ class Namespace:
         self.lab, self.name = lab, name
         self.data, self.output = self.volume("torchgang-data"), self.volume("torchgang-output")
 
-    def volume(self, claim):
-        """The folder behind a claim."""
-        folder = self.lab.folder / "volumes" / self.name / claim
-        folder.mkdir(parents=True, exist_ok=True)
-        folder.chmod(0o777)
-        return folder
+    def volume(self, pvc):
+        """The directory behind a PVC."""
+        directory = self.lab.directory / "volumes" / self.name / pvc
+        directory.mkdir(parents=True, exist_ok=True)
+        directory.chmod(0o777)
+        return directory
 
     def kubectl(self, *arguments, **options):
         return self.lab.kubectl("--namespace", self.name, *arguments, **options)
@@ -175,8 +175,8 @@ class Namespace:
         assert {outcome_of(job) for job in jobs} == {outcome}
         return jobs
 
-    def _volume_for(self, claim):
-        name, spec = claim["metadata"]["name"], claim["spec"]
+    def _volume_for(self, pvc):
+        name, spec = pvc["metadata"]["name"], pvc["spec"]
         return {
             "apiVersion": "v1",
             "kind": "PersistentVolume",
@@ -204,8 +204,8 @@ def running_lab(nodes=2):
             f"the test cluster needs root on Linux, and {', '.join(missing or NEEDED)}: see tests/lab/README.md"
         )
     # Short, because containerd's socket lies in it.
-    with tempfile.TemporaryDirectory(prefix="lab-", dir="/tmp") as folder:
-        lab = Lab(Path(folder))
+    with tempfile.TemporaryDirectory(prefix="lab-", dir="/tmp") as directory:
+        lab = Lab(Path(directory))
         try:
             lab.cluster("up", nodes)
             yield lab

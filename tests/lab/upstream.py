@@ -1,4 +1,4 @@
-"""Other projects' CRDs, webhook configurations and settings: from the folders that variables name, or downloaded."""
+"""Other projects' CRDs, webhook configurations and settings: from directories that variables name, or downloaded."""
 
 import fnmatch
 import os
@@ -8,11 +8,11 @@ from pathlib import Path
 from torchgang.kube import manifests
 from torchgang.schemas import crds
 
-FOLDER = "TORCHGANG_CONTROLLERS"
+DIRECTORY = "TORCHGANG_CONTROLLERS"
 
 
 def pins():
-    """By their place in the folder."""
+    """By their place in the directory."""
     projects = tomllib.loads(Path(__file__).with_name("upstream.toml").read_text())
     return {
         place: crds.Pin("", "", f"{commit}/{entry['path']}", entry["sha256"])
@@ -22,12 +22,12 @@ def pins():
 
 
 def file(place):
-    if folder := os.environ.get(FOLDER):
-        return Path(folder, place).absolute()
+    if directory := os.environ.get(DIRECTORY):
+        return Path(directory, place).absolute()
     try:
         return crds.download(pins()[place])
     except crds.Unavailable as reason:
-        raise RuntimeError(f"{reason}. Set {FOLDER} to a folder that holds {place}.") from None
+        raise RuntimeError(f"{reason}. Set {DIRECTORY} to a directory that holds {place}.") from None
 
 
 def objects(place):

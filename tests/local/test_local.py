@@ -24,7 +24,7 @@ from tests.support import (
 )
 from torchgang import package
 from torchgang.errors import InputError
-from torchgang.local.run import rehearse
+from torchgang.local.run import run_locally
 from torchgang.local.volumes import LocalStorage, mount_volumes
 
 ONE_POD = [put("/spec/parallelism", 1)]
@@ -38,16 +38,16 @@ def run(command):
     return subprocess.run(command, capture_output=True, text=True)
 
 
-def own_script(folder, script, **spec):
+def own_script(directory, script, **spec):
     """A Run of a script with no torch in it, which starts in a moment."""
-    (folder / "src").mkdir()
-    shutil.copy(script, folder / "src/main.py") if isinstance(script, os.PathLike) else (
-        folder / "src/main.py"
+    (directory / "src").mkdir()
+    shutil.copy(script, directory / "src/main.py") if isinstance(script, os.PathLike) else (
+        directory / "src/main.py"
     ).write_text(script)
     spec = {"platform": "local", "code": {"dir": "src"}, "command": ["python3", "main.py"], **spec}
     run_file = {"apiVersion": "torchgang.dev/v1alpha1", "kind": "Run", "metadata": {"name": "mine"}, "spec": spec}
-    (folder / "run.yaml").write_text(json.dumps(run_file))
-    return local(folder / "run.yaml", folder / "data", folder / "output")
+    (directory / "run.yaml").write_text(json.dumps(run_file))
+    return local(directory / "run.yaml", directory / "data", directory / "output")
 
 
 def test_an_overlay_trains_on_two_ranks_and_the_same_command_does_not_train_again(tmp_path, tiny_data):
@@ -55,15 +55,15 @@ def test_an_overlay_trains_on_two_ranks_and_the_same_command_does_not_train_agai
     done = run(command)
     assert done.returncode == 0, done.stderr
     summary = read_summary(tmp_path)
-    (folder,) = tmp_path.glob("my résultats/train/*")
+    (directory,) = tmp_path.glob("my résultats/train/*")
     assert summary["ranks"] == 2
-    assert done.stdout == f"Accuracy: {summary['accuracy']:.2%} after 60 steps\nResults: {folder}\n"
+    assert done.stdout == f"Accuracy: {summary['accuracy']:.2%} after 60 steps\nResults: {directory}\n"
     assert "[pod 0] step 60/60" in done.stderr
     assert "\x1b" not in done.stderr
 
-    before = contents_of(folder)
+    before = contents_of(directory)
     again = run(command)
-    assert (again.stdout, contents_of(folder)) == (done.stdout, before)
+    assert (again.stdout, contents_of(directory)) == (done.stdout, before)
     assert "had already finished" in again.stderr
 
 
@@ -103,14 +103,14 @@ def test_a_container_that_keeps_dying_spends_the_jobs_budget(tmp_path):
     assert done.stderr.endswith("error: pod 0 has ended with status 137\n")
 
 
-def test_a_drill_reports_the_steps_that_each_blow_cost(tmp_path):
+def test_a_drill_reports_the_steps_that_each_fault_cost(tmp_path):
     done = run([*own_script(tmp_path, SCRIPTS / "counter.py"), "--drill", "evict,kill,evict", "--drill-seed", "1"])
     assert done.returncode == 0, done.stderr
-    blows = re.findall(r"drill: pod (\d) (\w+) at step (\d+): (\d+) steps lost, [\d.]+ s lost", done.stdout)
-    assert [kind for _, kind, _, _ in blows] == ["evicted", "killed", "evicted"]
+    faults = re.findall(r"drill: pod (\d) (\w+) at step (\d+): (\d+) steps lost, [\d.]+ s lost", done.stdout)
+    assert [kind for _, kind, _, _ in faults] == ["evicted", "killed", "evicted"]
     # The script saves only when told to stop, and pod 0 does the saving.
-    assert [pod for pod, *_ in blows] == ["0", "0", "1"]
-    assert [int(lost) for *_, lost in blows] == [0, int(blows[1][2]) - int(blows[0][2]), 0]
+    assert [pod for pod, *_ in faults] == ["0", "0", "1"]
+    assert [int(lost) for *_, lost in faults] == [0, int(faults[1][2]) - int(faults[0][2]), 0]
 
 
 def test_a_drill_strikes_a_script_that_does_not_say_how_far_it_is(tmp_path):
@@ -124,21 +124,21 @@ def test_a_drill_strikes_a_script_that_does_not_say_how_far_it_is(tmp_path):
 def test_a_gpu_run_on_a_machine_with_none_is_told_the_flag(tmp_path):
     command = own_script(tmp_path, "", nodes=1, gpu={"count": 1})
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
-    assert "this machine has none. To rehearse on the CPU, add --set gpu.count=0" in done.stderr
+    assert "this machine has none. To run on the CPU, add --set gpu.count=0" in done.stderr
 
 
 @pytest.mark.parametrize(
     ("data_dir", "given", "sets"),
     [("/torchgang/data/cifar", {}, "out/.claims/c"), ("/sets", {}, "data"), ("/sets", {"sets": "mine"}, "mine")],
 )
-def test_the_folders_that_are_named_are_the_ones_mounted(tmp_path, data_dir, given, sets):
+def test_the_directories_that_are_named_are_the_ones_mounted(tmp_path, data_dir, given, sets):
     mounts = [{"name": "data", "mountPath": "/torchgang/data"}, {"name": "sets", "mountPath": "/sets"}]
     volumes = [{"name": mount["name"], "persistentVolumeClaim": {"claimName": "c"}} for mount in mounts]
     pod = {"containers": [{"volumeMounts": mounts}], "volumes": volumes}
-    given = {name: tmp_path / folder for name, folder in given.items()}
+    given = {name: tmp_path / directory for name, directory in given.items()}
     storage = LocalStorage(objects=[], data_dir=tmp_path / "data", output_dir=tmp_path / "out", volume_dirs=given)
-    folders = mount_volumes(pod, {"TORCHGANG_DATA_DIR": data_dir}, storage, tmp_path)
-    assert folders == {"/torchgang/data": tmp_path / "data", "/sets": tmp_path / sets}
+    directories = mount_volumes(pod, {"TORCHGANG_DATA_DIR": data_dir}, storage, tmp_path)
+    assert directories == {"/torchgang/data": tmp_path / "data", "/sets": tmp_path / sets}
 
 
 def test_a_volume_that_the_pods_lack_is_refused(tmp_path):
@@ -146,7 +146,7 @@ def test_a_volume_that_the_pods_lack_is_refused(tmp_path):
         objects=[package.read("base/job.yaml")], data_dir=tmp_path, output_dir=tmp_path, volume_dirs={"dat": tmp_path}
     )
     with pytest.raises(InputError, match=r"no such volume\. Did you mean data"):
-        rehearse(storage)
+        run_locally(storage)
 
 
 def test_a_size_that_disagrees_with_itself_starts_nothing(tmp_path):

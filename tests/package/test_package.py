@@ -1,4 +1,4 @@
-"""Level 1: base/, overlays/, components/spot and finalize/."""
+"""The plain overlays: base/, overlays/, components/spot and finalize/."""
 
 import ast
 import json
@@ -17,8 +17,8 @@ from tests.support import PLATFORMS, ROOT, TOOLS, kustomize_build, put, write_ov
 KEEP_AWAY = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"}
 
 
-def build(folder):
-    return list(yaml.load_all(kustomize_build(folder), yaml.CSafeLoader))
+def build(directory):
+    return list(yaml.load_all(kustomize_build(directory), yaml.CSafeLoader))
 
 
 def only(objects, kind):
@@ -32,20 +32,22 @@ def env_of(job):
 
 def project_files():
     ignored = {"__pycache__", "data", "output", "dist"}
-    folders = [each for each in ROOT.iterdir() if each.is_dir() and each.name[0] != "." and each.name not in ignored]
+    directories = [
+        each for each in ROOT.iterdir() if each.is_dir() and each.name[0] != "." and each.name not in ignored
+    ]
     return [
         file
-        for folder in folders
-        for file in folder.rglob("*")
+        for directory in directories
+        for file in directory.rglob("*")
         if file.is_file() and not ignored & {*file.relative_to(ROOT).parts}
     ]
 
 
 @pytest.mark.parametrize("platform", PLATFORMS)
 def test_every_way_of_building_gives_the_same_bytes(platform):
-    folder = ROOT / "overlays" / platform
-    kubectl = subprocess.run([TOOLS / "kubectl", "kustomize", folder], capture_output=True, text=True, check=True)
-    assert kustomize_build(folder) == kustomize_build(folder, "--enable-exec") == kubectl.stdout
+    directory = ROOT / "overlays" / platform
+    kubectl = subprocess.run([TOOLS / "kubectl", "kustomize", directory], capture_output=True, text=True, check=True)
+    assert kustomize_build(directory) == kustomize_build(directory, "--enable-exec") == kubectl.stdout
     assert "kind: Job" in kubectl.stdout
 
 
@@ -131,10 +133,10 @@ def test_the_job_gives_each_exit_status_the_launchers_meaning():
     ("platform", "storage_class", "size"),
     [("gke", "standard-rwx", "1Ti"), ("eks", "efs-sc", "20Gi"), ("aks", "azurefile-csi-premium", "100Gi")],
 )
-def test_claims_are_shared_storage_at_its_real_minimum(platform, storage_class, size):
-    claims = [each["spec"] for each in build(ROOT / "overlays" / platform) if each["kind"] == "PersistentVolumeClaim"]
+def test_pvcs_are_shared_storage_at_its_real_minimum(platform, storage_class, size):
+    pvcs = [each["spec"] for each in build(ROOT / "overlays" / platform) if each["kind"] == "PersistentVolumeClaim"]
     expected = {"storageClassName": storage_class, "accessModes": ["ReadWriteMany"]}
-    assert claims == 2 * [expected | {"resources": {"requests": {"storage": size}}}]
+    assert pvcs == 2 * [expected | {"resources": {"requests": {"storage": size}}}]
 
 
 @pytest.mark.parametrize(
@@ -150,7 +152,7 @@ def test_claims_are_shared_storage_at_its_real_minimum(platform, storage_class, 
         ),
     ],
 )
-def test_spot_keeps_the_gpu_selection_and_lets_the_notice_through(tmp_path, platform, grace, spot_labels, gpu_label):
+def test_spot_keeps_the_gpu_selection_and_sets_the_grace_period(tmp_path, platform, grace, spot_labels, gpu_label):
     on_demand = only(build(ROOT / "overlays" / platform), "Job")["spec"]["template"]
     job = only(build(write_overlay(tmp_path, platform, components=["spot"])), "Job")
     template = job["spec"]["template"]
@@ -193,8 +195,8 @@ def test_a_users_overlay_keeps_every_name_and_size_in_step(tmp_path):
 
 @pytest.mark.parametrize("edited", ["trainer/train.py", "trainer/launcher/hub.py", "trainer/torchgang_loop/loop.py"])
 def test_a_change_of_any_shipped_file_is_a_new_job_wherever_the_package_lies(tmp_path, edited):
-    for folder in ("base", "overlays", "finalize", "trainer"):
-        shutil.copytree(ROOT / folder, tmp_path / folder)
+    for directory in ("base", "overlays", "finalize", "trainer"):
+        shutil.copytree(ROOT / directory, tmp_path / directory)
     assert kustomize_build(tmp_path / "overlays/gke") == kustomize_build(ROOT / "overlays/gke")
     with (tmp_path / edited).open("a") as file:
         file.write("# edited\n")

@@ -55,7 +55,7 @@ def test_a_trainjob_takes_its_command_to_the_runtime_or_stands_without_one():
     assert (alone.partial, alone.size) == (True, 2)
 
 
-def test_each_controller_judges_a_failed_pod_in_its_own_way():
+def test_each_controller_treats_a_failed_pod_in_its_own_way():
     verdicts = {
         name: (read(name).failure_policy(1, False), read(name).failure_policy(143, True))
         for name in ("job", "jobset", "tfjob")

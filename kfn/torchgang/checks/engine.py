@@ -64,16 +64,16 @@ def check_bundles(
     entries = {id(entry.manifest): entry for bundle in bundles for entry in bundle.entries}
     objects = [entry.manifest for entry in entries.values()]
     everything = Catalog(objects)
-    census = Index(syncs=[*everything.all(APPLICATION), *everything.all(KUSTOMIZATION)])
-    scenes = [_scene(bundle, everything, census, gitops) for bundle in bundles]
-    subjects = [[Target(gang, scene) for gang in scene.gangs] for scene in scenes]
-    for subject in (subject for each in subjects for subject in each):
-        _count(subject, census)
+    index = Index(syncs=[*everything.all(APPLICATION), *everything.all(KUSTOMIZATION)])
+    contexts = [_context(bundle, everything, index, gitops) for bundle in bundles]
+    targets = [[Target(gang, context) for gang in context.gangs] for context in contexts]
+    for target in (target for each in targets for target in each):
+        _count(target, index)
 
     findings = [finding for bundle in bundles for finding in bundle.findings]
     explained = set()
-    for bundle, scene, own in zip(bundles, scenes, subjects, strict=True):
-        for name, about, fault in _faults(bundle, scene, own):
+    for bundle, context, own in zip(bundles, contexts, targets, strict=True):
+        for name, about, fault in _faults(bundle, context, own):
             # What a controller would make is not written anywhere.
             manifest, path = fault.place if id(fault.place[0]) in entries else (about, ())
             explained.add((id(manifest), path))
@@ -91,44 +91,44 @@ def check_bundles(
     distinct = {(each.file, each.line, each.rule, each.resource, each.message, each.field): each for each in findings}
     kept = [finding for finding in distinct.values() if finding.rule not in ignored]
     kept.sort(key=lambda finding: (finding.file or "", finding.line or 0, finding.rule))
-    return CheckReport(kept, len(objects), sum(map(len, subjects)), sorted(unchecked))
+    return CheckReport(kept, len(objects), sum(map(len, targets)), sorted(unchecked))
 
 
-def _scene(bundle: Bundle, everything: Catalog, census: Index, gitops: bool) -> Context:
-    scene = Context(Catalog((entry.manifest for entry in bundle.entries), everything), census, gitops)
+def _context(bundle: Bundle, everything: Catalog, index: Index, gitops: bool) -> Context:
+    context = Context(Catalog((entry.manifest for entry in bundle.entries), everything), index, gitops)
     for entry in bundle.entries:
         manifest = entry.manifest
         if kind_of(manifest) in APIS:
             try:
-                scene.gangs.append(read_gang(manifest, scene.catalog, uid=UNKNOWN))
+                context.gangs.append(read_gang(manifest, context.catalog, uid=UNKNOWN))
             except Unreadable as reason:
                 message, fix = f"No rule was put to this, because {reason}.", "Give a whole number."
                 finding = Finding(rule="unrendered", severity="warning", message=message, fix=fix)
                 bundle.findings += [_placed(finding, entry, ())] * ("unrendered" not in _silenced(manifest))
         elif kind_of(manifest) == ("", "Pod"):
-            census.hosts.add(str(mapping(manifest, "spec").get("hostname", name_of(manifest))))
+            index.hosts.add(str(mapping(manifest, "spec").get("hostname", name_of(manifest))))
         if kind_of(manifest) not in APIS and (key := joined(mapping(manifest, "spec", "template") or manifest)):
-            census.members[key] += integer(manifest, "spec", "replicas") or 1
-    return scene
+            index.members[key] += integer(manifest, "spec", "replicas") or 1
+    return context
 
 
-def _count(subject: Target, census: Index) -> None:
-    for head in subject.heads:
-        census.callers.setdefault(head.partition(".")[0], set()).add(subject.gang.name)
-    for pod in subject.firsts:
-        census.hosts.add(pod.identity.hostname)
+def _count(target: Target, index: Index) -> None:
+    for head in target.heads:
+        index.callers.setdefault(head.partition(".")[0], set()).add(target.gang.name)
+    for pod in target.firsts:
+        index.hosts.add(pod.identity.hostname)
         if key := joined_by(pod.group):
-            census.members[key] += pod.group.at_once
+            index.members[key] += pod.group.at_once
 
 
-def _faults(bundle: Bundle, scene: Context, subjects: list[Target]) -> Iterator[tuple[str, Object, Fault]]:
-    for subject in subjects:
+def _faults(bundle: Bundle, context: Context, targets: list[Target]) -> Iterator[tuple[str, Object, Fault]]:
+    for target in targets:
         for rule in RULES:
-            faults = rule.check_gang(subject) if rule.check_gang else ()
-            yield from ((rule.name, subject.gang.manifest, fault) for fault in faults)
+            faults = rule.check_gang(target) if rule.check_gang else ()
+            yield from ((rule.name, target.gang.manifest, fault) for fault in faults)
     for rule in RULES:
         for entry in bundle.entries:
-            faults = rule.check_object(entry.manifest, scene) if rule.check_object else ()
+            faults = rule.check_object(entry.manifest, context) if rule.check_object else ()
             yield from ((rule.name, entry.manifest, fault) for fault in faults)
 
 

@@ -25,21 +25,21 @@ def check_schemas(
     )
     builtin.definitions(releases[0])
     known = [manifest for manifest in objects if _has_schema(manifest, unchecked)]
-    faults = _judge(known, range(len(known)), releases[0])
+    faults = _validate(known, range(len(known)), releases[0])
     for release in releases[1:]:
         doubtful = [
             at
             for at, found in faults.items()
             if found[0].rule == "no-schema" or any("no such field" in each.message for each in found)
         ]
-        for accepted in set(doubtful) - _judge(known, doubtful, release).keys():
+        for accepted in set(doubtful) - _validate(known, doubtful, release).keys():
             del faults[accepted]
     for at, found in faults.items():
         for finding in found:
             yield from _weighed(known[at], finding, unchecked)
 
 
-def _judge(objects: Sequence[Object], chosen: Sequence[int], release: str) -> dict[int, list[Finding]]:
+def _validate(objects: Sequence[Object], chosen: Sequence[int], release: str) -> dict[int, list[Finding]]:
     """By position, the findings of each chosen object that has any."""
     verdicts = check_each([dict(objects[at]) for at in chosen], release)
     return {at: found for at, found in zip(chosen, verdicts, strict=True) if found}
@@ -50,7 +50,7 @@ def _has_schema(manifest: Object, unchecked: set[str]) -> bool:
     if group in _builtin_groups():
         return kind != "CustomResourceDefinition"
     pins = [pin for pin in _pins() if (pin.group, pin.kind) == (group, kind)]
-    if crds.folder() is not None or any(pin.cached.is_file() for pin in pins):
+    if crds.directory() is not None or any(pin.cached.is_file() for pin in pins):
         return True
     unchecked.update(pin.kind for pin in pins)
     return False

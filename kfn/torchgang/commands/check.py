@@ -37,7 +37,7 @@ def command(
 ) -> None:
     """Find what would keep anyone's manifests from training, with no cluster.
 
-    Each of PATHS is a file, a folder, a kustomization, a Run, or - for stdin. An error gives exit status 1.
+    Each of PATHS is a file, a directory, a kustomization, a Run, or - for stdin. An error gives exit status 1.
     """
     # All that is read lives to the end, so looking for garbage among it would only take time.
     gc.disable()

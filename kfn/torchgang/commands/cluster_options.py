@@ -56,8 +56,8 @@ def _complete_run(ctx: click.Context, param: click.Parameter, begun: str) -> lis
 
 name_argument = click.argument("name", shell_complete=_complete_run)
 optional_name_argument = click.argument("name", required=False, shell_complete=_complete_run)
-claim_option = click.option(
-    "--claim", help="The output claim, if the run has been deleted and did not use the default."
+pvc_option = click.option(
+    "--claim", "pvc", help="The output PVC, if the run has been deleted and did not use the default."
 )
 image_option = click.option("--image", help="Another image for the pod that this starts.")
 

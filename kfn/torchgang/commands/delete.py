@@ -3,10 +3,10 @@ import sys
 import click
 
 from torchgang.cluster.actions import files
-from torchgang.cluster.actions.delete import companions, delete_workloads
+from torchgang.cluster.actions.delete import delete_workloads, dependents
 from torchgang.cluster.actions.helper_pod import output_of
 from torchgang.cluster.model.revisions import MARGIN_SECONDS, all_revisions, check_name, named
-from torchgang.commands.cluster_options import claim_option, image_option, name_argument, say, with_kubectl
+from torchgang.commands.cluster_options import image_option, name_argument, pvc_option, say, with_kubectl
 from torchgang.errors import InputError
 from torchgang.kube.gitops import gitops_tool
 from torchgang.kube.objects import is_going
@@ -17,16 +17,14 @@ from torchgang.programs.kubectl import Kubectl, reference
 @name_argument
 @click.option("--old", is_flag=True, help="Keep the newest revision, and any other that still runs.")
 @click.option(
-    "--purge", is_flag=True, help="Also remove the run's folder, with every checkpoint, from the output volume."
+    "--purge", is_flag=True, help="Also remove the run's directory, with every checkpoint, from the output volume."
 )
 @click.option("-y", "--yes", is_flag=True, help="Do not ask before a purge.")
-@claim_option
+@pvc_option
 @image_option
 @with_kubectl
-def command(
-    kubectl: Kubectl, name: str, old: bool, purge: bool, yes: bool, claim: str | None, image: str | None
-) -> None:
-    """Delete the objects of a run, or of one revision. Its claims stay, and so do its files unless --purge is given."""
+def command(kubectl: Kubectl, name: str, old: bool, purge: bool, yes: bool, pvc: str | None, image: str | None) -> None:
+    """Delete the objects of a run, or of one revision. Its PVCs stay, and so do its files unless --purge is given."""
     if old and purge:
         raise click.UsageError("--purge would remove the newest revision's files too, so it cannot go with --old.")
     check_name(name)
@@ -43,7 +41,7 @@ def command(
     newest = doomed[-1].workloads if doomed and not old else []
     if newest and not is_going(newest[0]) and (tool := gitops_tool(*newest, tracked=True)):
         raise InputError(f"{tool} manages {doomed[-1].name} and would make it again. Commit the run's removal.")
-    output = output_of(kubectl, doomed[-1] if doomed else None, claim) if purge else None
+    output = output_of(kubectl, doomed[-1] if doomed else None, pvc) if purge else None
     if purge and not yes:
         click.confirm(f"Remove every checkpoint and result of {run}?", abort=True, err=True)
 
@@ -52,7 +50,7 @@ def command(
         say(f"Deleting {name}: its pods now have their grace period to save.")
     # The pods go first, since they need the rest while they save.
     workloads = delete_workloads(kubectl, doomed)
-    kubectl.delete(rest := companions(kubectl, run, doomed, kept), seconds=MARGIN_SECONDS)
+    kubectl.delete(rest := dependents(kubectl, run, doomed, kept), seconds=MARGIN_SECONDS)
     for manifest in (*workloads, *rest):
         click.echo(f"{reference(manifest)} deleted")
     if output:

@@ -48,41 +48,44 @@ sortOptions: {{order: fifo}}
 
 
 @click.command("init")
-@click.argument("folder", type=click.Path(file_okay=False, path_type=Path), default=".")
+@click.argument("directory", type=click.Path(file_okay=False, path_type=Path), default=".")
 @click.option(
     "--platform",
     type=click.Choice(package.platforms(), case_sensitive=False),
     default=package.DEFAULT_PLATFORM,
     show_default=True,
 )
-def command(folder: Path, platform: str) -> None:
-    """Write a starter Run and a kustomization into FOLDER, by default the current one."""
-    run, kustomization = folder / "run.yaml", kustomize.kustomization_in(folder) or folder / kustomize.FILE_NAMES[0]
+def command(directory: Path, platform: str) -> None:
+    """Write a starter Run and a kustomization into DIRECTORY, by default the current one."""
+    run, kustomization = (
+        directory / "run.yaml",
+        kustomize.kustomization_in(directory) or directory / kustomize.FILE_NAMES[0],
+    )
     if existing := [str(path) for path in (run, kustomization) if path.exists()]:
-        raise InputError(f"{' and '.join(existing)} would be overwritten. Name another folder.")
-    source = next((name for name in ("src", ".") if (folder / name / "train.py").is_file()), None)
-    words = re.findall("[a-z0-9]+", folder.resolve().name.lower())
+        raise InputError(f"{' and '.join(existing)} would be overwritten. Name another directory.")
+    source = next((name for name in ("src", ".") if (directory / name / "train.py").is_file()), None)
+    words = re.findall("[a-z0-9]+", directory.resolve().name.lower())
     name = "-".join(words if len(words) and words[0][0].isalpha() else ["run", *words])
     contents = {
         run: RUN.format(
-            schema=_relative(package.ROOT / "schema/run.json", folder),
+            schema=_relative(package.ROOT / "schema/run.json", directory),
             api_version=API_VERSION,
             name=f'"{name[:63].rstrip("-")}"',
             platform=platform,
             code=f"  code: {{dir: {source}, entrypoint: train.py}}" if source else OUR_TRAINER,
         ),
         # Kustomize refuses an absolute path.
-        kustomization: KUSTOMIZATION.format(overlay=_relative(package.overlay(platform), folder)),
+        kustomization: KUSTOMIZATION.format(overlay=_relative(package.overlay(platform), directory)),
     }
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        directory.mkdir(parents=True, exist_ok=True)
         for path, content in contents.items():
             path.write_text(content, encoding="utf-8")
     except OSError as error:
-        raise InputError(f"Cannot write {error.filename}: {error.strerror}. Name another folder.") from None
+        raise InputError(f"Cannot write {error.filename}: {error.strerror}. Name another directory.") from None
     on_cpu = "" if platform == package.DEFAULT_PLATFORM else " --set gpu.count=0"
-    click.echo(f"Wrote {run} and {kustomization}. Rehearse with: torchgang local {run}{on_cpu}", err=True)
+    click.echo(f"Wrote {run} and {kustomization}. Run it locally with: torchgang local {run}{on_cpu}", err=True)
 
 
-def _relative(path: Path, folder: Path) -> str:
-    return Path(os.path.relpath(path, folder.resolve())).as_posix()
+def _relative(path: Path, directory: Path) -> str:
+    return Path(os.path.relpath(path, directory.resolve())).as_posix()

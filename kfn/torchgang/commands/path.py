@@ -10,7 +10,11 @@ def command(part: str) -> None:
     """Print where PART of the package is installed, such as overlays/gke or helm/chart."""
     path = package.ROOT / part
     if not path.exists():
-        folders = [*package.ROOT.glob("overlays/*"), *package.ROOT.glob("components/*"), *package.ROOT.glob("helm/*")]
-        known = sorted(folder.relative_to(package.ROOT).as_posix() for folder in folders)
+        directories = [
+            *package.ROOT.glob("overlays/*"),
+            *package.ROOT.glob("components/*"),
+            *package.ROOT.glob("helm/*"),
+        ]
+        known = sorted(directory.relative_to(package.ROOT).as_posix() for directory in directories)
         raise click.BadParameter(f"the package has no {part}. {suggest(part, known)}", param_hint="PART")
     click.echo(path)

@@ -31,7 +31,7 @@ _ASK_WHY_SECONDS = 20
 @path_argument
 @set_option
 @click.option("-f", "--follow", is_flag=True, help="Show the logs until the end, and exit with the run's result.")
-@click.option("--dry-run", is_flag=True, help="Stop after the server has judged the objects.")
+@click.option("--dry-run", is_flag=True, help="Stop after a server-side dry run of the objects.")
 @click.option(
     "--stop-older/--keep-older",
     default=None,
@@ -48,7 +48,7 @@ def command(
     stop_older: bool | None,
     output: str,
 ) -> None:
-    """Render, check and apply PATH, a Run file or a kustomization folder.
+    """Render, check and apply PATH, a Run file or a kustomization directory.
 
     A revision that has failed or was stopped starts again from its checkpoint.
     """
@@ -60,9 +60,9 @@ def command(
         raise InputError(f"nothing was submitted, because of {counted(report.errors, 'error')}.")
     kubectl = submit.in_own_namespace(kubectl, objects)
     plan = submit.plan(kubectl, objects)
-    submit.rehearse(kubectl, plan)
-    for claim in plan.kept_claims:
-        say(f"The claim {claim} exists with other settings, and is left as it is.")
+    submit.dry_run(kubectl, plan)
+    for pvc in plan.kept_pvcs:
+        say(f"The PVC {pvc} exists with other settings, and is left as it is.")
     if plan.skips_its_queue:
         say(
             "warning: the run names a Kueue queue, and this cluster has no Kueue. It starts at once, outside any quota."

@@ -5,9 +5,9 @@ import tempfile
 import click
 
 from torchgang import package
-from torchgang.cluster.actions.helper_pod import output_of, visiting
+from torchgang.cluster.actions.helper_pod import helper_pod, output_of
 from torchgang.cluster.model.revisions import all_revisions, check_name
-from torchgang.commands.cluster_options import claim_option, image_option, optional_name_argument, say, with_kubectl
+from torchgang.commands.cluster_options import image_option, optional_name_argument, pvc_option, say, with_kubectl
 from torchgang.errors import InputError
 from torchgang.kube import manifests
 from torchgang.programs.kubectl import Kubectl, reference
@@ -22,30 +22,30 @@ from torchgang.programs.kubectl import Kubectl, reference
     show_default=True,
     help="On this machine; 0 takes a free one.",
 )
-@claim_option
+@pvc_option
 @image_option
 @with_kubectl
-def command(kubectl: Kubectl, name: str | None, port: int, claim: str | None, image: str | None) -> None:
+def command(kubectl: Kubectl, name: str | None, port: int, pvc: str | None, image: str | None) -> None:
     """Serve TensorBoard for one run, or for all, on this machine's loopback until Ctrl-C.
 
     With no NAME it uses the namespace's components/tensorboard if there is one. Otherwise it starts a pod.
     """
     container = package.read("components/tensorboard/deployment.yaml")["spec"]["template"]["spec"]["containers"][0]
     standing = (
-        [] if name or claim or image else kubectl.get("deployments.apps", f"--selector={manifests.ROLE}=tensorboard")
+        [] if name or pvc or image else kubectl.get("deployments.apps", f"--selector={manifests.ROLE}=tensorboard")
     )
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
         if standing:
             target = reference(standing[0])
         else:
             revisions = [revision for revision in all_revisions(kubectl) if name in (None, revision.run)]
-            output = output_of(kubectl, revisions[-1] if revisions else None, claim)
+            output = output_of(kubectl, revisions[-1] if revisions else None, pvc)
             container |= {
                 "image": image or container["image"],
                 "args": [f"--logdir={output.root}/{check_name(name) if name else ''}"],
             }
             say("Starting TensorBoard in the cluster.")
-            target = "pod/" + stack.enter_context(visiting(kubectl, output, container, writes=False, hours=24))
+            target = "pod/" + stack.enter_context(helper_pod(kubectl, output, container, writes=False, hours=24))
         _forward(kubectl, target, port, container["ports"][0]["containerPort"])
 
 

@@ -34,8 +34,8 @@ def process(content: bytes) -> tuple[str, list[Finding]]:
         return "", [Finding(rule="function", message=str(error), fix=USAGE)]
     objects = list(resources.items)
     try:
-        document, folder = find_run(resources)
-        render_run(document, objects, folder, json.loads(os.environ.get(kustomize.OVERRIDES, "[]")))
+        document, directory = find_run(resources)
+        render_run(document, objects, directory, json.loads(os.environ.get(kustomize.OVERRIDES, "[]")))
     except FindingsError as error:
         findings = error.findings
     except InputError as error:

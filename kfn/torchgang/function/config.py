@@ -1,4 +1,4 @@
-"""Finds the Run that configures the function, and the folder that its paths start from."""
+"""Finds the Run that configures the function, and the directory that its paths start from."""
 
 from pathlib import Path
 
@@ -36,7 +36,7 @@ def find_run(resources: ResourceList) -> tuple[Document, Path]:
 
 
 def _listed_files() -> list[Path]:
-    """The function starts in the folder of the kustomization that lists it."""
+    """The function starts in the directory of the kustomization that lists it."""
     path = kustomize.kustomization_in(Path())
     listed = yaml.load(path.read_bytes(), yaml.CSafeLoader) if path else {}
     entries = [*(listed.get("transformers") or ()), *(listed.get("generators") or ())]

@@ -48,7 +48,7 @@ def expand(manifest: Manifest) -> list[Manifest]:
     objects = [
         each
         for each in render_document(document, [], Path(), ())
-        # Runs share their claims, and Helm refuses an object that is not its release's own.
+        # Runs share their PVCs, and Helm refuses an object that is not its release's own.
         if not (each["kind"] == "PersistentVolumeClaim" and each["metadata"]["name"] in manifest["othersClaims"])
     ]
     # Helm 4 notes which template an object came from.

@@ -9,7 +9,7 @@ Kind = tuple[str, str]
 
 CONFIG_MAP = ("", "ConfigMap")
 SERVICE = ("", "Service")
-CLAIM = ("", "PersistentVolumeClaim")
+PVC = ("", "PersistentVolumeClaim")
 
 
 class Catalog:

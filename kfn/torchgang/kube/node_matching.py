@@ -1,4 +1,4 @@
-"""Whether a pod may go on a node, as the scheduler judges it."""
+"""Whether a pod may go on a node, as the scheduler decides it."""
 
 from torchgang.kube.objects import Object, integer, labels_of, mappings, name_of, text, text_map, texts
 
@@ -14,7 +14,7 @@ def terms_of(pod: Object) -> list[list[Object]]:
     return [[*fixed, *mappings(term, "matchExpressions"), *mappings(term, "matchFields")] for term in terms]
 
 
-def meets(node: Object, requirement: Object) -> bool:
+def satisfies(node: Object, requirement: Object) -> bool:
     value = (labels_of(node) | {"metadata.name": name_of(node)}).get(text(requirement, "key"))
     operator, values = text(requirement, "operator"), texts(requirement, "values")
     if operator in ("Gt", "Lt"):
@@ -25,7 +25,7 @@ def meets(node: Object, requirement: Object) -> bool:
 
 
 def matches(node: Object, pod: Object) -> bool:
-    return any(all(meets(node, requirement) for requirement in term) for term in terms_of(pod))
+    return any(all(satisfies(node, requirement) for requirement in term) for term in terms_of(pod))
 
 
 def spelled(requirement: Object) -> str:

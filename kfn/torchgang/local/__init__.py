@@ -1,1 +1,1 @@
-"""Runs rendered manifests as processes on this machine, so that a rehearsal tests what would be applied."""
+"""Runs rendered manifests as processes on this machine, so that a local run tests what would be applied."""

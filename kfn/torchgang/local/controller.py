@@ -26,7 +26,7 @@ class Controller:
                 )
         self.size = sum(group.size for group in gang.groups)
         if self.size > MOST_PODS:
-            raise InputError(f"{self.size} pods are too many for one machine. Rehearse with --set nodes=2.")
+            raise InputError(f"{self.size} pods are too many for one machine. Try it with --set nodes=2.")
         self._gang, self._scratch, self._log = gang, scratch, log
         self._machine = Machine(gang, storage)
         self._serial = itertools.count()

@@ -13,7 +13,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 # Our trainer's lines of metrics. On a terminal the bar shows those that bring no accuracy.
 _METRICS = re.compile(r"step \d+/\d+  (epoch [\d.]+  loss \S+  [\d,]+ samples/s)")
-_FOLDER = "torchgang: experiment folder: "
+_DIRECTORY = "torchgang: experiment folder: "
 _GENERATION = re.compile(r"torchgang: generation (\d+): ")
 
 
@@ -24,7 +24,7 @@ class Display:
         self._on_terminal = sys.stderr.isatty() and not self._console.is_dumb_terminal
         self._bar = Progress(*columns, console=self._console, transient=True, refresh_per_second=4)
         self._task = self._bar.add_task("starting", total=None)
-        self.folder: Path | None = None
+        self.directory: Path | None = None
         self.generation = 0
         self.first_output_at: dict[int, float] = {}  # of the script, by generation
 
@@ -38,8 +38,8 @@ class Display:
             self._bar.stop()
 
     def log(self, pod: int, line: str) -> None:
-        if line.startswith(_FOLDER):
-            self.folder = Path(line.removeprefix(_FOLDER))
+        if line.startswith(_DIRECTORY):
+            self.directory = Path(line.removeprefix(_DIRECTORY))
             return
         if self._on_terminal and line.startswith("torchgang: progress: "):
             return

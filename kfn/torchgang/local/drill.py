@@ -1,4 +1,4 @@
-"""Evicts and kills pods at seeded moments, and measures what each blow cost."""
+"""Evicts and kills pods at seeded moments, and measures what each fault cost."""
 
 import random
 import time
@@ -38,7 +38,7 @@ class Drill:
     def __init__(self, kinds: Sequence[str], seed: int, controller: Controller, display: Display) -> None:
         self._controller, self._display = controller, display
         chance = random.Random(seed)
-        self.blows = [
+        self.faults = [
             InjectedFault(
                 kind=kind,
                 pod=chance.randrange(controller.size),
@@ -55,38 +55,38 @@ class Drill:
         now = time.monotonic()
         self._generation = self._display.generation
         self._printing_since = self._display.first_output_at.get(self._generation)
-        blow = next((blow for blow in self.blows if blow.seconds_lost is None), None)
-        if blow and blow.struck_at is not None:
-            self._measure(blow, progress, now - blow.struck_at)
-        elif blow and self._is_due(blow, progress, now) and blow.pod in self._controller.running:
-            self._strike(blow, now)
+        fault = next((fault for fault in self.faults if fault.seconds_lost is None), None)
+        if fault and fault.struck_at is not None:
+            self._measure(fault, progress, now - fault.struck_at)
+        elif fault and self._is_due(fault, progress, now) and fault.pod in self._controller.running:
+            self._strike(fault, now)
 
-    def _is_due(self, blow: InjectedFault, progress: Mapping[int, Progress], now: float) -> bool:
+    def _is_due(self, fault: InjectedFault, progress: Mapping[int, Progress], now: float) -> bool:
         if current := progress.get(self._generation):
-            return current.step > current.resumed and current.step >= blow.share * current.total
-        if progress or self._printing_since is None or now - self._printing_since <= blow.delay:
+            return current.step > current.resumed and current.step >= fault.share * current.total
+        if progress or self._printing_since is None or now - self._printing_since <= fault.delay:
             return False
         return not any(pod.will_report_progress for pod in self._controller.running.values())
 
-    def _strike(self, blow: InjectedFault, now: float) -> None:
-        blow.struck_at, blow.generation = now, self._generation
-        self._display.say(f"drill: pod {blow.pod} is {KINDS[blow.kind]}")
-        pod = self._controller.running[blow.pod]
+    def _strike(self, fault: InjectedFault, now: float) -> None:
+        fault.struck_at, fault.generation = now, self._generation
+        self._display.say(f"drill: pod {fault.pod} is {KINDS[fault.kind]}")
+        pod = self._controller.running[fault.pod]
         # Both stand for what a cluster marks as a disruption: a drain, and the loss of the node.
         pod.evicted = True
-        if blow.kind == "evict":
+        if fault.kind == "evict":
             pod.terminate()
         else:
             pod.kill()
 
-    def _measure(self, blow: InjectedFault, progress: Mapping[int, Progress], elapsed: float) -> None:
-        """A blow has cost its time once the run is past the step that it had reached."""
-        if self._generation == blow.generation:
+    def _measure(self, fault: InjectedFault, progress: Mapping[int, Progress], elapsed: float) -> None:
+        """A fault has cost its time once the run is past the step that it had reached."""
+        if self._generation == fault.generation:
             return
-        before, after = progress.get(blow.generation), progress.get(self._generation)
+        before, after = progress.get(fault.generation), progress.get(self._generation)
         if before and after:
-            blow.step, blow.steps_lost = before.step, max(0, before.step - after.resumed)
+            fault.step, fault.steps_lost = before.step, max(0, before.step - after.resumed)
             if after.step > before.step or after.step == after.total:
-                blow.seconds_lost = elapsed
+                fault.seconds_lost = elapsed
         elif not before and self._printing_since is not None:
-            blow.seconds_lost = elapsed
+            fault.seconds_lost = elapsed

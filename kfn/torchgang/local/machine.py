@@ -1,4 +1,4 @@
-"""Fits a pod to this machine: mount paths become folders, DNS names loopback, and the image this Python."""
+"""Fits a pod to this machine: mount paths become directories, DNS names loopback, and the image this Python."""
 
 import os
 import re
@@ -18,7 +18,7 @@ from torchgang.workloads.gang import Gang
 from .container import resolve_env
 from .volumes import LocalStorage, mount_volumes
 
-# What an image or a node would supply. Anything else of this shell's would make a rehearsal pass that a cluster fails.
+# What an image or a node would supply. Anything else of this shell's would make a local run pass that a cluster fails.
 INHERITED = re.compile(
     r"LANG|LC_.*|TZ|(?i:.*_proxy)|SSL_.*|.*_CA_BUNDLE|PIP_.*|HF_(HUB_.*|ENDPOINT)|(DY)?LD_LIBRARY_PATH|OPENBLAS_.*"
 )
@@ -28,7 +28,7 @@ INHERITED = re.compile(
 class Invocation:
     command: list[str]
     env: dict[str, str]
-    folder: Path
+    directory: Path
 
 
 class Machine:
@@ -43,18 +43,18 @@ class Machine:
             self._port = probe.getsockname()[1]
 
     def prepare(self, number: int, scratch: Path) -> Invocation:
-        """Lay out pod `number` in the empty folder `scratch`."""
+        """Lay out pod `number` in the empty directory `scratch`."""
         group, index = self.pods[number]
         pod = group.template["spec"]
         container = pod["containers"][0]
         if len(pod["containers"]) > 1 or pod.get("initContainers") or not container.get("command"):
             raise InputError("only a pod with one container, a `command` and no init container can run here.")
         env = resolve_env(group.template, group.identity(index), self._gang.namespace, self._storage)
-        folders = mount_volumes(pod, env, self._storage, scratch)
-        paths = re.compile(rf"(?<![^\s=:,;'\"]){_any_of(folders)}(?![^\s/:,;'\"])")
+        directories = mount_volumes(pod, env, self._storage, scratch)
+        paths = re.compile(rf"(?<![^\s=:,;'\"]){_any_of(directories)}(?![^\s/:,;'\"])")
 
         def localize(text: str) -> str:
-            return paths.sub(lambda found: str(folders[found[0]]), self._hosts.sub("127.0.0.1", text))
+            return paths.sub(lambda found: str(directories[found[0]]), self._hosts.sub("127.0.0.1", text))
 
         command = [localize(expand(word, env)) for word in [*container["command"], *container.get("args", ())]]
         (home := scratch / "tmp").mkdir()
@@ -71,12 +71,12 @@ class Machine:
             "CUDA_VISIBLE_DEVICES": self._gpus_of(number),
         }
         if container.get("args", [])[:1] == ["torchrun"] and not shutil.which("torchrun", path=local["PATH"]):
-            raise InputError("a rehearsal needs PyTorch beside torchgang. Add it with: pip install 'torchgang[train]'")
+            raise InputError("a local run needs PyTorch beside torchgang. Add it with: pip install 'torchgang[train]'")
         inherited = {name: value for name, value in os.environ.items() if INHERITED.fullmatch(name)}
-        folder = Path(localize(container.get("workingDir", ".")))
-        if not folder.is_dir():
-            raise InputError(f"the working directory {folder} is in the image, and not on this machine.")
-        return Invocation(command=command, env=inherited | env | local, folder=folder)
+        directory = Path(localize(container.get("workingDir", ".")))
+        if not directory.is_dir():
+            raise InputError(f"the working directory {directory} is in the image, and not on this machine.")
+        return Invocation(command=command, env=inherited | env | local, directory=directory)
 
     def _gpus_of(self, number: int) -> str:
         """Each pod gets GPUs of its own. One that this machine lacks fails in the script, as a broken one would."""

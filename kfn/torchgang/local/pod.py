@@ -21,7 +21,7 @@ from torchgang_loop.progress import Progress, read_progress
 from .machine import Invocation
 
 PR_SET_PDEATHSIG = 1
-_OUR_FOLDERS = ("launcher", "torchgang_loop")
+_OUR_DIRECTORIES = ("launcher", "torchgang_loop")
 _USES_THE_LOOP = re.compile(rb"torchgang_loop\b.*\b(Loop|huggingface|ProgressFile)\b")
 
 
@@ -38,7 +38,7 @@ class LocalPod:
             self._process = subprocess.Popen(
                 launch.command,
                 env=launch.env,
-                cwd=launch.folder,
+                cwd=launch.directory,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -57,14 +57,14 @@ class LocalPod:
 
     def progress(self) -> dict[int, Progress]:
         """By generation, for a script that uses torchgang_loop."""
-        folders = self._scratch.glob("tmp/torchgang-*/generation-*")
-        found = {int(folder.name.rpartition("-")[2]): read_progress(folder) for folder in folders}
+        directories = self._scratch.glob("tmp/torchgang-*/generation-*")
+        found = {int(directory.name.rpartition("-")[2]): read_progress(directory) for directory in directories}
         return {generation: progress for generation, progress in found.items() if progress}
 
     @functools.cached_property
     def will_report_progress(self) -> bool:
         """Whether the code that came with the manifests uses the loop, which it may reach only after a long start."""
-        sources = (file for file in self._scratch.glob("root/**/*.py") if file.parent.name not in _OUR_FOLDERS)
+        sources = (file for file in self._scratch.glob("root/**/*.py") if file.parent.name not in _OUR_DIRECTORIES)
         return any(_USES_THE_LOOP.search(file.read_bytes()) for file in sources if file.is_file())
 
     def terminate(self) -> None:

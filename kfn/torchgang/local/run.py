@@ -25,18 +25,18 @@ from .volumes import LocalStorage
 
 POLL_SECONDS = 0.1
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_WITHOUT_GPUS = "To rehearse on the CPU, add --set gpu.count=0, or for a group --set groups.0.gpu.count=0."
+_WITHOUT_GPUS = "To run on the CPU, add --set gpu.count=0, or for a group --set groups.0.gpu.count=0."
 
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
     failure: str | None
-    folder: Path | None
+    directory: Path | None
     trained: bool  # false when the experiment had finished before
-    blows: Sequence[InjectedFault]
+    faults: Sequence[InjectedFault]
 
 
-def rehearse(storage: LocalStorage, *, drill_kinds: Sequence[str] = (), drill_seed: int = 0) -> Outcome:
+def run_locally(storage: LocalStorage, *, drill_kinds: Sequence[str] = (), drill_seed: int = 0) -> Outcome:
     gang = _as_one(read_gangs(storage.objects, uid=str(uuid.uuid4())))
     _check_volume_names(gang, storage)
     storage = replace(storage, objects=[*storage.objects, *gang.supplied])
@@ -69,7 +69,9 @@ def rehearse(storage: LocalStorage, *, drill_kinds: Sequence[str] = (), drill_se
                     drill.poll(progress)
         finally:
             controller.kill()
-    return Outcome(failure=controller.failure, folder=display.folder, trained=display.generation > 0, blows=drill.blows)
+    return Outcome(
+        failure=controller.failure, directory=display.directory, trained=display.generation > 0, faults=drill.faults
+    )
 
 
 def _as_one(gangs: list[Gang]) -> Gang:

@@ -1,4 +1,4 @@
-"""A pod's volumes, as folders on this machine."""
+"""A pod's volumes, as directories on this machine."""
 
 import base64
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ NOT_MAPPED = ("/tmp", "/dev/shm", "/etc/passwd")
 
 @dataclass(frozen=True, kw_only=True)
 class LocalStorage:
-    """The cluster's side of things: its ConfigMaps and Secrets, and the folders that stand for its claims."""
+    """The cluster's side of things: its ConfigMaps and Secrets, and the directories that stand for its PVCs."""
 
     objects: Sequence[Mapping[str, Any]]
     data_dir: Path
@@ -33,19 +33,19 @@ class LocalStorage:
 def mount_volumes(
     pod: Mapping[str, Any], env: Mapping[str, str], storage: LocalStorage, scratch: Path
 ) -> dict[str, Path]:
-    """Return the folder that stands for each mount path of the pod's first container."""
+    """Return the directory that stands for each mount path of the pod's first container."""
     volumes = {volume["name"]: volume for volume in pod.get("volumes", ())}
     own = {env.get("TORCHGANG_DATA_DIR"): storage.data_dir, env.get("TORCHGANG_OUTPUT_ROOT"): storage.output_dir}
-    folders = {}
+    directories = {}
     for mount in pod["containers"][0].get("volumeMounts", ()):
         path = mount["mountPath"].rstrip("/")
         if path in own and mount["name"] not in storage.volume_dirs:
-            folders[path] = own[path]
+            directories[path] = own[path]
         elif path not in NOT_MAPPED:
-            # In the pod's own layout, since one mounted folder may expect another beside it.
+            # In the pod's own layout, since one mounted directory may expect another beside it.
             private = scratch / "root" / path.lstrip("/")
-            folders[path] = _mount(volumes[mount["name"]], storage, private) / mount.get("subPath", "")
-    return folders
+            directories[path] = _mount(volumes[mount["name"]], storage, private) / mount.get("subPath", "")
+    return directories
 
 
 def _mount(volume: Mapping[str, Any], storage: LocalStorage, private: Path) -> Path:
@@ -53,14 +53,16 @@ def _mount(volume: Mapping[str, Any], storage: LocalStorage, private: Path) -> P
     if name in storage.volume_dirs:
         return storage.volume_dirs[name]
     if "persistentVolumeClaim" in volume:
-        # TORCHGANG_DATA_DIR may point below this claim, or elsewhere.
+        # TORCHGANG_DATA_DIR may point below this PVC, or elsewhere.
         if name == "data":
             return storage.data_dir
-        claim = storage.output_dir / ".claims" / volume["persistentVolumeClaim"]["claimName"]
-        claim.mkdir(parents=True, exist_ok=True)
-        return Path(claim)
+        pvc = storage.output_dir / ".claims" / volume["persistentVolumeClaim"]["claimName"]
+        pvc.mkdir(parents=True, exist_ok=True)
+        return Path(pvc)
     if not volume.keys() & {"emptyDir", "ephemeral", "configMap", "secret", "projected"}:
-        raise InputError(f"the volume {name} exists only in a cluster. Give it a folder with --volume {name}=FOLDER.")
+        raise InputError(
+            f"the volume {name} exists only in a cluster. Give it a directory with --volume {name}=DIRECTORY."
+        )
     private.mkdir(parents=True, exist_ok=True)
     for source in volume.get("projected", {}).get("sources", [volume]):
         for key, kind in (("configMap", "ConfigMap"), ("secret", "Secret")):
@@ -71,17 +73,19 @@ def _mount(volume: Mapping[str, Any], storage: LocalStorage, private: Path) -> P
 
 
 def _write_files(
-    volume: str, kind: str, source: Mapping[str, Any], storage: LocalStorage, folder: Path, mode: int
+    volume: str, kind: str, source: Mapping[str, Any], storage: LocalStorage, directory: Path, mode: int
 ) -> None:
     name = source.get("secretName") or source["name"]
     contents = storage.contents(kind, name)
     if contents is None:
         if source.get("optional"):
             return
-        raise InputError(f"the {kind} {name} is not in the manifests. Give it a folder with --volume {volume}=FOLDER.")
+        raise InputError(
+            f"the {kind} {name} is not in the manifests. Give it a directory with --volume {volume}=DIRECTORY."
+        )
     for item in source.get("items") or [{"key": key, "path": key} for key in contents]:
-        file = folder / item["path"]
-        if item["key"] not in contents or not file.resolve().is_relative_to(folder.resolve()):
+        file = directory / item["path"]
+        if item["key"] not in contents or not file.resolve().is_relative_to(directory.resolve()):
             raise InputError(f"the volume {volume} cannot put {item['key']} of the {kind} {name} at {item['path']}.")
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(contents[item["key"]])

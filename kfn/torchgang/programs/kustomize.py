@@ -19,16 +19,16 @@ OVERRIDES = "TORCHGANG_OVERRIDES"
 NEEDS_FUNCTIONS = "external plugins disabled"
 
 
-def kustomization_in(folder: Path) -> Path | None:
-    return next((folder / name for name in FILE_NAMES if (folder / name).is_file()), None)
+def kustomization_in(directory: Path) -> Path | None:
+    return next((directory / name for name in FILE_NAMES if (directory / name).is_file()), None)
 
 
-def build(folder: Path, *, functions: bool = False, overrides: Sequence[str] = ()) -> list[Manifest]:
+def build(directory: Path, *, functions: bool = False, overrides: Sequence[str] = ()) -> list[Manifest]:
     """Build a kustomization. With `functions` it may run the programs that it names, and ours gets the overrides."""
-    return manifests.load(build_text(folder, functions=functions, overrides=overrides))
+    return manifests.load(build_text(directory, functions=functions, overrides=overrides))
 
 
-def build_text(folder: Path, *, functions: bool = False, overrides: Sequence[str] = ()) -> bytes:
+def build_text(directory: Path, *, functions: bool = False, overrides: Sequence[str] = ()) -> bytes:
     if kustomize := programs.find("kustomize"):
         command = [kustomize, "build", *(["--enable-alpha-plugins", "--enable-exec"] if functions else [])]
     elif kubectl := programs.find("kubectl"):
@@ -37,11 +37,13 @@ def build_text(folder: Path, *, functions: bool = False, overrides: Sequence[str
     else:
         raise InputError(f"Neither kustomize nor kubectl is on the PATH. {programs.how_to_install('kustomize')}")
     env = os.environ | {"PATH": programs.search_path(), OVERRIDES: json.dumps(list(overrides))}
-    built = subprocess.run([*command, folder.absolute()], capture_output=True, env=env, check=False)
+    built = subprocess.run([*command, directory.absolute()], capture_output=True, env=env, check=False)
     said = built.stderr.decode(errors="replace")
     if built.returncode == 0:
         sys.stderr.write(said)
         return built.stdout
     if functions and not kustomize and NEEDS_FUNCTIONS in said:
-        raise InputError(f"{folder} lists a function, which kubectl cannot run. {programs.how_to_install('kustomize')}")
-    raise InputError(f"{Path(command[0]).stem} cannot build {folder}:\n{said.strip()}")
+        raise InputError(
+            f"{directory} lists a function, which kubectl cannot run. {programs.how_to_install('kustomize')}"
+        )
+    raise InputError(f"{Path(command[0]).stem} cannot build {directory}:\n{said.strip()}")

@@ -45,12 +45,12 @@ def _likely_platform(document: Document, overrides: Sequence[str]) -> str:
 
 
 def render_document(
-    document: Document, objects: list[Manifest], folder: Path, overrides: Sequence[str]
+    document: Document, objects: list[Manifest], directory: Path, overrides: Sequence[str]
 ) -> list[Manifest]:
     # Imported only now: that takes as long as kustomize does, and the two can overlap.
     from torchgang.render.pipeline import render_run
 
-    render_run(document, objects, folder, overrides)
+    render_run(document, objects, directory, overrides)
     for warning in document.findings:
         print(warning, file=sys.stderr)
     return _in_order(objects)

@@ -1,4 +1,4 @@
-"""Applies a folder of components/ to a draft, so that a Run and a kustomization use the same files."""
+"""Applies a directory of components/ to a draft, so that a Run and a kustomization use the same files."""
 
 from torchgang import package
 from torchgang.kube import manifests

@@ -20,7 +20,7 @@ CONTAINER = "trainer"
 class Draft:
     run: Run
     document: Document
-    folder: Path
+    directory: Path
     """What the Run's relative paths start from."""
     objects: list[Manifest]
     name: str = ""
@@ -115,12 +115,12 @@ class Draft:
     def set_env(self, name: str, text: str) -> None:
         put(self.container["env"], {"name": name, "value": literal(text)})
 
-    def use_empty_code_folder(self) -> str:
-        """Make the code folder an empty, writable one, and return its path."""
-        folder: str = base_container()["workingDir"]
+    def use_empty_code_directory(self) -> str:
+        """Make the code directory an empty, writable one, and return its path."""
+        directory: str = base_container()["workingDir"]
         put(self.pod["volumes"], {"name": "code", "emptyDir": {}})
-        put(self.container["volumeMounts"], {"name": "code", "mountPath": folder}, "mountPath")
-        return folder
+        put(self.container["volumeMounts"], {"name": "code", "mountPath": directory}, "mountPath")
+        return directory
 
     def is_overridden(self, path: str) -> bool:
         return self._written_at(path) in self.document.overridden

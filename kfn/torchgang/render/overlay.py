@@ -24,14 +24,14 @@ def overlay_objects(platform: str) -> list[Manifest]:
     return [*manifests.load(built), package.read(f"overlays/{platform}/platform.yaml")]
 
 
-def platform_in(folder: Path) -> list[Manifest]:
+def platform_in(directory: Path) -> list[Manifest]:
     """The platform's facts behind a user's kustomization, by a build that keeps them."""
     path = f"/metadata/annotations/{manifests.LOCAL_CONFIG.replace('/', '~1')}"
     target = {"group": "torchgang.dev", "kind": "Platform"}
     with tempfile.TemporaryDirectory(prefix="torchgang-") as scratch:
         wrapper = Path(scratch).resolve()
         kustomization = {
-            "resources": [os.path.relpath(folder.resolve(), wrapper)],
+            "resources": [os.path.relpath(directory.resolve(), wrapper)],
             "patches": [{"target": target, "patch": json.dumps([{"op": "remove", "path": path}])}],
         }
         (wrapper / kustomize.FILE_NAMES[0]).write_text(json.dumps(kustomization))
@@ -51,5 +51,5 @@ def start_building(platform: str) -> None:
 
 
 @cache
-def _built(folder: Path) -> bytes:
-    return kustomize.build_text(folder)
+def _built(directory: Path) -> bytes:
+    return kustomize.build_text(directory)

@@ -27,7 +27,7 @@ from torchgang.render.steps.pod import complete_field_references, patch_pod, set
 from torchgang.render.steps.resources import set_resources
 from torchgang.render.steps.schedulers import set_schedulers
 from torchgang.render.steps.size import set_size
-from torchgang.render.steps.storage import add_volumes, set_claims
+from torchgang.render.steps.storage import add_volumes, set_pvcs
 from torchgang.render.validate import validate_draft, validate_run
 from torchgang.run.document import Document
 from torchgang.run.load import load_run
@@ -53,7 +53,7 @@ STEPS: tuple[Step, ...] = (
     set_code,
     set_command,
     set_environment,
-    set_claims,
+    set_pvcs,
     add_volumes,
     grant_api_access,
     split_into_groups,
@@ -77,27 +77,27 @@ STEPS: tuple[Step, ...] = (
 )
 
 
-def render_run(document: Document, objects: list[Manifest], folder: Path, overrides: Sequence[str] = ()) -> None:
+def render_run(document: Document, objects: list[Manifest], directory: Path, overrides: Sequence[str] = ()) -> None:
     """Change `objects` in place, adding the platform's overlay if they lack one. Warnings stay in the document."""
     run = load_run(document, overrides)
     workloads = list(filter(manifests.is_workload, objects))
     if sources := {annotations_of(workload).get(manifests.SOURCE) for workload in workloads} - {None}:
-        _accept_converted(run, document, folder, sources)
+        _accept_converted(run, document, directory, sources)
         return
     if not workloads:
         objects += overlay_objects(run.spec.platform or package.DEFAULT_PLATFORM)
-    draft = Draft(run, document, folder, objects)
+    draft = Draft(run, document, directory, objects)
     for step in STEPS:
         step(draft)
     document.raise_errors()
     convert(draft)
 
 
-def _accept_converted(run: Run, document: Document, folder: Path, sources: set[str | None]) -> None:
+def _accept_converted(run: Run, document: Document, directory: Path, sources: set[str | None]) -> None:
     """The overlay's Job is gone, so these objects can stay as they are but not be shaped again."""
     from torchgang.render.steps.source import digest_of
 
-    if sources != {source_digest(run, digest_of(folder, run.spec.code))}:
+    if sources != {source_digest(run, digest_of(directory, run.spec.code))}:
         message = "These objects were rendered from another Run, or from other code."
         document.report((), message, "Start from the overlay, with one Run to a kustomization.")
     document.raise_errors()

@@ -1,4 +1,4 @@
-"""A folder of one file per object, to commit for Flux or Argo CD. Only files that bear our heading are touched."""
+"""A directory of one file per object, to commit for Flux or Argo CD. Only files that bear our heading are touched."""
 
 import re
 from collections import Counter
@@ -29,18 +29,20 @@ def files_for(objects: Sequence[Manifest]) -> dict[str, str]:
     return files
 
 
-def changes(folder: Path, files: dict[str, str]) -> dict[str, str]:
-    """By file name, what keeps the folder from holding exactly these files: "missing", "changed" or "obsolete"."""
+def changes(directory: Path, files: dict[str, str]) -> dict[str, str]:
+    """By file name, what keeps the directory from holding exactly these files: "missing", "changed" or "obsolete"."""
     runs = {_run_of(text) for text in files.values()}
     found = {}
-    for path in sorted(folder.glob("*.yaml")):
+    for path in sorted(directory.glob("*.yaml")):
         # Git and editors on Windows change line ends, and may add a mark.
         text = path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
         run = _run_of(text)
         if run is None and path.name in files:
             raise InputError(f"{path} was not written by torchgang, and would be overwritten. Move it away.")
         if run is not None and run not in runs:
-            raise InputError(f"{folder} holds the run {run}, which a sync would then end. Use a folder for each run.")
+            raise InputError(
+                f"{directory} holds the run {run}, which a sync would then end. Use a directory for each run."
+            )
         if run is not None:
             found[path.name] = text
     return {
@@ -50,15 +52,15 @@ def changes(folder: Path, files: dict[str, str]) -> dict[str, str]:
     }
 
 
-def update(folder: Path, files: dict[str, str]) -> dict[str, str]:
+def update(directory: Path, files: dict[str, str]) -> dict[str, str]:
     """Returns the changes that it has made good."""
-    needed = changes(folder, files)
-    folder.mkdir(parents=True, exist_ok=True)
+    needed = changes(directory, files)
+    directory.mkdir(parents=True, exist_ok=True)
     for name in needed.keys() & files.keys():
         # Whole or not at all: half a file would lack our heading, and then count as the user's.
-        replace_file(folder / name, files[name].encode())
+        replace_file(directory / name, files[name].encode())
     for name in needed.keys() - files.keys():
-        (folder / name).unlink()
+        (directory / name).unlink()
     return needed
 
 

@@ -42,7 +42,7 @@ def validate_draft(draft: Draft) -> None:
         if (size := sum(map(applied_size, objects))) > MAX_OBJECT_BYTES:
             message = f"The {objects[0]['kind']} would be {size // 1024} KiB, more than kubectl can apply."
             draft.refuse(field, message, "Move bulky values into a file in code.dir.")
-    _check_claims(draft)
+    _check_pvcs(draft)
     for part in draft.parts:
         _check_grace(part)
         _check_amounts(part)
@@ -78,17 +78,17 @@ def _check_grace(draft: Draft) -> None:
         message = f"A grace period of {grace} s leaves no time to save."
         draft.refuse("terminationGracePeriodSeconds", message, f"Use {MIN_GRACE_SECONDS} or more.")
     if spot and (draft.spec.spot or spot.toleration.as_written() in draft.pod.get("tolerations", ())):
-        notice = spot.grace_seconds
-        if grace > notice and (draft.spec.spot or draft.spec.termination_grace_period_seconds):
-            message = f"Spot pods on {draft.platform.name} get {notice} s, so a save planned for {grace} s is cut off."
-            draft.refuse("terminationGracePeriodSeconds", message, f"Use {notice} or less.")
+        longest = spot.grace_seconds
+        if grace > longest and (draft.spec.spot or draft.spec.termination_grace_period_seconds):
+            message = f"Spot pods on {draft.platform.name} get {longest} s, so a save planned for {grace} s is cut off."
+            draft.refuse("terminationGracePeriodSeconds", message, f"Use {longest} or less.")
 
 
-def _check_claims(draft: Draft) -> None:
+def _check_pvcs(draft: Draft) -> None:
     if draft.size == 1 or draft.platform.name in (BASE, DEFAULT_PLATFORM):
         return
     for role in ("data", "output"):
-        for claim in draft.with_role(role):
-            if not {"ReadWriteMany", "ReadOnlyMany"} & set(claim["spec"]["accessModes"]):
-                message = "Only one machine can mount this claim, so pods on the others would wait for ever."
+        for pvc in draft.with_role(role):
+            if not {"ReadWriteMany", "ReadOnlyMany"} & set(pvc["spec"]["accessModes"]):
+                message = "Only one machine can mount this PVC, so pods on the others would wait for ever."
                 draft.refuse(f"storage.{role}.accessMode", message, "Use ReadWriteMany, or nodes: 1.")

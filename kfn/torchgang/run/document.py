@@ -69,7 +69,9 @@ def read_document(path: Path) -> Document:
         with path.open("rb") as file:
             return parse(file.read(MAX_BYTES + 1), str(path))
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Name a Run file or a kustomization folder.") from None
+        raise InputError(
+            f"Cannot read {path}: {error.strerror}. Name a Run file or a kustomization directory."
+        ) from None
 
 
 def parse(content: bytes, file: str) -> Document:

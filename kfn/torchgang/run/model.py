@@ -76,13 +76,13 @@ class Gpu(Block):
 
 class Code(Block):
     dir: Location | None = None
-    """Your source folder, relative to this file. Leave it out when the code is in the image or on a volume."""
+    """Your source directory, relative to this file. Leave it out when the code is in the image or on a volume."""
     entrypoint: Location | None = None
     """The script that torchrun starts once per process. The default is `train.py`."""
     exclude: list[Text] = []
     """Patterns, as in .gitignore, of more files to leave out."""
     include: list[Text] = []
-    """Patterns of files to send although they are ignored, look like credentials or are links out of the folder."""
+    """Patterns of files to send although they are ignored, look like credentials or are links out of the directory."""
 
 
 class EnvVar(Block):
@@ -103,7 +103,7 @@ class Resources(Block):
 
 class Claim(Block):
     claim_name: Name | None = None
-    """Alone, a claim that exists. With one of the other fields, the name of the claim to create."""
+    """Alone, a PVC that exists. With one of the other fields, the name of the PVC to create."""
     storage_class_name: Name | None = None
     """The default is the overlay's."""
     size: Size | None = None
@@ -114,9 +114,9 @@ class Claim(Block):
 
 class Storage(Block):
     data: Claim = Field(default_factory=Claim)
-    """Data sets and model caches. The default is the claim `torchgang-data`, which a namespace's runs share."""
+    """Data sets and model caches. The default is the PVC `torchgang-data`, which a namespace's runs share."""
     output: Claim = Field(default_factory=Claim)
-    """Checkpoints and results. The default is the claim `torchgang-output`, shared likewise."""
+    """Checkpoints and results. The default is the PVC `torchgang-output`, shared likewise."""
 
 
 class Checkpoints(Block):
@@ -249,7 +249,7 @@ class Spec(Block):
     args: list[Text] = []
     """Arguments for the entrypoint or the command."""
     working_dir: Location | None = None
-    """A folder within `code.dir`, or an absolute path: where the code is, if it is in the image or on a volume."""
+    """A directory within `code.dir`, or an absolute path: where the code is, if it is in the image or on a volume."""
     params: dict[str, Untyped] = {}
     """Hyperparameters. Your own script finds them in the JSON file `$TORCHGANG_PARAMS`."""
     requirements: list[Text] = []
@@ -277,14 +277,14 @@ class Spec(Block):
     """The size of /dev/shm, which counts as memory when used. The default is 2Gi for each GPU."""
 
     storage: Storage = Field(default_factory=Storage)
-    """The two claims that every pod mounts."""
+    """The two PVCs that every pod mounts."""
     volumes: list[Annotated[Piece, kubernetes_type("core.v1.Volume")]] = []
     """More volumes, as in a pod."""
     volume_mounts: list[Annotated[Piece, kubernetes_type("core.v1.VolumeMount")]] = []
     """Where they appear, as in a container."""
 
     spot: bool = False
-    """Run on spot capacity, with the platform's real notice as the grace period."""
+    """Run on spot capacity, with the grace period that the platform's spot notice leaves."""
     node_selector: NodeSelector = {}
     """Node labels, each with a value or a list of alternatives. A key that the overlay selects by is replaced."""
     tolerations: Tolerations = []
@@ -303,7 +303,7 @@ class Spec(Block):
     active_deadline_seconds: int | None = Field(default=None, ge=1, le=INT32)
     """The run fails when it has been active for this long."""
     termination_grace_period_seconds: int | None = Field(default=None, ge=5, le=INT32)
-    """The time to save after SIGTERM. The default is 120, or on spot the platform's notice, which is also the limit."""
+    """The time to save after SIGTERM. The default is 120, or on spot the platform's own, which is also the limit."""
     checkpoints: Checkpoints = Field(default_factory=Checkpoints)
     """For our trainer and `torchgang_loop`."""
     launcher: Launcher = Field(default_factory=Launcher)
@@ -321,7 +321,7 @@ class Spec(Block):
 
 class Metadata(Block):
     name: Name
-    """Names the workload and the run's folder on the output volume. A long name is shortened."""
+    """Names the workload and the run's directory on the output volume. A long name is shortened."""
     namespace: Namespace | None = None
     """A kustomization's own namespace takes precedence."""
     labels: dict[LabelKey, LabelValue] = {}

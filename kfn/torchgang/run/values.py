@@ -103,7 +103,7 @@ _NUMBER_OR_TEXT = WithJsonSchema({"type": ["string", "number"]})
 
 Text = Annotated[str, AfterValidator(_without_nul), _SCALAR]
 Word = Annotated[str, _matching(r"[^\s\0]+", 1024, "one word", "Remove the spaces.")]
-Location = Annotated[str, _matching(r"[^\0]+", 4096, "a path", "Name a file or folder.")]
+Location = Annotated[str, _matching(r"[^\0]+", 4096, "a path", "Name a file or directory.")]
 Untyped = Annotated[Any, BeforeValidator(untyped)]
 Quantity = Annotated[str, AfterValidator(checked_quantity), _NUMBER_OR_TEXT]
 Size = Annotated[str, AfterValidator(checked_size), _NUMBER_OR_TEXT]

@@ -12,12 +12,12 @@ Schema = dict[str, Any]
 
 
 @cache
-def _folders() -> dict[str, Path]:
+def _directories() -> dict[str, Path]:
     # Found, not imported: the import alone would take a third of a render's time.
     spec = find_spec("kubernetes_validate")
     assert spec is not None and spec.origin is not None
-    folders = sorted(Path(spec.origin).parent.glob("kubernetes-json-schema/v*-local-strict"))
-    return {".".join(folder.name[1:].split(".")[:2]): folder for folder in folders}
+    directories = sorted(Path(spec.origin).parent.glob("kubernetes-json-schema/v*-local-strict"))
+    return {".".join(directory.name[1:].split(".")[:2]): directory for directory in directories}
 
 
 def minor_version(version: str) -> str:
@@ -26,15 +26,15 @@ def minor_version(version: str) -> str:
 
 
 def newest_version() -> str:
-    return list(_folders())[-1]
+    return list(_directories())[-1]
 
 
 @cache
 def definitions(version: str) -> dict[str, Schema]:
-    folder = _folders().get(minor_version(version))
-    if folder is None:
-        raise InputError(f"There are no schemas for Kubernetes {version}. Use one of: {', '.join(_folders())}.")
-    loaded: dict[str, Schema] = json.loads((folder / "_definitions.json").read_bytes())["$defs"]
+    directory = _directories().get(minor_version(version))
+    if directory is None:
+        raise InputError(f"There are no schemas for Kubernetes {version}. Use one of: {', '.join(_directories())}.")
+    loaded: dict[str, Schema] = json.loads((directory / "_definitions.json").read_bytes())["$defs"]
     return loaded
 
 

@@ -18,14 +18,14 @@ class NoSchema(Exception):
 
 
 def schema_for(api_version: str, kind: str, kubernetes_version: str) -> Schema:
-    found = _lookup(api_version, kind, builtin.minor_version(kubernetes_version), crds.folder())
+    found = _lookup(api_version, kind, builtin.minor_version(kubernetes_version), crds.directory())
     if isinstance(found, NoSchema):
         raise found
     return found
 
 
 @cache
-def _lookup(api_version: str, kind: str, release: str, crd_folder: object) -> Schema | NoSchema:
+def _lookup(api_version: str, kind: str, release: str, crd_directory: object) -> Schema | NoSchema:
     """A failure is remembered too, so that a download is not tried again for every object."""
     group, _, version = api_version.rpartition("/")
     definitions = builtin.definitions(release)
@@ -37,9 +37,9 @@ def _lookup(api_version: str, kind: str, release: str, crd_folder: object) -> Sc
     try:
         crd = crds.find(group, kind)
     except crds.Unavailable as error:
-        return NoSchema(f"{unchecked}: {error}.", f"Set {crds.FOLDER} to a folder that holds its CRD.")
+        return NoSchema(f"{unchecked}: {error}.", f"Set {crds.DIRECTORY} to a directory that holds its CRD.")
     if crd is None:
-        fix = f"Correct apiVersion and kind, or put its CRD into the folder that {crds.FOLDER} names."
+        fix = f"Correct apiVersion and kind, or put its CRD into the directory that {crds.DIRECTORY} names."
         return NoSchema(f"{unchecked}: neither Kubernetes {release} nor a known CRD has it.", fix)
     served = {entry["name"]: entry for entry in crd["spec"]["versions"] if entry["served"]}
     if version not in served:

@@ -1,4 +1,4 @@
-"""Finds each object's schema, has it judged, and words the result."""
+"""Finds each object's schema, has it validated, and words the result."""
 
 import shutil
 from collections.abc import Sequence
@@ -29,8 +29,8 @@ def check_each(objects: Sequence[Manifest], kubernetes_version: str) -> list[lis
 
     cases = [(objects[index], schema) for index, schema in schemas.items()]
     if cases and (program := shutil.which("kubeconform")):
-        verdicts = zip(cases, kubeconform.judge(program, cases), strict=True)
-        found |= zip(schemas, [_in_our_words(*case, complaints) for case, complaints in verdicts], strict=True)
+        results = zip(cases, kubeconform.validate(program, cases), strict=True)
+        found |= zip(schemas, [_in_our_words(*case, complaints) for case, complaints in results], strict=True)
     else:
         found |= zip(schemas, [[finding for _, finding in faults_in(*case)] for case in cases], strict=True)
     return [found[index] for index in range(len(objects))]

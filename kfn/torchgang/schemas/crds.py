@@ -1,6 +1,6 @@
-"""The CRDs of Volcano, Kueue, JobSet and Kubeflow Trainer: from a folder, or downloaded once and checksummed.
+"""The CRDs of Volcano, Kueue, JobSet and Kubeflow Trainer: from a directory, or downloaded once and checksummed.
 
-`python -m torchgang.schemas.crds` downloads them all, and prints the folder.
+`python -m torchgang.schemas.crds` downloads them all, and prints the directory.
 """
 
 import hashlib
@@ -20,7 +20,7 @@ import yaml
 from torchgang.kube import manifests
 from torchgang.kube.manifests import Manifest
 
-FOLDER = "TORCHGANG_CRDS"
+DIRECTORY = "TORCHGANG_CRDS"
 HOST = "https://raw.githubusercontent.com"
 _MAX_BYTES = 16 * 2**20
 
@@ -39,34 +39,34 @@ class Pin:
 
     @property
     def cached(self) -> Path:
-        return cache_folder() / f"{self.sha256[:16]}-{Path(self.path).name}"
+        return cache_directory() / f"{self.sha256[:16]}-{Path(self.path).name}"
 
 
 def pins() -> list[Pin]:
     projects = tomllib.loads(Path(__file__).with_name("crds.toml").read_text())
     return [
-        Pin(file.partition("_")[0], entry["kind"], f"{project['folder']}/{file}", entry["sha256"])
+        Pin(file.partition("_")[0], entry["kind"], f"{project['directory']}/{file}", entry["sha256"])
         for project in projects.values()
         for file, entry in project["files"].items()
     ]
 
 
-def folder() -> Path | None:
-    return Path(os.environ[FOLDER]).absolute() if os.environ.get(FOLDER) else None
+def directory() -> Path | None:
+    return Path(os.environ[DIRECTORY]).absolute() if os.environ.get(DIRECTORY) else None
 
 
-def cache_folder() -> Path:
+def cache_directory() -> Path:
     return platformdirs.user_cache_path("torchgang") / "crds"
 
 
 def find(group: str, kind: str) -> Manifest | None:
-    """With a folder named, nothing is downloaded."""
-    if (named := folder()) is None:
+    """With a directory named, nothing is downloaded."""
+    if (named := directory()) is None:
         paths = [download(pin) for pin in pins() if (pin.group, pin.kind) == (group, kind)]
     elif named.is_dir():
         paths = sorted(path for path in named.rglob("*") if path.suffix in (".yaml", ".yml") and path.is_file())
     else:
-        raise Unavailable(f"there is no folder {named}")
+        raise Unavailable(f"there is no directory {named}")
     for path in paths:
         try:
             text = path.read_text(encoding="utf-8")
@@ -103,5 +103,5 @@ if __name__ == "__main__":
         for pinned in pins():
             download(pinned)
     except Unavailable as reason:
-        sys.exit(f"error: {reason}. Set {FOLDER} to a folder that holds the CRDs.")
-    print(cache_folder())
+        sys.exit(f"error: {reason}. Set {DIRECTORY} to a directory that holds the CRDs.")
+    print(cache_directory())

@@ -1,4 +1,4 @@
-"""Runs kubeconform, on schemas that we give it: it needs no network then, and judges by what Python would."""
+"""Runs kubeconform, on schemas that we give it: it needs no network then, and validates by what Python would."""
 
 import json
 import re
@@ -15,7 +15,7 @@ _LOCATION = "{{.Group}}_{{.ResourceKind}}_{{.ResourceAPIVersion}}.json"
 _COMPLAINT = re.compile(r"- at '(.*?)': (.*?)\s*(?=- at '|$)", re.DOTALL)
 
 
-def judge(program: str, cases: Sequence[tuple[Manifest, Schema]]) -> list[dict[str, str]]:
+def validate(program: str, cases: Sequence[tuple[Manifest, Schema]]) -> list[dict[str, str]]:
     """For each object, what kubeconform says against it, by JSON pointer."""
     with tempfile.TemporaryDirectory(prefix="torchgang-") as scratch:
         objects, schemas = Path(scratch, "objects"), Path(scratch, "schemas")

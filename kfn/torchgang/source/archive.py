@@ -37,5 +37,5 @@ def pack(files: list[SourceFile]) -> list[bytes]:
     content = packed.getvalue()
     if len(content) > MAX_COMPRESSED_BYTES:
         sizes = {file.path: len(file.content) for file in files}
-        raise TooLarge(f"Compressed, the folder is larger than {MAX_COMPRESSED_BYTES // 2**20} MiB.", sizes)
+        raise TooLarge(f"Compressed, the directory is larger than {MAX_COMPRESSED_BYTES // 2**20} MiB.", sizes)
     return [content[start : start + PART_BYTES] for start in range(0, len(content), PART_BYTES)]

@@ -1,4 +1,4 @@
-"""Chooses the files of the user's source folder, and refuses those that must not travel."""
+"""Chooses the files of the user's source directory, and refuses those that must not travel."""
 
 import os
 import re
@@ -58,9 +58,9 @@ def read_tree(root: Path, exclude: Sequence[str], include: Sequence[str], skip: 
         name = path.relative_to(walk.root).as_posix()
         sizes[name] = 0 if name in walk.links else path.stat().st_size
         if len(sizes) > MAX_FILES:
-            raise TooLarge(f"The folder has more than {MAX_FILES:,} files.", sizes)
+            raise TooLarge(f"The directory has more than {MAX_FILES:,} files.", sizes)
     if sum(sizes.values()) > MAX_BYTES:
-        raise TooLarge(f"The folder holds more than {MAX_BYTES // 2**20} MiB.", sizes)
+        raise TooLarge(f"The directory holds more than {MAX_BYTES // 2**20} MiB.", sizes)
 
     credentials = GitIgnoreSpec.from_lines(CREDENTIAL_NAMES)
     for name in sorted(sizes):
@@ -91,16 +91,16 @@ class _Walk:
         self.links: dict[str, str] = {}
         self.tree = SourceTree()
 
-    def files(self, folder: Path, ignore_files: IgnoreFiles, *, is_ignored: bool) -> Iterator[Path]:
-        ignore_files = ignore_files + _ignore_file_in(folder)
-        for path in sorted(folder.iterdir()):
+    def files(self, directory: Path, ignore_files: IgnoreFiles, *, is_ignored: bool) -> Iterator[Path]:
+        ignore_files = ignore_files + _ignore_file_in(directory)
+        for path in sorted(directory.iterdir()):
             name = path.relative_to(self.root).as_posix()
             slash = "/" if path.is_dir() else ""
             if self.litter.match_file(name + slash) or self.exclude.match_file(name + slash) or self.skip(path):
                 continue
             is_listed = self.is_listed(name + slash)
             is_unwanted = is_ignored or _is_ignored(path, slash, ignore_files) or _is_environment(path)
-            # An ignored folder may be huge, so it is entered only for a pattern that spells out its path.
+            # An ignored directory may be huge, so it is entered only for a pattern that spells out its path.
             leads_to_listed = slash and any(pattern.startswith(f"{name}/") for pattern in self.include)
             if is_unwanted and not is_listed and not leads_to_listed:
                 continue
@@ -112,19 +112,19 @@ class _Walk:
                 yield path
 
     def _is_followed(self, link: Path, name: str, is_listed: bool) -> bool:
-        """A link within the folder stays a link. One that leaves it is copied, if it is listed."""
+        """A link within the directory stays a link. One that leaves it is copied, if it is listed."""
         target = Path(os.path.realpath(link))
         if not link.exists():
-            self.tree.faults.append((f"The link {name} leads nowhere.", "Mend it, or add it to code.exclude."))
+            self.tree.faults.append((f"The link {name} leads nowhere.", "Fix it, or add it to code.exclude."))
         elif target.is_relative_to(self.root):
             self.links[name] = Path(os.path.relpath(target, link.parent)).as_posix()
-        elif any(folder.resolve().is_relative_to(target) for folder in link.parents):
-            self.tree.faults.append((f"The link {name} leads to a folder that holds it.", "Add it to code.exclude."))
+        elif any(directory.resolve().is_relative_to(target) for directory in link.parents):
+            self.tree.faults.append((f"The link {name} leads to a directory that holds it.", "Add it to code.exclude."))
         elif is_listed:
             return True
         else:
             fix = "Add it to code.exclude, or list it in code.include to send a copy of what it points at."
-            self.tree.faults.append((f"The link {name} leaves the folder.", fix))
+            self.tree.faults.append((f"The link {name} leaves the directory.", fix))
         return False
 
 
@@ -133,19 +133,19 @@ def _is_environment(path: Path) -> bool:
 
 
 def _is_ignored(path: Path, slash: str, ignore_files: IgnoreFiles) -> bool:
-    for folder, patterns in reversed(ignore_files):
-        verdict = patterns.check_file(path.relative_to(folder).as_posix() + slash).include
+    for directory, patterns in reversed(ignore_files):
+        verdict = patterns.check_file(path.relative_to(directory).as_posix() + slash).include
         if verdict is not None:
             return verdict
     return False
 
 
-def _ignore_file_in(folder: Path) -> IgnoreFiles:
-    path = folder / ".gitignore"
+def _ignore_file_in(directory: Path) -> IgnoreFiles:
+    path = directory / ".gitignore"
     if not path.is_file():
         return []
     lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
-    return [(folder, GitIgnoreSpec.from_lines(filter(_is_pattern, lines)))]
+    return [(directory, GitIgnoreSpec.from_lines(filter(_is_pattern, lines)))]
 
 
 def _is_pattern(line: str) -> bool:
@@ -158,9 +158,12 @@ def _is_pattern(line: str) -> bool:
 
 
 def _outer_ignore_files(root: Path) -> IgnoreFiles:
-    """Those between the repository's top and the folder, unless they ignore the folder that the user has named."""
-    top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
+    """Those between the repository's top and the directory, unless they ignore the one that the user has named."""
+    top = next((directory for directory in (root, *root.parents) if (directory / ".git").exists()), root)
     found = [
-        entry for folder in reversed(root.parents) if folder.is_relative_to(top) for entry in _ignore_file_in(folder)
+        entry
+        for directory in reversed(root.parents)
+        if directory.is_relative_to(top)
+        for entry in _ignore_file_in(directory)
     ]
     return [] if _is_ignored(root, "/", found) else found

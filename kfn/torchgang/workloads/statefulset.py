@@ -45,15 +45,15 @@ def read(stateful_set: Object, uid: str, catalog: Catalog) -> Gang:
             name_is_hostname=True,
         )
 
-    # Each pod has claims of its own, so no claim of the catalog has these names.
-    claims = [
-        {"name": name_of(claim), "persistentVolumeClaim": {"claimName": f"{name_of(claim)}-{name}-*"}}
-        for claim in mappings(spec, "volumeClaimTemplates")
+    # Each pod has PVCs of its own, so no PVC of the catalog has these names.
+    pvcs = [
+        {"name": name_of(pvc), "persistentVolumeClaim": {"claimName": f"{name_of(pvc)}-{name}-*"}}
+        for pvc in mappings(spec, "volumeClaimTemplates")
     ]
     template = with_pod_fields(
         mapping(spec, "template"),
         defaults={"restartPolicy": "Always"},
-        forced={"volumes": mappings(spec, "template", "spec", "volumes") + claims},
+        forced={"volumes": mappings(spec, "template", "spec", "volumes") + pvcs},
     )
     path = ("spec", "template")
     return Gang(

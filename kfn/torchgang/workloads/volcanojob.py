@@ -180,8 +180,8 @@ class _TaskReader:
 
     def _mounted(self, template: dict[str, object]) -> dict[str, object]:
         for number, volume in enumerate(mappings(self.spec, "volumes")):
-            claim = text(volume, "volumeClaimName") or f"{self.name}-pvc-{number}"
-            source = {"name": f"{self.name}-volume-{number}", "persistentVolumeClaim": {"claimName": claim}}
+            pvc = text(volume, "volumeClaimName") or f"{self.name}-pvc-{number}"
+            source = {"name": f"{self.name}-volume-{number}", "persistentVolumeClaim": {"claimName": pvc}}
             template = with_volume(template, source, text(volume, "mountPath"))
         if "svc" in self.plugins:
             name = f"{self.name}-svc"

@@ -1,4 +1,4 @@
-"""A small DDP loop that a test steers with files in the data folder: hold-RUN slows it down, and crash-RUN ends it."""
+"""A small DDP loop that a test steers by files in the data directory: hold-RUN slows it, and crash-RUN ends it."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""From paths to bundles of objects: files, folders, kustomizations, Runs and stdin."""
+"""From paths to bundles of objects: files, directories, kustomizations, Runs and stdin."""
 
 import os
 import sys
@@ -53,14 +53,14 @@ def read_inputs(paths: Sequence[str], *, trusted: bool = False) -> Iterator[Bund
 
 
 def _walk(top: Path) -> Iterator[Path]:
-    """A kustomization stands for its whole folder, whose other files are its patches and parts."""
-    for folder, below, names in os.walk(top):
+    """A kustomization stands for its whole directory, whose other files are its patches and parts."""
+    for directory, below, names in os.walk(top):
         below[:] = sorted(name for name in below if not name.startswith(".") and name not in _NOT_MANIFESTS)
-        if found := kustomize.kustomization_in(Path(folder)):
+        if found := kustomize.kustomization_in(Path(directory)):
             below.clear()
             yield found
         else:
-            files = (Path(folder, name) for name in sorted(names) if not name.startswith("."))
+            files = (Path(directory, name) for name in sorted(names) if not name.startswith("."))
             yield from (file for file in files if file.suffix.lower() in manifests.FILE_SUFFIXES and file.is_file())
 
 
@@ -76,15 +76,15 @@ def _guarded(path: Path | None, *, is_named: bool, trusted: bool) -> Bundle:
     except FindingsError as error:
         return Bundle(findings=[replace(each, file=name, line=each.line or 1) for each in error.findings])
     except OSError as error:
-        message, fix = f"Cannot read it: {error.strerror}.", "Name a file, a folder, or - for stdin."
+        message, fix = f"Cannot read it: {error.strerror}.", "Name a file, a directory, or - for stdin."
     except InputError as error:
-        message, fix = " ".join(str(error).split()), "Mend that, and check again."
+        message, fix = " ".join(str(error).split()), "Fix that, and check again."
     return Bundle(findings=[Finding(rule="unreadable", message=message, fix=fix, file=name, line=1)])
 
 
-def read_file(file: BinaryIO, name: str, folder: Path, *, is_named: bool) -> Bundle:
+def read_file(file: BinaryIO, name: str, directory: Path, *, is_named: bool) -> Bundle:
     content = file.read(MAX_BYTES + 1)
-    # A folder also holds data and other programs' settings. UTF-16 has a zero beside each letter.
+    # A directory also holds data and other programs' settings. UTF-16 has a zero beside each letter.
     if not is_named and not looks_like_objects(content[: 2**20].replace(b"\0", b"").decode("latin-1")):
         return Bundle()
     if len(content) > MAX_BYTES:
@@ -94,7 +94,7 @@ def read_file(file: BinaryIO, name: str, folder: Path, *, is_named: bool) -> Bun
         if isinstance(item, Finding):
             bundle.findings.append(item)
         elif kind_of(item.value) == _RUN:
-            _render(item, folder, bundle)
+            _render(item, directory, bundle)
         else:
             bundle.entries += [Entry(value, name, [(item, prefix)]) for value, prefix in _objects(item.value, ())]
     return bundle
@@ -117,14 +117,14 @@ def _objects(value: object, prefix: FieldPath) -> Iterator[tuple[Object, FieldPa
         yield value, prefix
 
 
-def _render(run: StreamDocument, folder: Path, bundle: Bundle) -> None:
+def _render(run: StreamDocument, directory: Path, bundle: Bundle) -> None:
     # Imported only now: it takes longer than checking a whole file does.
     from torchgang.render.pipeline import render_run
 
     objects: list[manifests.Manifest] = []
     try:
         document = run_document.parse(("\n" * (run.first_line - 1) + run.text).encode(), run.file)
-        render_run(document, objects, folder)
+        render_run(document, objects, directory)
     except FindingsError as error:
         bundle.findings += [replace(each, line=each.line or run.first_line) for each in error.findings]
         return
@@ -133,10 +133,10 @@ def _render(run: StreamDocument, folder: Path, bundle: Bundle) -> None:
 
 
 def _build(kustomization: Path, trusted: bool) -> Bundle:
-    folder = kustomization.parent
+    directory = kustomization.parent
     written = [
         item
-        for path in sorted(folder.iterdir())
+        for path in sorted(directory.iterdir())
         if (path.suffix in manifests.FILE_SUFFIXES or path == kustomization)
         and path.is_file()
         and path.stat().st_size < 2**20
@@ -147,15 +147,15 @@ def _build(kustomization: Path, trusted: bool) -> Bundle:
     if any(kind_of(document.value) == ("kustomize.config.k8s.io", "Component") for document in written):
         return Bundle()
     try:
-        objects = kustomize.build(folder)
+        objects = kustomize.build(directory)
     except InputError as error:
         if kustomize.NEEDS_FUNCTIONS not in str(error):
             raise
-        if not trusted and (entry := doubtful_entry(folder)):
+        if not trusted and (entry := doubtful_entry(directory)):
             message = f"It was not built: that takes its functions, and {entry} may run a program that is not ours."
             fix = "If you trust it, add --enable-exec."
             raise FindingsError([Finding(rule="unreadable", message=message, fix=fix)]) from None
-        objects = kustomize.build(folder, functions=True)
+        objects = kustomize.build(directory, functions=True)
 
     def origins(manifest: Object) -> list[tuple[StreamDocument, FieldPath]]:
         same_kind = [document for document in written if kind_of(document.value) == kind_of(manifest)]

@@ -19,34 +19,34 @@ _PLUGINS = ("generators", "transformers", "validators")
 _MAX_BYTES = 2**20
 
 
-def doubtful_entry(folder: Path, *, holds_plugins: bool = False, seen: set[tuple[str, bool]] | None = None) -> str:
+def doubtful_entry(directory: Path, *, holds_plugins: bool = False, seen: set[tuple[str, bool]] | None = None) -> str:
     """The first entry that may run another program, or nothing."""
     seen = set() if seen is None else seen
-    if (key := (os.path.realpath(folder), holds_plugins)) in seen:
+    if (key := (os.path.realpath(directory), holds_plugins)) in seen:
         return ""
     seen.add(key)
-    file = kustomize.kustomization_in(folder)
+    file = kustomize.kustomization_in(directory)
     if file is None or len(values := _values_in(file)) != 1 or not isinstance(values[0], dict):
-        return str(folder)
+        return str(directory)
     for field, entries in values[0].items():
         field = field.casefold()  # as Go reads them
         # A patch could turn a harmless plugin into any other.
         if holds_plugins and field not in ("apiversion", "kind", "resources"):
             return str(file)
         for entry in entries if field in _PARTS + _PLUGINS and isinstance(entries, list) else ():
-            if found := _doubt(folder, str(entry), holds_plugins or field in _PLUGINS, seen):
+            if found := _doubt(directory, str(entry), holds_plugins or field in _PLUGINS, seen):
                 return found
     return ""
 
 
-def _doubt(folder: Path, entry: str, is_plugin: bool, seen: set[tuple[str, bool]]) -> str:
+def _doubt(directory: Path, entry: str, is_plugin: bool, seen: set[tuple[str, bool]]) -> str:
     if is_plugin and "\n" in entry:
-        return "" if all(map(_is_harmless, _values(entry))) else f"a plugin written inside {folder}'s kustomization"
-    # Kustomize takes these for URLs even where a folder has the same name.
+        return "" if all(map(_is_harmless, _values(entry))) else f"a plugin written inside {directory}'s kustomization"
+    # Kustomize takes these for URLs even where a directory has the same name.
     if ":" in entry or "@" in entry or entry.lower().startswith("github.com"):
         return entry
     # Kustomize drops `..` before it follows links.
-    path = Path(os.path.normpath(Path(os.path.realpath(folder), entry)))
+    path = Path(os.path.normpath(Path(os.path.realpath(directory), entry)))
     if path.is_dir():
         return doubtful_entry(path, holds_plugins=is_plugin, seen=seen)
     return "" if path.is_file() and (not is_plugin or all(map(_is_harmless, _values_in(path)))) else entry

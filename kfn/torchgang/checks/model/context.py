@@ -35,7 +35,7 @@ class Context:
     """The objects of one file or kustomization."""
 
     catalog: Catalog
-    census: Index
+    index: Index
     under_gitops: bool
     gangs: list[Gang] = field(default_factory=list)
 
@@ -45,9 +45,9 @@ def is_loopback(host: str) -> bool:
 
 
 class Target:
-    def __init__(self, gang: Gang, scene: Context) -> None:
-        self.gang, self.scene = gang, scene
-        self.catalog = Catalog(gang.supplied, scene.catalog)
+    def __init__(self, gang: Gang, context: Context) -> None:
+        self.gang, self.context = gang, context
+        self.catalog = Catalog(gang.supplied, context.catalog)
         self.groups = [group for group in gang.groups if group.size]
         # Pods of a group differ only in their number, so these three show what all would.
         self.pods = [
@@ -82,14 +82,14 @@ class Target:
         return {host for host in hosts if host and is_known(host) and not is_loopback(host)}
 
     @cached_property
-    def meets(self) -> bool:
+    def trains_together(self) -> bool:
         """Whether the pods are meant to train as one, and are not a sweep of runs on one node each."""
         if any(launch.tool == "mpirun" for _, launch in self.launches) or self.gang.api.only_trains:
             return True
         addresses = [launch.host or pod.env.get("MASTER_ADDR") for pod, launch in self.peers if not launch.standalone]
         counts = [launch.node_range for _, launch in self.peers if not launch.standalone]
         named = {address for address in addresses if address and not is_loopback(address)}
-        # Pods that each name themselves do not meet.
+        # Pods that each name themselves have no rendezvous.
         own = {pod.identity.hostname for pod, _ in self.peers}
         shared = bool(named) and (len(own) < 2 or not own <= {address.partition(".")[0] for address in named})
         return shared or any(bounds and bounds[1] > 1 for bounds in counts) or self.is_tensorflow
@@ -100,7 +100,7 @@ class Target:
 
     @cached_property
     def trains(self) -> bool:
-        return bool(self.launches) or self.meets or self.supervised
+        return bool(self.launches) or self.trains_together or self.supervised
 
     @cached_property
     def supervised(self) -> bool:
@@ -109,7 +109,7 @@ class Target:
     @cached_property
     def has_outside_peers(self) -> bool:
         """Whether another workload of the input gathers at the same head."""
-        return any(len(self.scene.census.callers.get(head.partition(".")[0], ())) > 1 for head in self.heads)
+        return any(len(self.context.index.callers.get(head.partition(".")[0], ())) > 1 for head in self.heads)
 
     def at(self, *path: str | int) -> Place:
         return self.gang.manifest, path

@@ -20,7 +20,7 @@ PodPosition = tuple[ReplicaGroup, int]
 @dataclass(frozen=True, kw_only=True)
 class Head:
     address: str
-    subject: Target
+    target: Target
     caller: Pod
     launch: Launch
     hostname: str | None  # None if the address is a Service's
@@ -33,44 +33,49 @@ class Head:
     @property
     def place(self) -> Place:
         name = self.hostname or self.service_name or ""
-        return self.subject.at_setting(self.caller, f"{name}.", "master_addr", "rdzv_endpoint", "main_process_ip", name)
+        return self.target.at_setting(self.caller, f"{name}.", "master_addr", "rdzv_endpoint", "main_process_ip", name)
 
 
 @lru_cache(maxsize=1)
-def heads(subject: Target) -> list[Head]:
-    return list(_heads(subject))
+def heads(target: Target) -> list[Head]:
+    return list(_heads(target))
 
 
-def _heads(subject: Target) -> Iterator[Head]:
+def _heads(target: Target) -> Iterator[Head]:
     """Each known address once. Not one outside the cluster, or one that a pod resolves by other means."""
     seen = set()
-    for pod, launch in subject.peers:
+    for pod, launch in target.peers:
         address, spec = launch.host, pod.group.pod
-        if not address or address in seen or is_loopback(address) or launch.standalone or subject.gang.partial:
+        if not address or address in seen or is_loopback(address) or launch.standalone or target.gang.partial:
             continue
-        if dig(spec, "hostAliases") or dig(spec, "dnsConfig", "searches") or subject.nodes < 2 or not subject.meets:
+        if (
+            dig(spec, "hostAliases")
+            or dig(spec, "dnsConfig", "searches")
+            or target.nodes < 2
+            or not target.trains_together
+        ):
             continue
         seen.add(address)
-        if head := _read(subject, pod, launch, address):
+        if head := _read(target, pod, launch, address):
             yield head
 
 
-def _read(subject: Target, pod: Pod, launch: Launch, address: str) -> Head | None:
+def _read(target: Target, pod: Pod, launch: Launch, address: str) -> Head | None:
     name, is_qualified, domain = f"{address.lower().rstrip('.')}.".partition(".svc.")
     parts = name.rstrip(".").split(".")
     namespace = None
     if (
         is_qualified
         or len(parts) == 3
-        or (len(parts) == 2 and parts[1] == subject.gang.namespace and not is_subdomain(subject, parts[1]))
+        or (len(parts) == 2 and parts[1] == target.gang.namespace and not is_subdomain(target, parts[1]))
     ):
         namespace = parts.pop()
     if not 1 <= len(parts) <= 2 or not all(re.fullmatch(r"[a-z][a-z0-9-]*", part) for part in parts):
         return None
     if not is_known(address.partition(".")[0].replace(UNKNOWN, "$x")):
         return None
-    member = member_named(subject, parts[0])
-    names_service = subject.catalog.has(SERVICE, parts[0]) and not (len(parts) == 2 and is_subdomain(subject, parts[1]))
+    member = member_named(target, parts[0])
+    names_service = target.catalog.has(SERVICE, parts[0]) and not (len(parts) == 2 and is_subdomain(target, parts[1]))
     if names_service and len(parts) == 2:
         namespace = parts.pop()
     is_service = len(parts) == 1 and (names_service or member is None)
@@ -79,28 +84,28 @@ def _read(subject: Target, pod: Pod, launch: Launch, address: str) -> Head | Non
         address=address.replace(UNKNOWN, "*"),
         caller=pod,
         launch=launch,
-        subject=subject,
+        target=target,
         hostname=None if is_service else parts[0],
         member=None if is_service else member,
         service_name=service_name,
-        service=subject.find(SERVICE, service_name) if service_name else None,
+        service=target.find(SERVICE, service_name) if service_name else None,
         namespace=namespace if namespace and is_known(namespace) else None,
         is_full=bool(domain),
     )
 
 
-def is_subdomain(subject: Target, name: str) -> bool:
-    return any(pod.identity.subdomain == name for pod in subject.firsts)
+def is_subdomain(target: Target, name: str) -> bool:
+    return any(pod.identity.subdomain == name for pod in target.firsts)
 
 
-def is_elsewhere(subject: Target, head: Head) -> bool:
-    own = namespace_of(subject.gang.manifest)
+def is_elsewhere(target: Target, head: Head) -> bool:
+    own = namespace_of(target.gang.manifest)
     return bool(head.namespace and own and is_known(own) and head.namespace != own)
 
 
-def member_named(subject: Target, hostname: str) -> PodPosition | None:
+def member_named(target: Target, hostname: str) -> PodPosition | None:
     numbers = [int(number) for number in re.findall(r"-(\d{1,9})\b", hostname)][-2:]
-    for group in subject.groups:
+    for group in target.groups:
         # In a JobSet the last two numbers are the Job's and the pod's.
         per_job = dig(group.job, "spec", "completions") or dig(group.job, "spec", "parallelism") or 1
         within = [numbers[0] * per_job + numbers[1]] if len(numbers) == 2 and isinstance(per_job, int) else []
@@ -126,8 +131,8 @@ def selects(service: Object, group: ReplicaGroup, index: int) -> bool:
     return bool(selector) and all(matches)
 
 
-def selected(subject: Target, service: Object) -> list[Pod]:
-    return [pod for pod in subject.pods if selects(service, pod.group, pod.index)]
+def selected(target: Target, service: Object) -> list[Pod]:
+    return [pod for pod in target.pods if selects(service, pod.group, pod.index)]
 
 
 def needs_readiness(service: Object) -> bool:
@@ -139,9 +144,9 @@ def has_readiness_probe(group: ReplicaGroup) -> bool:
     return any(each.get("readinessProbe") or each.get("startupProbe") for each in mappings(group.pod, "containers"))
 
 
-def is_whole(subject: Target) -> bool:
+def is_whole(target: Target) -> bool:
     """Whether all the nodes are in this workload. A head and its workers are often two, in two files."""
-    if not subject.gang.api.has_one_group:
-        return subject.nodes == sum(group.size for group in subject.groups if group.role != "helper")
-    hosts_head = any(head.member or (head.service and selected(subject, head.service)) for head in heads(subject))
-    return subject.nodes > 1 and hosts_head and not subject.has_outside_peers
+    if not target.gang.api.has_one_group:
+        return target.nodes == sum(group.size for group in target.groups if group.role != "helper")
+    hosts_head = any(head.member or (head.service and selected(target, head.service)) for head in heads(target))
+    return target.nodes > 1 and hosts_head and not target.has_outside_peers

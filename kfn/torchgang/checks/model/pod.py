@@ -22,7 +22,7 @@ class Pod:
         self.gang, self.group, self.index, self._catalog = gang, group, index, catalog
         self.identity = group.identity(index)
         self.gpus = gpus_of(group.container)
-        # Our launcher meets the other pods itself, restarts them together and passes signals on.
+        # Our launcher runs the rendezvous itself, restarts them together and passes signals on.
         self.supervised = LAUNCHER in texts(group.container, "command")
         self.env, self.env_is_open = self._environment(group.container)
 

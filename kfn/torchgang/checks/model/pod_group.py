@@ -44,27 +44,27 @@ def uses_volcano(group: ReplicaGroup) -> bool:
     return text(group.pod, "schedulerName") == "volcano"
 
 
-def pod_groups(subject: Target) -> Iterator[PodGroup]:
-    gang, groups = subject.gang, subject.groups
+def pod_groups(target: Target) -> Iterator[PodGroup]:
+    gang, groups = target.gang, target.groups
     pods = sum(group.at_once for group in groups)
     policy = (*gang.api.run_policy, "schedulingPolicy", "minAvailable")
-    if own := subject.catalog.all(VOLCANO):
-        place = subject.at("spec", gang.api.minimum_field)
+    if own := target.catalog.all(VOLCANO):
+        place = target.at("spec", gang.api.minimum_field)
         yield PodGroup(minimum=own[0]["spec"]["minMember"], place=place, groups=groups, pods=pods)
     elif (minimum := integer(gang.manifest, *policy)) is not None:
-        yield PodGroup(minimum=minimum, place=subject.at(*policy), groups=groups, pods=pods)
+        yield PodGroup(minimum=minimum, place=target.at(*policy), groups=groups, pods=pods)
     else:
-        yield from _explicit(subject)
-        yield from _automatic(subject)
+        yield from _explicit(target)
+        yield from _automatic(target)
 
 
-def _explicit(subject: Target) -> Iterator[PodGroup]:
+def _explicit(target: Target) -> Iterator[PodGroup]:
     by_key: dict[tuple[Kind, str], list[ReplicaGroup]] = {}
-    for group in subject.groups:
+    for group in target.groups:
         if key := joined_by(group):
             by_key.setdefault(key, []).append(group)
     for (kind, name), groups in by_key.items():
-        manifest = subject.find(kind, name)
+        manifest = target.find(kind, name)
         path: FieldPath = ("spec", "minMember")
         if kind == NATIVE:
             path = ("spec", "schedulingPolicy", "gang", "minCount")
@@ -74,18 +74,18 @@ def _explicit(subject: Target) -> Iterator[PodGroup]:
         if manifest and minimum is not None and len(mappings(manifest, "spec", "podGroups")) < 2:
             # Two files may each have a group of this name, so other workloads count only against a minimum too large.
             own = sum(group.at_once for group in groups)
-            pods = own if minimum <= own else min(minimum, max(own, subject.scene.census.members[kind, name]))
+            pods = own if minimum <= own else min(minimum, max(own, target.context.index.members[kind, name]))
             yield PodGroup(minimum=minimum, place=(manifest, path), groups=groups, pods=pods, is_shared=True)
 
 
-def _automatic(subject: Target) -> Iterator[PodGroup]:
+def _automatic(target: Target) -> Iterator[PodGroup]:
     """Volcano makes one for each Job or StatefulSet whose pods name none."""
-    for group in subject.groups:
-        owner = group.job or (None if subject.gang.api.joins_own_pod_group else subject.gang.manifest)
+    for group in target.groups:
+        owner = group.job or (None if target.gang.api.joins_own_pod_group else target.gang.manifest)
         if owner and uses_volcano(group) and not joined_by(group):
             written = annotations_of(owner).get(VOLCANO_SIZE)
             minimum = 1 if written is None else integer(written)
             pods = (integer(owner, "spec", "parallelism") or 1) if dig(group.job, "spec") else group.at_once
-            place = subject.at_job(group, "metadata", "annotations", VOLCANO_SIZE)
+            place = target.at_job(group, "metadata", "annotations", VOLCANO_SIZE)
             if minimum is not None:
                 yield PodGroup(minimum=minimum, place=place, groups=[group], pods=pods, is_written=written is not None)

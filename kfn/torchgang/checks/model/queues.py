@@ -14,13 +14,13 @@ from .context import Target
 KUEUE = "kueue.x-k8s.io"
 
 
-def is_queued(subject: Target) -> bool:
-    return KUEUE_QUEUE in labels_of(subject.gang.manifest)
+def is_queued(target: Target) -> bool:
+    return KUEUE_QUEUE in labels_of(target.gang.manifest)
 
 
-def cluster_queue(subject: Target) -> Object | None:
-    local = subject.find((KUEUE, "LocalQueue"), labels_of(subject.gang.manifest).get(KUEUE_QUEUE, ""))
-    return subject.find((KUEUE, "ClusterQueue"), text(local, "spec", "clusterQueue")) if local else None
+def cluster_queue(target: Target) -> Object | None:
+    local = target.find((KUEUE, "LocalQueue"), labels_of(target.gang.manifest).get(KUEUE_QUEUE, ""))
+    return target.find((KUEUE, "ClusterQueue"), text(local, "spec", "clusterQueue")) if local else None
 
 
 def demand(groups: Iterable[ReplicaGroup]) -> Amounts:

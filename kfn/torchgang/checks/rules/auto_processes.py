@@ -10,14 +10,14 @@ from torchgang.kube.quantities import spell
 from torchgang.kube.resources import amounts
 
 
-def check_gang(subject: Target) -> Iterator[Fault]:
-    for pod, launch in subject.peers:
+def check_gang(target: Target) -> Iterator[Fault]:
+    for pod, launch in target.peers:
         limits = amounts(mapping(pod.group.container, "resources", "limits"))
         has_devices = any("/" in name for name in limits) or pod.group.pod.get("resourceClaims")
         counts_cores = launch.processes == "cpu" or (launch.processes == "auto" and not has_devices)
         if counts_cores and launch.command and "cpu" in limits and not pod.supervised:
             yield Fault(
-                subject.at_setting(pod, "nproc_per_node", "torchrun"),
+                target.at_setting(pod, "nproc_per_node", "torchrun"),
                 f"`{launch.processes}` starts a process for each core of the node, "
                 f"and the pod is limited to {spell('cpu', limits['cpu'])}.",
                 f"Give the number of processes, such as {max(int(limits['cpu']), 1)}.",

@@ -35,10 +35,10 @@ _UPLOADS = {
 }
 
 
-def check_gang(subject: Target) -> Iterator[Fault]:
-    if not subject.trains or subject.gang.partial:
+def check_gang(target: Target) -> Iterator[Fault]:
+    if not target.trains or target.gang.partial:
         return
-    for pod in subject.firsts:
+    for pod in target.firsts:
         if pod.group.role != "worker" or any(command.program in _UPLOADS for command in pod.commands[1:]):
             continue
         for name, path in _settings(pod):
@@ -50,12 +50,12 @@ def check_gang(subject: Target) -> Iterator[Fault]:
                 # A bare --checkpoint often names one to read, and a sidecar may carry an emptyDir's files away.
                 saves = found[2].lower() not in ("output", "save") and found[1].lower() != found[2].lower()
                 yield Fault(
-                    subject.at_setting(pod, found[1]),
+                    target.at_setting(pod, found[1]),
                     f"{name} is {path}, which is on {'an emptyDir' if volume else 'no volume'}. When the pod goes, "
                     "so does the work.",
                     "Mount a PersistentVolumeClaim there.",
                     proven=saves
-                    and is_queued(subject)
+                    and is_queued(target)
                     and len(mappings(pod.group.pod, "containers")) == 1
                     and not pod.supervised,
                 )

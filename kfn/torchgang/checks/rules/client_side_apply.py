@@ -10,12 +10,12 @@ from torchgang.kube.objects import dig
 from torchgang.workloads.apply_conflicts import SERVER_SIDE, client_side_conflict
 
 
-def check_gang(subject: Target) -> Iterator[Fault]:
-    manifest, scene = subject.gang.manifest, subject.scene
-    is_synced = gitops_tool(manifest) or scene.under_gitops or scene.census.syncs
+def check_gang(target: Target) -> Iterator[Fault]:
+    manifest, context = target.gang.manifest, target.context
+    is_synced = gitops_tool(manifest) or context.under_gitops or context.index.syncs
     # A generated name is never applied twice.
     if is_synced or not dig(manifest, "metadata", "name"):
         return
     if conflict := client_side_conflict(manifest):
         field, message = conflict
-        yield Fault(subject.at("spec", field), message, SERVER_SIDE, proven=False)
+        yield Fault(target.at("spec", field), message, SERVER_SIDE, proven=False)

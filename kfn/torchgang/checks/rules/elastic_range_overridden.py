@@ -7,14 +7,14 @@ from torchgang.checks.model.context import Target
 from torchgang.checks.rule import Fault
 
 
-def check_gang(subject: Target) -> Iterator[Fault]:
-    for pod, launch in subject.peers:
+def check_gang(target: Target) -> Iterator[Fault]:
+    for pod, launch in target.peers:
         least, _, most = pod.identity.env.get("PET_NNODES", "").partition(":")
         if most and least != most and launch.node_range and not launch.is_elastic:
             yield Fault(
-                subject.at_setting(pod, "nnodes"),
+                target.at_setting(pod, "nnodes"),
                 f"--nnodes={launch.nodes} overrides elasticPolicy's {least} to {most}, "
                 "so the run can neither shrink nor grow.",
                 "Remove --nnodes: the operator passes the range.",
-                proven=subject.nodes > 1,
+                proven=target.nodes > 1,
             )

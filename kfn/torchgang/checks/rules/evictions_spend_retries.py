@@ -8,10 +8,10 @@ from torchgang.checks.rule import Fault
 _PLENTY = 20
 
 
-def check_gang(subject: Target) -> Iterator[Fault]:
-    gang, fix = subject.gang, subject.gang.api.advice.ignore_evictions
-    if not fix or not subject.trains or subject.supervised or not subject.groups:
+def check_gang(target: Target) -> Iterator[Fault]:
+    gang, fix = target.gang, target.gang.api.advice.ignore_evictions
+    if not fix or not target.trains or target.supervised or not target.groups:
         return
     if gang.failure_policy(143, True) != "ignore" and gang.retries < _PLENTY:
         budget = f"spends one of the run's {gang.retries} retries" if gang.retries else "fails the run"
-        yield Fault(subject.at("spec", gang.api.retries_field), f"An eviction {budget}.", fix, proven=False)
+        yield Fault(target.at("spec", gang.api.retries_field), f"An eviction {budget}.", fix, proven=False)

@@ -9,20 +9,20 @@ from torchgang.checks.rule import Fault
 from torchgang.kube.objects import mappings, text
 
 
-def check_gang(subject: Target) -> Iterator[Fault]:
-    if not subject.gang.api.is_edited_by_kueue:
+def check_gang(target: Target) -> Iterator[Fault]:
+    if not target.gang.api.is_edited_by_kueue:
         return
-    groups = mappings(cluster_queue(subject), "spec", "resourceGroups")
+    groups = mappings(cluster_queue(target), "spec", "resourceGroups")
     names = [text(flavor, "name") for group in groups for flavor in mappings(group, "flavors")]
-    for group in subject.groups:
+    for group in target.groups:
         own = mappings(group.pod, "tolerations")
         for name in names if own else ():
             if any(
                 each not in own
-                for each in mappings(subject.find((KUEUE, "ResourceFlavor"), name), "spec", "tolerations")
+                for each in mappings(target.find((KUEUE, "ResourceFlavor"), name), "spec", "tolerations")
             ):
                 message = (
                     f"Kueue adds the tolerations of the flavor {name} to these, so the next apply or sync is refused."
                 )
                 fix = "Leave them to the flavor: remove them, or in a Run set `kueue.placement: flavor`."
-                yield Fault(subject.at_template(group, "spec", "tolerations"), message, fix, proven=False)
+                yield Fault(target.at_template(group, "spec", "tolerations"), message, fix, proven=False)

@@ -8,8 +8,8 @@ from torchgang.checks.model.pod_group import pod_groups
 from torchgang.checks.rule import Fault
 
 
-def check_gang(subject: Target) -> Iterator[Fault]:
-    for gang in pod_groups(subject):
+def check_gang(target: Target) -> Iterator[Fault]:
+    for gang in pod_groups(target):
         names = {group.name for group in gang.groups}
         held = [group for group in gang.groups if names & set(group.depends_on)]
         at_first = gang.pods - sum(group.at_once for group in held)

@@ -10,16 +10,15 @@ from torchgang.kube.manifests import VOLCANO_SIZE
 from torchgang.kube.objects import integer
 
 
-def check_gang(subject: Target) -> Iterator[Fault]:
-    if not subject.meets or any(launch.is_elastic for _, launch in subject.peers):
+def check_gang(target: Target) -> Iterator[Fault]:
+    if not target.trains_together or any(launch.is_elastic for _, launch in target.peers):
         return
-    for gang in pod_groups(subject):
+    for gang in pod_groups(target):
         # A pod that is made only after others run must stay out of the minimum. MPI's launcher may.
         members = [group for group in gang.groups if group.role == "worker" and not group.depends_on]
         needed = min(gang.pods, sum(group.at_once for group in members))
         uses_fewer = any(
-            launch.tool == "mpirun" and (integer(launch.world_size) or needed) < needed
-            for _, launch in subject.launches
+            launch.tool == "mpirun" and (integer(launch.world_size) or needed) < needed for _, launch in target.launches
         )
         if gang.minimum < needed:
             yield Fault(
@@ -27,5 +26,5 @@ def check_gang(subject: Target) -> Iterator[Fault]:
                 f"The gang's minimum is {gang.minimum}, and {needed} pods must all join. A part of them can start, "
                 "hold its resources and wait.",
                 f"Set it to {needed}." if gang.is_written else f'Annotate the Job with `{VOLCANO_SIZE}: "{needed}"`.',
-                proven=gang.is_written and not subject.is_tensorflow and not uses_fewer,
+                proven=gang.is_written and not target.is_tensorflow and not uses_fewer,
             )

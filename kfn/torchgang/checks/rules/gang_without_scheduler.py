@@ -14,22 +14,22 @@ _MESSAGE = "The pods have a gang and no schedulerName, so the default scheduler 
 _DEFAULT = ("", "default-scheduler")
 
 
-def check_gang(subject: Target) -> Iterator[Fault]:
+def check_gang(target: Target) -> Iterator[Fault]:
     # A runtime that asks for the PodGroup is itself the place to report.
-    if subject.catalog.all(VOLCANO) and not subject.gang.api.needs_volcano:
+    if target.catalog.all(VOLCANO) and not target.gang.api.needs_volcano:
         return
-    for group in subject.groups:
+    for group in target.groups:
         if text(group.pod, "schedulerName") not in _DEFAULT:
             continue
         kind = (joined_by(group) or (None,))[0]
-        place = subject.at_template(group, "spec", "schedulerName")
-        if kind == VOLCANO or VOLCANO_SIZE in annotations_of(group.job or {}) or subject.gang.api.needs_volcano:
+        place = target.at_template(group, "spec", "schedulerName")
+        if kind == VOLCANO or VOLCANO_SIZE in annotations_of(group.job or {}) or target.gang.api.needs_volcano:
             yield Fault(place, _MESSAGE, "Set `schedulerName: volcano` in the pod.")
         elif kind == COSCHEDULING:
             yield Fault(place, _MESSAGE, "Name the scheduler that runs the coscheduling plugin.", proven=False)
 
 
-def check_object(manifest: Object, scene: Context) -> Iterator[Fault]:
+def check_object(manifest: Object, context: Context) -> Iterator[Fault]:
     if is_runtime(manifest) and "volcano" in mapping(manifest, "spec", "podGroupPolicy"):
         jobs = ("spec", "template", "spec", "replicatedJobs")
         for number in range(len(mappings(manifest, *jobs))):

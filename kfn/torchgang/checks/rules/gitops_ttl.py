@@ -10,21 +10,21 @@ from torchgang.kube.gitops import gitops_tool
 from torchgang.kube.objects import annotations_of, dig
 
 
-def check_gang(subject: Target) -> Iterator[Fault]:
-    manifest = subject.gang.manifest
+def check_gang(target: Target) -> Iterator[Fault]:
+    manifest = target.gang.manifest
     notes = annotations_of(manifest)
-    is_certain = bool(gitops_tool(manifest)) or subject.scene.under_gitops
-    if not (is_certain or subject.scene.census.syncs) or notes.keys() & {
+    is_certain = bool(gitops_tool(manifest)) or target.context.under_gitops
+    if not (is_certain or target.context.index.syncs) or notes.keys() & {
         "argocd.argoproj.io/hook",
         "helm.sh/hook",
     }:
         return
-    path = (*subject.gang.api.run_policy, "ttlSecondsAfterFinished")
+    path = (*target.gang.api.run_policy, "ttlSecondsAfterFinished")
     if dig(manifest, *path) is not None:
         message = (
-            f"Once this has deleted the finished {subject.gang.api}, "
+            f"Once this has deleted the finished {target.gang.api}, "
             f"{gitops_tool(manifest) or 'GitOps'} creates it again."
         )
         yield Fault(
-            subject.at(*path), message, "Remove the field, and remove the run from Git when it is done.", is_certain
+            target.at(*path), message, "Remove the field, and remove the run from Git when it is done.", is_certain
         )

@@ -11,8 +11,8 @@ from torchgang.kube.objects import dig, integer, mapping, text
 _GPU_IMAGE = re.compile(r"nvcr\.io|cuda|rocm")
 
 
-def check_gang(subject: Target) -> Iterator[Fault]:
-    for pod, launch in subject.peers:
+def check_gang(target: Target) -> Iterator[Fault]:
+    for pod, launch in target.peers:
         container, spec = pod.group.container, pod.group.pod
         has_devices = any(
             "/" in name and not re.search("rdma|efa|hca", name)
@@ -23,7 +23,7 @@ def check_gang(subject: Target) -> Iterator[Fault]:
         by_other_means = (
             spec.get("resourceClaims") or spec.get("runtimeClassName") or "NVIDIA_VISIBLE_DEVICES" in pod.env
         )
-        if pod.index or pod.supervised or subject.gang.partial or has_devices or by_other_means:
+        if pod.index or pod.supervised or target.gang.partial or has_devices or by_other_means:
             continue
         words = launch.command.words if launch.command else []
         names_nccl = any(re.fullmatch(r"(--\S*backend=)?nccl", word) for word in words)
@@ -31,7 +31,7 @@ def check_gang(subject: Target) -> Iterator[Fault]:
         processes = integer(launch.processes) or 1
         if launch.processes == "gpu" or names_nccl or "multi_gpu" in launch.options or (privileged and processes > 1):
             yield Fault(
-                subject.at_container(pod.group, "resources"),
+                target.at_container(pod.group, "resources"),
                 "The ranks need GPUs and the pod requests none, so it may land where there are none, "
                 "or take another pod's.",
                 f"Add the limit `nvidia.com/gpu: {processes}`.",

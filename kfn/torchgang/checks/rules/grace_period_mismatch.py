@@ -11,9 +11,9 @@ from torchgang.kube.objects import integer, mapping, texts
 _DEFAULT = 30  # of both
 
 
-def check_gang(subject: Target) -> Iterator[Fault]:
-    for pod, launch in subject.peers:
-        if launch.tool != "torchrun" or not launch.command or pod.supervised or subject.gang.partial:
+def check_gang(target: Target) -> Iterator[Fault]:
+    for pod, launch in target.peers:
+        if launch.tool != "torchrun" or not launch.command or pod.supervised or target.gang.partial:
             continue
         written = launch.options.get("shutdown_timeout", launch.command.env.get("TORCH_ELASTIC_SHUTDOWN_TIMEOUT"))
         shutdown = integer(_DEFAULT if written is None else written)
@@ -23,7 +23,7 @@ def check_gang(subject: Target) -> Iterator[Fault]:
         hook = mapping(pod.group.container, "lifecycle", "preStop")
         sleep = re.search(r"\bsleep (\d{1,9})\b", " ".join(texts(hook, "exec", "command")))
         left = grace - (int(sleep[1]) if sleep else integer(hook, "sleep", "seconds") or 0)
-        place = subject.at_template(pod.group, "spec", "terminationGracePeriodSeconds")
+        place = target.at_template(pod.group, "spec", "terminationGracePeriodSeconds")
         if left < shutdown:
             message = (
                 f"The pod is killed {max(left, 0)} s after SIGTERM, "

@@ -8,9 +8,9 @@ from torchgang.checks.model.head import has_readiness_probe, heads, needs_readin
 from torchgang.checks.rule import Fault
 
 
-def check_gang(subject: Target) -> Iterator[Fault]:
-    for head in heads(subject):
-        if head.service and not head.hostname and len(pods := selected(subject, head.service)) > 1:
+def check_gang(target: Target) -> Iterator[Fault]:
+    for head in heads(target):
+        if head.service and not head.hostname and len(pods := selected(target, head.service)) > 1:
             first = pods[0].identity
             yield Fault(
                 head.place,

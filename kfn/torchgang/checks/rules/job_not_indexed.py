@@ -11,19 +11,19 @@ from torchgang.checks.rule import Fault
 from torchgang.kube.objects import text
 
 
-def check_gang(subject: Target) -> Iterator[Fault]:
-    for pod in subject.firsts:
+def check_gang(target: Target) -> Iterator[Fault]:
+    for pod in target.firsts:
         group = pod.group
-        if group.indexed or not subject.trains or not is_known(text(group.job, "spec", "completionMode")):
+        if group.indexed or not target.trains or not is_known(text(group.job, "spec", "completionMode")):
             continue
         written = repr([group.container.get(key) for key in ("command", "args", "env")])
         uses_index = re.search(r"JOB_COMPLETION_INDEX(?!:?-)|job-completion-index", written)
         names_pod = not text(group.pod, "hostname") and any(
-            head.member and head.member[0] is group for head in heads(subject)
+            head.member and head.member[0] is group for head in heads(target)
         )
         if group.size > 1 and (uses_index or names_pod):
             yield Fault(
-                subject.at_job(group, "spec", "completionMode"),
+                target.at_job(group, "spec", "completionMode"),
                 "The Job is not Indexed, so its pods have no index to take a rank from, and no names in DNS.",
                 f"Set `completionMode: Indexed` and `completions: {group.size}`.",
             )

@@ -10,10 +10,8 @@ from torchgang.workloads.queueing import DEFAULT_QUEUE
 from torchgang.workloads.trainjob import GRACE, dropped_by_kueue
 
 
-def check_gang(subject: Target) -> Iterator[Fault]:
-    is_taken = is_queued(subject) or subject.find((KUEUE, "LocalQueue"), DEFAULT_QUEUE)
-    for path in dropped_by_kueue(subject.gang.manifest) if is_taken else ():
+def check_gang(target: Target) -> Iterator[Fault]:
+    is_taken = is_queued(target) or target.find((KUEUE, "LocalQueue"), DEFAULT_QUEUE)
+    for path in dropped_by_kueue(target.gang.manifest) if is_taken else ():
         message = f"Kueue drops {GRACE} from this patch, and the run then holds its quota and never starts."
-        yield Fault(
-            subject.at(*path), message, "Set it in the runtime instead. In a Run, name the queue under `kueue`."
-        )
+        yield Fault(target.at(*path), message, "Set it in the runtime instead. In a Run, name the queue under `kueue`.")

@@ -12,13 +12,13 @@ _PROXIES = re.compile(r"istio-proxy|linkerd-proxy|envoy|cloud-?sql-proxy")
 _HANDLED = re.compile(r"quitquitquit|linkerd-await|scuttle|nativeSidecar': 'true|native-sidecar': 'true")
 
 
-def check_gang(subject: Target) -> Iterator[Fault]:
-    gang = subject.gang
+def check_gang(target: Target) -> Iterator[Fault]:
+    gang = target.gang
     if gang.api.never_ends:
         return
-    namespace = subject.find(("", "Namespace"), gang.namespace) or {}
+    namespace = target.find(("", "Namespace"), gang.namespace) or {}
     wide = labels_of(namespace) | annotations_of(namespace)
-    for group in subject.groups:
+    for group in target.groups:
         own = labels_of(group.template) | annotations_of(group.template)
         by_default = wide.get("istio-injection") == "enabled" or "istio.io/rev" in wide
         istio = own.get("sidecar.istio.io/inject", str(by_default)).lower() == "true"
@@ -27,7 +27,7 @@ def check_gang(subject: Target) -> Iterator[Fault]:
         if (istio or linkerd or written) and not _HANDLED.search(repr(group.template)):
             opt_out = "`linkerd.io/inject: disabled`" if linkerd else '`sidecar.istio.io/inject: "false"`'
             yield Fault(
-                subject.at_template(group, "spec" if written else "metadata"),
+                target.at_template(group, "spec" if written else "metadata"),
                 "A proxy sidecar keeps running after the script has ended, so the pod may never complete.",
                 "Make it an init container with `restartPolicy: Always`."
                 if written

@@ -12,16 +12,16 @@ from torchgang.kube.objects import annotations_of, mapping
 _LOOKALIKE = "scheduling.volcano.sh/group-name"
 
 
-def check_gang(subject: Target) -> Iterator[Fault]:
-    gang = subject.gang
-    if gang.api.joins_own_pod_group or gang.partial or subject.catalog.all(VOLCANO):
+def check_gang(target: Target) -> Iterator[Fault]:
+    gang = target.gang
+    if gang.api.joins_own_pod_group or gang.partial or target.catalog.all(VOLCANO):
         return
-    for group in subject.groups:
+    for group in target.groups:
         owner = group.job or gang.manifest
         holders = {
-            "pod template": (group.template, subject.at_template(group, "metadata")),
-            "Job": (owner, subject.at_job(group, "metadata")),
-            "workload": (gang.manifest, subject.at("metadata")),
+            "pod template": (group.template, target.at_template(group, "metadata")),
+            "Job": (owner, target.at_job(group, "metadata")),
+            "workload": (gang.manifest, target.at("metadata")),
         }
         for key, home in ((VOLCANO_GROUP, "pod template"), (VOLCANO_QUEUE, "pod template"), (VOLCANO_SIZE, "Job")):
             if key in annotations_of(holders[home][0]) or joined_by(group):

@@ -10,15 +10,15 @@ from torchgang.kube.manifests import KUEUE_QUEUE
 from torchgang.kube.objects import dig, mapping
 
 
-def check_gang(subject: Target) -> Iterator[Fault]:
-    gang = subject.gang
-    if is_queued(subject):
+def check_gang(target: Target) -> Iterator[Fault]:
+    gang = target.gang
+    if is_queued(target):
         return
-    holders = [(gang.manifest, subject.at("metadata"))]
-    for group in subject.groups:
+    holders = [(gang.manifest, target.at("metadata"))]
+    for group in target.groups:
         holders += [
-            (group.job or {}, subject.at_job(group, "metadata")),
-            (group.template, subject.at_template(group, "metadata")),
+            (group.job or {}, target.at_job(group, "metadata")),
+            (group.template, target.at_template(group, "metadata")),
         ]
     for holder, (manifest, path) in holders:
         for section in ("labels", "annotations"):

@@ -10,9 +10,9 @@ from torchgang.kube.objects import name_of
 from torchgang.workloads.queueing import WITHOUT_MULTIKUEUE, admission_checks, is_left_to_multikueue
 
 
-def check_gang(subject: Target) -> Iterator[Fault]:
-    queue = cluster_queue(subject)
-    if queue and is_left_to_multikueue(subject.gang.manifest) and not admission_checks(queue):
+def check_gang(target: Target) -> Iterator[Fault]:
+    queue = cluster_queue(target)
+    if queue and is_left_to_multikueue(target.gang.manifest) and not admission_checks(queue):
         message = f"The ClusterQueue {name_of(queue)} has no MultiKueue check, so this holds quota and never starts."
         # A manager and its workers have queues of one name, and this may be a worker's.
-        yield Fault(subject.at("spec", "managedBy"), message, WITHOUT_MULTIKUEUE, proven=False)
+        yield Fault(target.at("spec", "managedBy"), message, WITHOUT_MULTIKUEUE, proven=False)

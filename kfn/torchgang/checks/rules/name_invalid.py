@@ -10,10 +10,10 @@ from torchgang.checks.rule import Fault
 _NAME = re.compile(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?")
 
 
-def check_gang(subject: Target) -> Iterator[Fault]:
-    name = subject.gang.name
+def check_gang(target: Target) -> Iterator[Fault]:
+    name = target.gang.name
     if is_known(name) and not _NAME.fullmatch(name):
         message = (
             f"The API server refuses the name {name!r}." if name else "The API server refuses an object with no name."
         )
-        yield Fault(subject.at("metadata", "name"), message, "Use lower-case letters, digits and '-'.")
+        yield Fault(target.at("metadata", "name"), message, "Use lower-case letters, digits and '-'.")

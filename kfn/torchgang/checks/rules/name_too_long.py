@@ -11,12 +11,12 @@ from torchgang.checks.rule import Fault
 _LONGEST = 63
 
 
-def check_gang(subject: Target) -> Iterator[Fault]:
-    gang = subject.gang
+def check_gang(target: Target) -> Iterator[Fault]:
+    gang = target.gang
     for what, name in gang.derived_names.items():
         if len(name) > _LONGEST and is_known(name):
             yield Fault(
-                subject.at("metadata", "name"),
+                target.at("metadata", "name"),
                 f"The {what} {name} has {len(name)} characters, and {_LONGEST} are allowed, "
                 "so the pods are never made.",
                 f"Shorten the name by {math.ceil((len(name) - _LONGEST) / max(name.count(gang.name), 1))}.",

@@ -8,19 +8,19 @@ from torchgang.checks.model.launch import runs_python
 from torchgang.checks.rule import Fault
 
 
-def check_gang(subject: Target) -> Iterator[Fault]:
-    for pod in subject.firsts:
-        if pod.supervised or pod.group.role != "worker" or subject.is_tensorflow or subject.gang.slots is not None:
+def check_gang(target: Target) -> Iterator[Fault]:
+    for pod in target.firsts:
+        if pod.supervised or pod.group.role != "worker" or target.is_tensorflow or target.gang.slots is not None:
             continue
         if not pod.commands or not runs_python(pod.commands[-1]) or (pod.launch and pod.launch.tool != "variables"):
             continue
         place, fix = (
-            subject.at_setting(pod, "python"),
+            target.at_setting(pod, "python"),
             "Start the script with torchrun, unless it starts its own processes.",
         )
-        if pod.gpus > 1 and (subject.trains or any("train" in word for word in pod.commands[-1].words)):
+        if pod.gpus > 1 and (target.trains or any("train" in word for word in pod.commands[-1].words)):
             yield Fault(place, f"Nothing starts a process for each of the pod's {pod.gpus} GPUs.", fix, proven=False)
-        elif "PET_NNODES" in pod.env and "RANK" not in pod.env and subject.gang.size > 1:
+        elif "PET_NNODES" in pod.env and "RANK" not in pod.env and target.gang.size > 1:
             yield Fault(
                 place, "Only torchrun reads the PET_* variables, so the script gets no rank.", fix, proven=False
             )

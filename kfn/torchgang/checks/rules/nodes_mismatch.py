@@ -10,17 +10,17 @@ from torchgang.checks.rule import Fault
 from torchgang.kube.objects import dig, integer
 
 
-def check_gang(subject: Target) -> Iterator[Fault]:
-    pods = subject.nodes
-    for pod, launch in subject.peers:
-        if launch.tool == "variables" or pod.index or len(subject.heads) > 1:
+def check_gang(target: Target) -> Iterator[Fault]:
+    pods = target.nodes
+    for pod, launch in target.peers:
+        if launch.tool == "variables" or pod.index or len(target.heads) > 1:
             continue
-        if subject.gang.partial and not dig(subject.gang.manifest, "spec", "trainer", "numNodes"):
+        if target.gang.partial and not dig(target.gang.manifest, "spec", "trainer", "numNodes"):
             continue
         flag = "--nnodes" if launch.tool == "torchrun" else "--num_machines"
-        place, fix = subject.at_setting(pod, flag[2:], "standalone", launch.tool), f"Pass {flag}={pods}."
+        place, fix = target.at_setting(pod, flag[2:], "standalone", launch.tool), f"Pass {flag}={pods}."
         if launch.standalone:
-            if pods > 1 and (subject.meets or (launch.node_range or (1, 1))[0] > 1):
+            if pods > 1 and (target.trains_together or (launch.node_range or (1, 1))[0] > 1):
                 yield Fault(
                     place, f"With --standalone each of the {pods} pods trains alone.", "Remove it.", proven=False
                 )
@@ -31,20 +31,18 @@ def check_gang(subject: Target) -> Iterator[Fault]:
                     place,
                     message,
                     f"Pass {flag}={pods}, and each pod's own rank.",
-                    subject.meets and launch.tool == "torchrun",
+                    target.trains_together and launch.tool == "torchrun",
                 )
         elif bounds := launch.node_range:
             # With no known head, each Job of a JobSet may be a run of its own.
-            parts = [] if subject.heads else [pod.group.size, integer(pod.group.job, "spec", "parallelism") or pods]
+            parts = [] if target.heads else [pod.group.size, integer(pod.group.job, "spec", "parallelism") or pods]
             if any(bounds[0] <= size <= bounds[1] for size in [pods, *parts]):
                 continue
-            if pods > bounds[1] and subject.meets and pod.group.at_once > bounds[1] - (pods - pod.group.size):
+            if pods > bounds[1] and target.trains_together and pod.group.at_once > bounds[1] - (pods - pod.group.size):
                 message = (
                     f"{flag} is {launch.nodes}, and there are {pods} pods. Those left over fail, wait or train alone."
                 )
                 yield Fault(place, message, fix)
-            elif pods < bounds[0] and is_whole(subject):
-                message = (
-                    f"{flag} is {launch.nodes}, and the {subject.gang.api} has only {pods}. The others never come."
-                )
+            elif pods < bounds[0] and is_whole(target):
+                message = f"{flag} is {launch.nodes}, and the {target.gang.api} has only {pods}. The others never come."
                 yield Fault(place, message, fix)

@@ -15,37 +15,37 @@ from torchgang.kube.resources import Amounts, amounts
 from torchgang.workloads.gang import ReplicaGroup
 
 
-def check_gang(subject: Target) -> Iterator[Fault]:
-    for holder, limits, groups in _limits(subject):
+def check_gang(target: Target) -> Iterator[Fault]:
+    for holder, limits, groups in _limits(target):
         for name, wanted in demand(groups).items():
             if name in limits and wanted > limits[name]:
                 yield Fault(
-                    subject.at_container(groups[0], "resources"),
+                    target.at_container(groups[0], "resources"),
                     f"The pods need {spell(name, wanted)} together, and {holder} allows {figure(name, limits[name])}, "
                     "so they never all start.",
                     "Use fewer or smaller pods, or raise the quota.",
                 )
 
 
-def _limits(subject: Target) -> Iterator[tuple[str, Amounts, list[ReplicaGroup]]]:
-    groups = subject.groups
-    if any(launch.is_elastic for _, launch in subject.peers) or "kueue.x-k8s.io/job-min-parallelism" in annotations_of(
-        subject.gang.manifest
+def _limits(target: Target) -> Iterator[tuple[str, Amounts, list[ReplicaGroup]]]:
+    groups = target.groups
+    if any(launch.is_elastic for _, launch in target.peers) or "kueue.x-k8s.io/job-min-parallelism" in annotations_of(
+        target.gang.manifest
     ):
         return
-    if queue := cluster_queue(subject):
+    if queue := cluster_queue(target):
         # One group's pods take one flavor. Several groups may take several.
         yield f"the ClusterQueue {name_of(queue)}", _kueue_limits(queue, max if len(groups) == 1 else sum), groups
-    for gang in pod_groups(subject):
-        own = subject.catalog.all(VOLCANO)
+    for gang in pod_groups(target):
+        own = target.catalog.all(VOLCANO)
         name = text(own[0] if own else gang.place[0], "spec", "queue") or gang.groups[0].annotations(0).get(
             VOLCANO_QUEUE, ""
         )
-        if gang.minimum >= gang.pods and (queue := subject.find((VOLCANO[0], "Queue"), name)):
+        if gang.minimum >= gang.pods and (queue := target.find((VOLCANO[0], "Queue"), name)):
             yield f"the Queue {name}", amounts(mapping(queue, "spec", "capability")), gang.groups
-    for quota in subject.scene.catalog.all(("", "ResourceQuota"))[:200] if subject.meets else ():
+    for quota in target.context.catalog.all(("", "ResourceQuota"))[:200] if target.trains_together else ():
         spec = mapping(quota, "spec")
-        if namespace_of(quota) == namespace_of(subject.gang.manifest) and not spec.keys() & {"scopes", "scopeSelector"}:
+        if namespace_of(quota) == namespace_of(target.gang.manifest) and not spec.keys() & {"scopes", "scopeSelector"}:
             hard = {name.removeprefix("requests."): amount for name, amount in amounts(mapping(spec, "hard")).items()}
             yield f"the ResourceQuota {name_of(quota)}", hard, [group for group in groups if group.role != "helper"]
 

@@ -18,16 +18,18 @@ _HOW = {
 }
 
 
-def check_object(manifest: Object, scene: Context) -> Iterator[Fault]:
+def check_object(manifest: Object, context: Context) -> Iterator[Fault]:
     kind, name = kind_of(manifest), name_of(manifest)
-    if kind not in _HOW or not scene.gangs or scene.census.members[kind, name] or not is_known(name):
+    if kind not in _HOW or not context.gangs or context.index.members[kind, name] or not is_known(name):
         return
     gangs = [
-        gang for gang in scene.gangs[:200] if not (gang.name == name and (gang.partial or gang.api.joins_own_pod_group))
+        gang
+        for gang in context.gangs[:200]
+        if not (gang.name == name and (gang.partial or gang.api.joins_own_pod_group))
     ]
     groups = [group for gang in gangs for group in gang.groups]
     if gangs and all(is_known(key[1]) for group in groups if (key := joined_by(group))):
-        strays = [group for group in groups if not ((key := joined_by(group)) and scene.catalog.has(*key))]
+        strays = [group for group in groups if not ((key := joined_by(group)) and context.catalog.has(*key))]
         yield Fault(
             (manifest, ("metadata", "name")),
             "No pod here joins this PodGroup, so it keeps no pods together.",

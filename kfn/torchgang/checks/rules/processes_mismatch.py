@@ -9,15 +9,15 @@ from torchgang.kube.objects import dig, integer
 from torchgang.kube.quantities import spell
 
 
-def check_gang(subject: Target) -> Iterator[Fault]:
-    for pod, launch in subject.peers:
+def check_gang(target: Target) -> Iterator[Fault]:
+    for pod, launch in target.peers:
         by_default = launch.tool == "torchrun" and launch.processes is None and not launch.is_open
         processes = 1 if by_default else integer(launch.processes)
         if pod.index or not processes or not pod.gpus or processes == pod.gpus:
             continue
-        place = subject.at_setting(pod, "nproc_per_node", "num_processes", launch.tool)
+        place = target.at_setting(pod, "nproc_per_node", "num_processes", launch.tool)
         fix = f"Start {pod.gpus} in each pod" + (
-            f": --num_processes={pod.gpus * subject.nodes}."
+            f": --num_processes={pod.gpus * target.nodes}."
             if launch.tool == "accelerate"
             else ", or change the GPU limit."
         )

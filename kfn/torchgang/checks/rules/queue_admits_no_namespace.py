@@ -8,7 +8,7 @@ from torchgang.checks.rule import Fault
 from torchgang.kube.objects import Object, dig, kind_of, mapping
 
 
-def check_object(manifest: Object, scene: Context) -> Iterator[Fault]:
+def check_object(manifest: Object, context: Context) -> Iterator[Fault]:
     if kind_of(manifest) == (KUEUE, "ClusterQueue") and dig(manifest, "spec", "namespaceSelector") is None:
         yield Fault(
             (manifest, ("spec", "namespaceSelector")),

@@ -16,13 +16,13 @@ _FIX = (
 )
 
 
-def check_gang(subject: Target) -> Iterator[Fault]:
+def check_gang(target: Target) -> Iterator[Fault]:
     ranks = []
-    for pod, launch in subject.peers:
+    for pod, launch in target.peers:
         rank = launch.rank
         if not pod.group.indexed and pod.group.size > 1:
             return
-        place = subject.at_setting(pod, "node_rank", "machine_rank", "rank", launch.tool)
+        place = target.at_setting(pod, "node_rank", "machine_rank", "rank", launch.tool)
         if rank is not None and launch.command and _is_no_number(rank, pod):
             shown = rank.replace(UNKNOWN, "xxxxx")
             yield Fault(
@@ -42,7 +42,7 @@ def check_gang(subject: Target) -> Iterator[Fault]:
             offset = integer(pod.env.get("TORCHGANG_FIRST_POD")) or 0
             ranks.append((None if number is None else number + offset, place, launch))
     known = [rank for rank, _, _ in ranks if rank is not None]
-    if len(subject.heads) > 1 or not subject.meets or not known:
+    if len(target.heads) > 1 or not target.trains_together or not known:
         return
     _, place, launch = ranks[-1]
     if len(set(known)) < len(known):
@@ -50,8 +50,8 @@ def check_gang(subject: Target) -> Iterator[Fault]:
         message = f"Several pods have rank {repeated}, so the others' places stay empty and all wait."
         # A script that is not read here may work out its own.
         yield Fault(place, message, _FIX, proven=launch.command is not None)
-    elif launch.node_range == (subject.nodes, subject.nodes) and max(known) >= subject.nodes:
-        yield Fault(place, f"A pod has rank {max(known)}, and ranks go from 0 to {subject.nodes - 1}.", _FIX)
+    elif launch.node_range == (target.nodes, target.nodes) and max(known) >= target.nodes:
+        yield Fault(place, f"A pod has rank {max(known)}, and ranks go from 0 to {target.nodes - 1}.", _FIX)
 
 
 def _is_no_number(rank: str, pod: Pod) -> bool:

@@ -1,4 +1,4 @@
-"""The head gets its DNS record only when it is ready, and it may become ready only after the pods have met. An error if
+"""The head gets its DNS record only when it is ready, and it may become ready only after the rendezvous. An error if
 its own init container waits for that record; a warning if it has a readiness probe."""
 
 from collections.abc import Iterator
@@ -12,15 +12,15 @@ from torchgang.kube.objects import mappings
 _LOOKUPS = {"nslookup", "getent", "ping", "nc", "dig", "host", "curl", "wget"}
 
 
-def check_gang(subject: Target) -> Iterator[Fault]:
-    for head in heads(subject):
+def check_gang(target: Target) -> Iterator[Fault]:
+    for head in heads(target):
         service = head.service
         if not service or not needs_readiness(service):
             continue
-        member = head.member or next(((pod.group, pod.index) for pod in selected(subject, service)), None)
+        member = head.member or next(((pod.group, pod.index) for pod in selected(target, service)), None)
         if member is None:
             continue
-        pod = Pod(subject.gang, *member, subject.catalog)
+        pod = Pod(target.gang, *member, target.catalog)
         commands = [command for init in mappings(pod.group.pod, "initContainers") for command in pod.commands_of(init)]
         name = f"{head.hostname}.{head.service_name}" if head.hostname else head.service_name
         waits = any(
@@ -28,7 +28,7 @@ def check_gang(subject: Target) -> Iterator[Fault]:
             for command in commands
             for word in command.words
         )
-        place = head.place if subject.is_supplied(service) else (service, ("spec", "publishNotReadyAddresses"))
+        place = head.place if target.is_supplied(service) else (service, ("spec", "publishNotReadyAddresses"))
         fix = "Set `publishNotReadyAddresses: true` on the Service, or in the setting that makes it."
         if waits:
             yield Fault(

@@ -38,7 +38,7 @@ _TRAINER_FIELDS = {
 }
 
 
-def check_object(manifest: Object, scene: Context) -> Iterator[Fault]:
+def check_object(manifest: Object, context: Context) -> Iterator[Fault]:
     version, (group, kind) = text(manifest, "apiVersion"), kind_of(manifest)
     successor = _VERSIONS.get(version)
     if _OLD_KUBEFLOW.fullmatch(version) and kind in ("PyTorchJob", "TFJob", "MPIJob"):

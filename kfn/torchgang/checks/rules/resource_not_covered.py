@@ -11,15 +11,15 @@ from torchgang.kube.objects import mappings, name_of, texts
 from torchgang.kube.resources import pod_requests
 
 
-def check_gang(subject: Target) -> Iterator[Fault]:
-    if not (queue := cluster_queue(subject)):
+def check_gang(target: Target) -> Iterator[Fault]:
+    if not (queue := cluster_queue(target)):
         return
     covered = {name for each in mappings(queue, "spec", "resourceGroups") for name in texts(each, "coveredResources")}
-    for group in subject.groups:
+    for group in target.groups:
         missing = sorted(filter(is_known, pod_requests(group.pod).keys() - covered))
         if missing and all(map(is_known, covered)):
             yield Fault(
-                subject.at_container(group, "resources"),
+                target.at_container(group, "resources"),
                 f"The ClusterQueue {name_of(queue)} does not cover {listed(missing)}, so this is never admitted.",
                 "Add it to the queue's coveredResources and give it a quota, or do not request it.",
             )

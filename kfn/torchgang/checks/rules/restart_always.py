@@ -9,13 +9,13 @@ from torchgang.checks.rule import Fault
 from torchgang.kube.objects import text
 
 
-def check_gang(subject: Target) -> Iterator[Fault]:
-    gang = subject.gang
-    for pod in subject.firsts:
+def check_gang(target: Target) -> Iterator[Fault]:
+    gang = target.gang
+    for pod in target.firsts:
         group = pod.group
         if (text(group.pod, "restartPolicy") or "Always") != "Always" or gang.partial:
             continue
-        place, fix = subject.at_template(group, "spec", "restartPolicy"), "Set `restartPolicy: Never` or `OnFailure`."
+        place, fix = target.at_template(group, "spec", "restartPolicy"), "Set `restartPolicy: Never` or `OnFailure`."
         if group.job:
             yield Fault(
                 place, "The API server refuses a Job whose restartPolicy is Always, as it is when left out.", fix
@@ -30,4 +30,4 @@ def check_gang(subject: Target) -> Iterator[Fault]:
                 )
         elif not serves(pod) and (group.name in gang.ends_with or not gang.ends_with):
             message = f"The pods of {group.name} restart whenever they finish, so the {gang.api} never ends."
-            yield Fault(place, message, fix, proven=subject.trains)
+            yield Fault(place, message, fix, proven=target.trains)

@@ -9,7 +9,7 @@ from torchgang.kube.objects import Object, mapping, mappings
 from torchgang.workloads.trainjob import ANCESTOR, is_runtime, is_trainer
 
 
-def check_object(manifest: Object, scene: Context) -> Iterator[Fault]:
+def check_object(manifest: Object, context: Context) -> Iterator[Fault]:
     if not is_runtime(manifest):
         return
     jobs = mappings(manifest, "spec", "template", "spec", "replicatedJobs")

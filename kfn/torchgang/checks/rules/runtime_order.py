@@ -14,13 +14,13 @@ from torchgang.workloads.apply_conflicts import FLUX_NEEDS_RUNTIME, RUNTIME_FIRS
 from torchgang.workloads.trainjob import TRAIN_JOB, runtime_of
 
 
-def check_gang(subject: Target) -> Iterator[Fault]:
-    job, scene = subject.gang.manifest, subject.scene
-    if kind_of(job) != TRAIN_JOB or not (runtime := runtime_of(job, scene.catalog)):
+def check_gang(target: Target) -> Iterator[Fault]:
+    job, context = target.gang.manifest, target.context
+    if kind_of(job) != TRAIN_JOB or not (runtime := runtime_of(job, context.catalog)):
         return
-    tools = set(map(kind_of, scene.census.syncs)) or ({APPLICATION, KUSTOMIZATION} if scene.under_gitops else set())
-    place = subject.at("spec", "runtimeRef")
-    if KUSTOMIZATION in tools and not any(dig(each, "spec", "dependsOn") for each in scene.census.syncs):
+    tools = set(map(kind_of, context.index.syncs)) or ({APPLICATION, KUSTOMIZATION} if context.under_gitops else set())
+    place = target.at("spec", "runtimeRef")
+    if KUSTOMIZATION in tools and not any(dig(each, "spec", "dependsOn") for each in context.index.syncs):
         yield Fault(place, FLUX_NEEDS_RUNTIME, RUNTIME_FIRST, proven=False)
     if APPLICATION in tools and _wave(runtime) >= _wave(job):
         message = "If one Application has this TrainJob and its runtime, pruning them leaves the TrainJob for good."

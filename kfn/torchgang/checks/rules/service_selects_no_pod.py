@@ -8,24 +8,24 @@ from torchgang.checks.model.unknown import is_known
 from torchgang.checks.rule import Fault
 
 
-def check_gang(subject: Target) -> Iterator[Fault]:
-    for head in heads(subject):
+def check_gang(target: Target) -> Iterator[Fault]:
+    for head in heads(target):
         service = head.service
-        if not service or not (selector := selector_of(service)) or is_elsewhere(subject, head):
+        if not service or not (selector := selector_of(service)) or is_elsewhere(target, head):
             continue
         group, index = head.member or (head.caller.group, 0)
         if head.member and group.identity(index).subdomain == head.service_name:
             missed = not selects(service, group, index)
         else:
             # It may be an etcd's, or the Service of a head that is a workload of its own.
-            all_here = head.launch.backend == "static" and head.launch.node_range == (subject.nodes, subject.nodes)
-            missed = all_here and not head.hostname and not selected(subject, service)
-        if missed and is_known(subject.gang.name):
+            all_here = head.launch.backend == "static" and head.launch.node_range == (target.nodes, target.nodes)
+            missed = all_here and not head.hostname and not selected(target, service)
+        if missed and is_known(target.gang.name):
             labels = group.labels(index)
             wrong = listed(f"{key}={value}" for key, value in selector.items() if labels.get(key) != value)
             yield Fault(
                 (service, ("spec", "selector")),
                 f"The pods lack {wrong}, which the Service {head.service_name} selects by, "
                 f"so {head.address} does not resolve.",
-                f"Select {listed(f'{key}={value}' for key, value in subject.gang.pod_labels.items())}.",
+                f"Select {listed(f'{key}={value}' for key, value in target.gang.pod_labels.items())}.",
             )

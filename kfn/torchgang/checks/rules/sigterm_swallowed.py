@@ -9,12 +9,12 @@ from torchgang.checks.model.unknown import is_known
 from torchgang.checks.rule import Fault
 
 
-def check_gang(subject: Target) -> Iterator[Fault]:
-    for pod, launch in subject.launches:
+def check_gang(target: Target) -> Iterator[Fault]:
+    for pod, launch in target.launches:
         if launch.command and not launch.command.gets_signals and not pod.supervised and not pod.index:
             program = launch.command.program if is_known(launch.command.program) else "the command"
             yield Fault(
-                subject.at_setting(pod, program),
+                target.at_setting(pod, program),
                 f"The shell may not pass SIGTERM on to {program}, which then cannot save before an eviction.",
                 f"Write `exec` before {program}, outside any pipe, or forward the signal with a trap.",
                 proven=False,

@@ -10,17 +10,17 @@ from torchgang.kube.gitops import gitops_tool
 from torchgang.kube.objects import annotations_of, dig
 
 
-def check_gang(subject: Target) -> Iterator[Fault]:
-    manifest = subject.gang.manifest
-    tool = gitops_tool(manifest) or (subject.scene.under_gitops and "GitOps")
+def check_gang(target: Target) -> Iterator[Fault]:
+    manifest = target.gang.manifest
+    tool = gitops_tool(manifest) or (target.context.under_gitops and "GitOps")
     applied_once = annotations_of(manifest).get("kustomize.toolkit.fluxcd.io/ssa", "").lower() == "ifnotpresent"
     # A generated name is never applied twice.
-    if not is_queued(subject) or applied_once or not dig(manifest, "metadata", "name"):
+    if not is_queued(target) or applied_once or not dig(manifest, "metadata", "name"):
         return
-    path = (*subject.gang.api.run_policy, "suspend")
+    path = (*target.gang.api.run_policy, "suspend")
     if dig(manifest, *path) is True:
         message = (
             "After Kueue has admitted this, "
             f"{f'each sync by {tool}' if tool else 'applying it again'} suspends it and kills its pods."
         )
-        yield Fault(subject.at(*path), message, "Remove the field: Kueue suspends new workloads itself.", bool(tool))
+        yield Fault(target.at(*path), message, "Remove the field: Kueue suspends new workloads itself.", bool(tool))

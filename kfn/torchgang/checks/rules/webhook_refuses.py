@@ -10,8 +10,8 @@ from torchgang.kube.objects import Object, dig
 from torchgang.workloads.webhooks import refusals
 
 
-def check_object(manifest: Object, scene: Context) -> Iterator[Fault]:
-    for path, reason in refusals(manifest, scene.catalog):
+def check_object(manifest: Object, context: Context) -> Iterator[Fault]:
+    for path, reason in refusals(manifest, context.catalog):
         value = dig(manifest, *path)
         # gang-too-large says more about that one.
         if path != ("spec", "minAvailable") and is_known(reason) and (not isinstance(value, str) or is_known(value)):

@@ -9,23 +9,21 @@ from torchgang.checks.rule import Fault
 from torchgang.kube.objects import integer
 
 
-def check_gang(subject: Target) -> Iterator[Fault]:
-    pods = subject.nodes
-    for pod, launch in subject.peers:
+def check_gang(target: Target) -> Iterator[Fault]:
+    pods = target.nodes
+    for pod, launch in target.peers:
         size = integer(launch.world_size)
-        if pod.index or size is None or len(subject.heads) != 1:
+        if pod.index or size is None or len(target.heads) != 1:
             continue
-        place = subject.at_setting(pod, "num_processes", "world_size")
-        gpus = sum(each.gpus * each.group.size for each, _ in subject.peers if each.index == 0)
+        place = target.at_setting(pod, "num_processes", "world_size")
+        gpus = sum(each.gpus * each.group.size for each, _ in target.peers if each.index == 0)
         if launch.tool == "accelerate" and (machines := integer(launch.nodes)) and size % machines:
             message = f"--num_processes is {size}, which does not divide among {machines} machines."
             yield Fault(place, message, f"It counts the processes of all machines: pass {gpus or machines}.")
         elif launch.tool == "variables" and size < pods and pod.group.at_once == pod.group.size:
             message = f"WORLD_SIZE is {size}, and there are {pods} pods. Those left over fail or wait."
             yield Fault(place, message, f"Set it to {pods}.")
-        elif (
-            launch.tool == "variables" and size > max(pods, gpus) and is_whole(subject) and "PET_NNODES" not in pod.env
-        ):
+        elif launch.tool == "variables" and size > max(pods, gpus) and is_whole(target) and "PET_NNODES" not in pod.env:
             message = f"WORLD_SIZE is {size}, and {pods} pods start one process each. They wait for the rest."
             # On CPUs the script may start several itself.
             yield Fault(place, message, f"Set it to {pods}.", proven=bool(gpus or size % pods))

@@ -1,4 +1,4 @@
-"""Deletes some revisions' workloads, and chooses the objects that go with them. A claim is never among them."""
+"""Deletes some revisions' workloads, and chooses the objects that go with them. A PVC is never among them."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from torchgang.kube.objects import Object, labels_of, name_of, owners_of, uid_of
 from torchgang.programs.kubectl import Kubectl
 from torchgang.workloads.trainjob import RUNTIMES
 
-_COMPANIONS = (
+_DEPENDENTS = (
     "configmaps",
     "secrets",
     "services",
@@ -40,7 +40,7 @@ def delete_workloads(kubectl: Kubectl, revisions: Sequence[Revision]) -> list[Ob
     return workloads
 
 
-def companions(kubectl: Kubectl, run: str, doomed: Sequence[Revision], kept: Sequence[Revision]) -> list[Object]:
+def dependents(kubectl: Kubectl, run: str, doomed: Sequence[Revision], kept: Sequence[Revision]) -> list[Object]:
     """What belongs to the run or to a doomed revision, and no kept revision of any run uses."""
     used, needed = _names_in(doomed), _names_in(kept)
     goes_whole = not any(revision.run == run for revision in kept)
@@ -55,7 +55,7 @@ def companions(kubectl: Kubectl, run: str, doomed: Sequence[Revision], kept: Seq
         named_after = any(name.startswith(f"{revision.name}-") for revision in doomed)
         return name in used or (owner == run and (goes_whole or named_after))
 
-    return list(filter(is_doomed, kubectl.get_permitted(_COMPANIONS, f"--selector={manifests.ROLE}")))
+    return list(filter(is_doomed, kubectl.get_permitted(_DEPENDENTS, f"--selector={manifests.ROLE}")))
 
 
 def _names_in(revisions: Sequence[Revision]) -> set[str]:

@@ -1,4 +1,4 @@
-"""Copies a run's folder from the output volume, or removes it."""
+"""Copies a run's directory from the output volume, or removes it."""
 
 import contextlib
 import io
@@ -13,13 +13,13 @@ from torchgang.errors import InputError
 from torchgang.kube.objects import text
 from torchgang.programs.kubectl import Kubectl
 
-from .helper_pod import OutputVolume, visiting
+from .helper_pod import OutputVolume, helper_pod
 
 # Python is the one program that every training image has. The source goes as an argument.
 _IN_POD = ("python3", "-I", "-S", "-c")
 _SCRIPT = Path(__file__).with_name("in_pod.py")
 _RESOURCES = {"requests": {"cpu": "50m", "memory": "64Mi"}, "limits": {"cpu": "1", "memory": "512Mi"}}
-_NO_FOLDER = 3
+_NO_DIRECTORY = 3
 
 
 @contextlib.contextmanager
@@ -30,7 +30,7 @@ def _reader(kubectl: Kubectl, output: OutputVolume, image: str | None, *, writes
         "command": [*_IN_POD, "import time; time.sleep(1e6)"],
         "resources": _RESOURCES,
     }
-    with visiting(kubectl, output, container, writes=writes, hours=12) as name:
+    with helper_pod(kubectl, output, container, writes=writes, hours=12) as name:
         yield name
 
 
@@ -39,15 +39,15 @@ def _arguments(pod: str, *arguments: str) -> list[str]:
 
 
 def remove(kubectl: Kubectl, output: OutputVolume, run: str, image: str | None) -> bool:
-    """Whether there was a folder."""
+    """Whether there was a directory."""
     with _reader(kubectl, output, image, writes=True) as pod:
         return bool(kubectl.run(*_arguments(pod, "remove", f"{output.root}/{run}")))
 
 
-def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> None:
-    """Only plain files, and only into the folder. tarfile's own filter for that is missing before Python 3.11.4."""
-    path = (folder / member.name).resolve()
-    if not member.isfile() or not path.is_relative_to(folder.resolve()):
+def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, directory: Path) -> None:
+    """Only plain files, and only into the directory. tarfile's own filter for that is missing before Python 3.11.4."""
+    path = (directory / member.name).resolve()
+    if not member.isfile() or not path.is_relative_to(directory.resolve()):
         raise tarfile.ExtractError(member.name)
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as file:
@@ -59,20 +59,20 @@ def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) ->
 def copy(
     kubectl: Kubectl,
     output: OutputVolume,
-    folder: str,
+    directory: str,
     target: Path,
     *,
     image: str | None,
     checkpoints: bool,
     on_file: Callable[[int], None],
 ) -> int:
-    """To `target`/`folder`. Returns the number of files, of which none is put in place until all have arrived."""
+    """To `target`/`directory`. Returns the number of files, of which none is put in place until all have arrived."""
     with (
         _reader(kubectl, output, image, writes=False) as pod,
         tempfile.TemporaryDirectory(prefix=".arriving-", dir=target) as staging,
         tempfile.TemporaryFile() as errors,
     ):
-        arguments = _arguments(pod, "pack", f"{output.root}/{folder}", *["checkpoints"] * (not checkpoints))
+        arguments = _arguments(pod, "pack", f"{output.root}/{directory}", *["checkpoints"] * (not checkpoints))
         with kubectl.start(*arguments, stderr=errors) as process:
             assert process.stdout is not None
             try:
@@ -86,12 +86,12 @@ def copy(
             process.stdout.read(tarfile.RECORDSIZE)
         errors.seek(0)
         said = errors.read().decode(errors="replace")
-        if process.returncode == _NO_FOLDER:
-            raise InputError(f"the output volume has no folder {folder}. {said.partition(chr(10))[0]}")
+        if process.returncode == _NO_DIRECTORY:
+            raise InputError(f"the output volume has no directory {directory}. {said.partition(chr(10))[0]}")
         if process.returncode or not is_whole:
             raise kubectl.error(said or "the copy was cut short")
         files = [path for path in Path(staging).rglob("*") if path.is_file()]
         for file in files:
-            (home := target / folder / file.relative_to(staging)).parent.mkdir(parents=True, exist_ok=True)
+            (home := target / directory / file.relative_to(staging)).parent.mkdir(parents=True, exist_ok=True)
             shutil.move(file, home)
     return len(files)

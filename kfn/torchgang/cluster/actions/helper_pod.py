@@ -34,7 +34,7 @@ class OutputVolume:
     nodes: list[str]  # where its pods are or were: there the image is, and a ReadWriteOnce volume
 
 
-def output_of(kubectl: Kubectl, revision: Revision | None, claim: str | None) -> OutputVolume:
+def output_of(kubectl: Kubectl, revision: Revision | None, pvc: str | None) -> OutputVolume:
     """With no revision left, as the base has it."""
     groups = [group for gang in revision.gangs for group in gang.groups] if revision else []
     for template in [*(group.template for group in groups), package.read("base/job.yaml")["spec"]["template"]]:
@@ -46,10 +46,10 @@ def output_of(kubectl: Kubectl, revision: Revision | None, claim: str | None) ->
             break
     assert mount is not None
     volume = next(each for each in mappings(template, "spec", "volumes") if each["name"] == mount["name"])
-    volume = {"name": mount["name"], "persistentVolumeClaim": {"claimName": claim}} if claim else volume
+    volume = {"name": mount["name"], "persistentVolumeClaim": {"claimName": pvc}} if pvc else volume
     name = text(volume, "persistentVolumeClaim", "claimName")
     if name and kubectl.get_named("persistentvolumeclaims", name) is None:
-        raise InputError(f"there is no claim {name} in the namespace {kubectl.namespace}. Name one with --claim.")
+        raise InputError(f"there is no PVC {name} in the namespace {kubectl.namespace}. Name one with --claim.")
     nodes = [text(pod.spec, "nodeName") for pod in revision.read_pods(kubectl)] if revision else []
     return OutputVolume(
         template=template, container=container, volume=volume, mount=mount, root=root, nodes=[*filter(None, nodes)]
@@ -57,7 +57,7 @@ def output_of(kubectl: Kubectl, revision: Revision | None, claim: str | None) ->
 
 
 @contextlib.contextmanager
-def visiting(kubectl: Kubectl, output: OutputVolume, container: Object, *, writes: bool, hours: int) -> Iterator[str]:
+def helper_pod(kubectl: Kubectl, output: OutputVolume, container: Object, *, writes: bool, hours: int) -> Iterator[str]:
     """Yields the pod's name once it is ready. After `hours` it ends by itself, should we not live to delete it."""
     pod = mapping(output.template, "spec")
     preferences = [

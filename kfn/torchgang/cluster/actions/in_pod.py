@@ -1,4 +1,4 @@
-"""Runs in the user's image, on Python 3.9 or later: `pack FOLDER [LEFT_OUT...]` to stdout, or `remove FOLDER`."""
+"""Runs in the user's image, on Python 3.9 or later: `pack DIRECTORY [LEFT_OUT...]` to stdout, or `remove DIRECTORY`."""
 
 import contextlib
 import os
@@ -16,9 +16,9 @@ def pack(top: Path, *left_out: str) -> None:
         )
         sys.exit(3)
     with tarfile.open(fileobj=sys.stdout.buffer, mode="w|", dereference=True) as archive:
-        for folder, below, names in os.walk(top):
+        for directory, below, names in os.walk(top):
             below[:] = sorted(name for name in below if name not in left_out)
-            for path in filter(Path.is_file, (Path(folder, name) for name in sorted(names))):
+            for path in filter(Path.is_file, (Path(directory, name) for name in sorted(names))):
                 # A run that is still going replaces its checkpoints.
                 with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
                     archive.addfile(archive.gettarinfo(arcname=str(path.relative_to(top)), fileobj=file), file)

@@ -7,7 +7,7 @@ from torchgang.cluster.model.queues import KUEUE_WORKLOADS, never_starts
 from torchgang.cluster.model.revisions import MARGIN_SECONDS, Revision, all_revisions
 from torchgang.errors import InputError
 from torchgang.kube import manifests
-from torchgang.kube.catalog import CLAIM, Catalog
+from torchgang.kube.catalog import PVC, Catalog
 from torchgang.kube.objects import Object, dig, kind_of, labels_of, name_of, namespace_of
 from torchgang.programs.kubectl import Kubectl
 from torchgang.workloads import APIS, read_gangs
@@ -24,7 +24,7 @@ class Plan:
     name: str  # of one of its workloads
     run: str
     objects: list[Object]
-    kept_claims: list[str]  # that exist, and differ from the manifests
+    kept_pvcs: list[str]  # that exist, and differ from the manifests
     existing: Revision | None
     restarts: bool
     older: list[Revision]  # that still run or wait
@@ -58,10 +58,10 @@ def plan(kubectl: Kubectl, objects: Sequence[Object]) -> Plan:
     )
     restarts = bool(existing and existing.is_over and not existing.has_succeeded and not stays_suspended)
 
-    # Other runs share the claims, and almost nothing in a bound claim can change.
-    claims = {name_of(claim): claim for claim in kubectl.get("persistentvolumeclaims")}
-    bound = [each for each in objects if kind_of(each) == CLAIM and name_of(each) in claims]
-    differing = [name_of(each) for each in bound if not each["spec"].items() <= claims[name_of(each)]["spec"].items()]
+    # Other runs share the PVCs, and almost nothing in a bound PVC can change.
+    pvcs = {name_of(pvc): pvc for pvc in kubectl.get("persistentvolumeclaims")}
+    bound = [each for each in objects if kind_of(each) == PVC and name_of(each) in pvcs]
+    differing = [name_of(each) for each in bound if not each["spec"].items() <= pvcs[name_of(each)]["spec"].items()]
     # Kueue has edited an admitted workload's template, and undoing that would be refused.
     admitted = [gang.manifest for gang in gangs] if existing and existing.is_queued and not restarts else []
     labels = labels_of(gangs[0].manifest)
@@ -71,7 +71,7 @@ def plan(kubectl: Kubectl, objects: Sequence[Object]) -> Plan:
         name=gangs[0].name,
         run=run,
         objects=[each for each in objects if each not in bound and each not in admitted],
-        kept_claims=differing,
+        kept_pvcs=differing,
         existing=existing,
         restarts=restarts,
         older=[each for each in revisions if each is not existing and not each.is_over],
@@ -80,15 +80,15 @@ def plan(kubectl: Kubectl, objects: Sequence[Object]) -> Plan:
     )
 
 
-def rehearse(kubectl: Kubectl, plan: Plan) -> None:
-    """Has the server judge the objects, and changes nothing."""
+def dry_run(kubectl: Kubectl, plan: Plan) -> None:
+    """Has the server validate the objects, and changes nothing."""
     catalog = Catalog(plan.objects)
     # One that is made anew was accepted before, and Kubeflow refuses a TrainJob until its runtime exists.
-    judged = [
+    checked = [
         each for each in plan.objects if not (kind_of(each) in APIS and (plan.restarts or runtime_of(each, catalog)))
     ]
-    if judged:
-        kubectl.run(*_APPLY, "--dry-run=server", objects=judged)
+    if checked:
+        kubectl.run(*_APPLY, "--dry-run=server", objects=checked)
 
 
 def carry_out(kubectl: Kubectl, plan: Plan) -> None:

@@ -54,7 +54,7 @@ class Revision:
 
     @property
     def experiment(self) -> str | None:
-        """Unknown at level 1, where the launcher names it."""
+        """Unknown with the plain overlays, where the launcher names it."""
         return labels_of(self.workloads[0]).get(manifests.EXPERIMENT)
 
     @property
@@ -139,7 +139,7 @@ class Revision:
 
 
 def check_name(name: str) -> str:
-    """It goes into label selectors and names a folder."""
+    """It goes into label selectors and names a directory."""
     if not _LABEL_VALUE.fullmatch(name):
         raise InputError(f"{name!r} cannot be a run's name. `torchgang status` lists the runs.")
     return name

@@ -33,7 +33,7 @@ def metadata(draft: Draft) -> Manifest:
     return copied | ({"annotations": kept} if kept else {})
 
 
-def companion(draft: Draft, api_version: str, kind: str, spec: Manifest) -> Manifest:
+def dependent(draft: Draft, api_version: str, kind: str, spec: Manifest) -> Manifest:
     """An object that belongs to the revision, with the workload's name and none of its queue's labels."""
     own = metadata(draft)
     own["labels"] = {key: value for key, value in own["labels"].items() if not key.startswith("kueue.x-k8s.io/")}
@@ -71,7 +71,7 @@ def join_one_pod_group(draft: Draft) -> list[Manifest]:
     for part in draft.parts:
         mapping(part.job, "metadata", "annotations").pop(VOLCANO_SIZE, None)
         part.template["metadata"]["annotations"][VOLCANO_GROUP] = draft.revision
-    return [companion(draft, "scheduling.volcano.sh/v1beta1", "PodGroup", spec)]
+    return [dependent(draft, "scheduling.volcano.sh/v1beta1", "PodGroup", spec)]
 
 
 def fatal_statuses(draft: Draft) -> list[int]:

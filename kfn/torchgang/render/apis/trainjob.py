@@ -5,7 +5,7 @@ from copy import deepcopy
 from torchgang.kube import manifests
 from torchgang.kube.manifests import SYNC_WAVE, VOLCANO_QUEUE, Manifest
 from torchgang.render.apis import jobset
-from torchgang.render.apis.common import Writer, companion, env_from_pod, metadata, take_volcano_queue
+from torchgang.render.apis.common import Writer, dependent, env_from_pod, metadata, take_volcano_queue
 from torchgang.render.draft import CONTAINER, Draft, base_container, base_pod, named
 from torchgang.render.steps.command import WORKING_DIR
 from torchgang.render.steps.gpus import gpu_count
@@ -95,7 +95,7 @@ def _write(draft: Draft) -> list[Manifest]:
     if shared is None:
         runtime["template"] |= queued
         spec["runtimeRef"] = {"name": draft.revision, "kind": "TrainingRuntime"}
-        runtimes = [companion(draft, API_VERSION, "TrainingRuntime", runtime)]
+        runtimes = [dependent(draft, API_VERSION, "TrainingRuntime", runtime)]
     else:
         spec["runtimeRef"] = {"name": shared.runtime, "kind": shared.runtime_kind}
         spec["trainer"] |= {key: container[key] for key in _TRAINER_FIELDS if key in container}

@@ -64,7 +64,7 @@ def settle_references(draft: Draft) -> None:
 def name_revision(draft: Draft) -> None:
     _set_revision(draft, "")
     described = labels_of(draft.job) | annotations_of(draft.job)
-    companions = [manifest for manifest in draft.with_role("gang") if not manifests.is_workload(manifest)]
+    dependents = [manifest for manifest in draft.with_role("gang") if not manifests.is_workload(manifest)]
     changeable = _CHANGEABLE if draft.spec.api == "job" else ("suspend",)
     content = {
         "jobs": [
@@ -75,7 +75,8 @@ def name_revision(draft: Draft) -> None:
             draft.spec.model_dump(include={"train_job": {"runtime", "runtime_kind"}, "volcano": True}),
         ],
         "queue": {key: value for key, value in described.items() if key.startswith(_QUEUE_KEYS)},
-        "companions": sorted(digest([manifest["kind"], manifest.get("spec")]) for manifest in companions),
+        # The key is hashed into released names.
+        "companions": sorted(digest([manifest["kind"], manifest.get("spec")]) for manifest in dependents),
         # Kustomize hashes these only after us.
         "generated": sorted(
             digest([manifest["metadata"]["name"], _content(manifest)])

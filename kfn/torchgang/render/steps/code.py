@@ -37,7 +37,7 @@ def _code_is_elsewhere(draft: Draft) -> bool:
         if PurePosixPath(spec.code.entrypoint).is_absolute():
             return True
         if not _has_own_image(draft) and spec.code.entrypoint not in shipped and "workingDir" not in draft.left_out:
-            fix = "Set code.dir to its folder, or workingDir if it is in the image or on a volume."
+            fix = "Set code.dir to its directory, or workingDir if it is in the image or on a volume."
             draft.refuse("code.entrypoint", f"Nothing brings {spec.code.entrypoint} into the pod.", fix)
     elif spec.command is None:
         return False
@@ -56,16 +56,18 @@ def _has_own_image(draft: Draft) -> bool:
 def _drop_our_trainer(draft: Draft) -> None:
     draft.remove(draft.with_role("code"))
     if "configMap" in (named(draft.pod["volumes"], "code") or {}):
-        draft.use_empty_code_folder()
+        draft.use_empty_code_directory()
     if _has_own_image(draft) and draft.container.get("workingDir") == base_container()["workingDir"]:
         del draft.container["workingDir"]
 
 
-def _set_working_dir(draft: Draft, folder: PurePosixPath) -> None:
-    if folder.is_absolute():
-        draft.container["workingDir"] = str(folder)
+def _set_working_dir(draft: Draft, directory: PurePosixPath) -> None:
+    if directory.is_absolute():
+        draft.container["workingDir"] = str(directory)
     elif not draft.ships_source and "code" not in draft.left_out:
-        draft.refuse("workingDir", f"{folder} is not an absolute path.", "Give its path in the pod, or use code.dir.")
+        draft.refuse(
+            "workingDir", f"{directory} is not an absolute path.", "Give its path in the pod, or use code.dir."
+        )
 
 
 def _listed_files(draft: Draft) -> dict[str, str]:

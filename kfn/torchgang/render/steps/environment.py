@@ -13,7 +13,7 @@ SETTINGS = {
     "TORCHGANG_CHECKPOINT_SECONDS": "checkpoints.intervalSeconds",
     "TORCHGANG_KEEP_CHECKPOINTS": "checkpoints.keep",
 }
-# Set anew each time the pods meet, by the launcher or by torchrun.
+# Set anew at each rendezvous, by the launcher or by torchrun.
 _RENDEZVOUS = {
     *("MASTER_ADDR", "MASTER_PORT", "PET_MASTER_PORT", "NODE_RANK", "NNODES", "NPROC_PER_NODE"),
     *("WORLD_SIZE", "RANK", "LOCAL_RANK", "TORCHGANG_OUTPUT_DIR", "TORCHGANG_PARAMS"),

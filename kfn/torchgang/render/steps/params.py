@@ -45,8 +45,8 @@ def read_params(data: dict[str, str]) -> dict[str, Any]:
 def default_params(platform: str | None = None) -> dict[str, Any]:
     """What base/ and the overlay tell our own trainer."""
     params: dict[str, Any] = {}
-    for folder in ["base", f"overlays/{platform}"] if platform in package.platforms() else ["base"]:
-        generator = named(package.read(f"{folder}/kustomization.yaml").get("configMapGenerator", []), "params")
+    for directory in ["base", f"overlays/{platform}"] if platform in package.platforms() else ["base"]:
+        generator = named(package.read(f"{directory}/kustomization.yaml").get("configMapGenerator", []), "params")
         params |= read_params(dict(entry.split("=", 1) for entry in (generator or {}).get("literals", ())))
     return params
 

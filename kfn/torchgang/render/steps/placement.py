@@ -19,7 +19,7 @@ def set_placement(draft: Draft) -> None:
 def _use_spot(draft: Draft) -> None:
     spot = draft.platform.spot
     if spot is None:
-        draft.refuse("spot", "Only a platform knows its spot label and notice.", "List an overlay, not base/.")
+        draft.refuse("spot", "Only a platform knows its spot label and grace period.", "List an overlay, not base/.")
         return
     apply_component(draft, "spot")
     draft.pod["terminationGracePeriodSeconds"] = spot.grace_seconds

@@ -1,4 +1,4 @@
-"""Sends the user's source folder to the pods, in ConfigMaps."""
+"""Sends the user's source directory to the pods, in ConfigMaps."""
 
 import base64
 import contextlib
@@ -22,16 +22,16 @@ _RUN_OR_ITS_OUTPUT = re.compile(
     rb"apiVersion\W+torchgang\.dev/|torchgang\.dev/role\W+(code|launcher)|" + manifests.WRITTEN_BY_RENDER.encode()
 )
 _WAYS_OUT = (
-    "Leave files out with .gitignore or code.exclude, and keep data on the data claim. Or put the code into the image "
+    "Leave files out with .gitignore or code.exclude, and keep data on the data PVC. Or put the code into the image "
     "or onto a volume, and set workingDir in place of code.dir."
 )
 
 
 def ship_source(draft: Draft, code: Code) -> None:
     assert code.dir is not None
-    root = draft.folder / code.dir.replace("\\", "/")
+    root = draft.directory / code.dir.replace("\\", "/")
     if not root.is_dir():
-        draft.refuse("code.dir", f"There is no folder {root}.", "Give its path relative to the Run's file.")
+        draft.refuse("code.dir", f"There is no directory {root}.", "Give its path relative to the Run's file.")
         return
     try:
         tree = read_tree(root, code.exclude, code.include, _describes_a_run)
@@ -50,16 +50,16 @@ def ship_source(draft: Draft, code: Code) -> None:
     if draft.spec.command is None and "command" not in draft.left_out:
         _check_entrypoint(draft, code.entrypoint or base_container()["args"][-1], tree.files, root)
     if draft.spec.working_dir is not None and not posixpath.isabs(draft.spec.working_dir):
-        _work_in_subfolder(draft, posixpath.normpath(draft.spec.working_dir), tree.files)
+        _work_in_subdirectory(draft, posixpath.normpath(draft.spec.working_dir), tree.files)
     draft.code_digest = content_digest(tree.files)
     _mount(draft, parts)
 
 
-def digest_of(folder: Path, code: Code | None) -> str | None:
-    """None if there is no such folder, or it cannot be read."""
+def digest_of(directory: Path, code: Code | None) -> str | None:
+    """None if there is no such directory, or it cannot be read."""
     with contextlib.suppress(TooLarge, OSError, ValueError, re.error):
         if code and code.dir is not None:
-            root = folder / code.dir.replace("\\", "/")
+            root = directory / code.dir.replace("\\", "/")
             return content_digest(read_tree(root, code.exclude, code.include, _describes_a_run).files)
     return None
 
@@ -87,15 +87,15 @@ def _check_entrypoint(draft: Draft, entrypoint: str, files: list[SourceFile], ro
         draft.refuse("code.entrypoint", f"{entrypoint} is ignored or excluded.", "List it in code.include.")
         return
     scripts = [file.path for file in files if file.path.endswith(".py")]
-    fix = suggest(wanted, scripts[:50]) if scripts else "Point code.dir at the folder that holds it."
+    fix = suggest(wanted, scripts[:50]) if scripts else "Point code.dir at the directory that holds it."
     draft.refuse("code.entrypoint", f"There is no {entrypoint} in {root}/.", fix)
 
 
-def _work_in_subfolder(draft: Draft, folder: str, files: list[SourceFile]) -> None:
-    if folder != "." and not any(file.path.startswith(f"{folder}/") for file in files):
-        draft.refuse("workingDir", f"code.dir has no files in {folder}.", "Name one of its folders.")
+def _work_in_subdirectory(draft: Draft, directory: str, files: list[SourceFile]) -> None:
+    if directory != "." and not any(file.path.startswith(f"{directory}/") for file in files):
+        draft.refuse("workingDir", f"code.dir has no files in {directory}.", "Name one of its directories.")
     # Not the container's workingDir: the runtime would create that as root, and nothing could be unpacked into it.
-    draft.set_env(WORKING_DIR, folder)
+    draft.set_env(WORKING_DIR, directory)
 
 
 def _mount(draft: Draft, parts: list[bytes]) -> None:
@@ -111,9 +111,11 @@ def _mount(draft: Draft, parts: list[bytes]) -> None:
     draft.remove(earlier)
     draft.objects[position:position] = config_maps
 
-    code_folder = draft.use_empty_code_folder()
-    parts_folder = posixpath.join(posixpath.dirname(code_folder), "source")
+    code_directory = draft.use_empty_code_directory()
+    parts_directory = posixpath.join(posixpath.dirname(code_directory), "source")
     sources = [{"configMap": {"name": config_map["metadata"]["name"]}} for config_map in config_maps]
     put(draft.pod["volumes"], {"name": "source", "projected": {"sources": sources}})
-    put(draft.container["volumeMounts"], {"name": "source", "mountPath": parts_folder, "readOnly": True}, "mountPath")
-    draft.set_env("TORCHGANG_SOURCE_DIR", parts_folder)
+    put(
+        draft.container["volumeMounts"], {"name": "source", "mountPath": parts_directory, "readOnly": True}, "mountPath"
+    )
+    draft.set_env("TORCHGANG_SOURCE_DIR", parts_directory)

@@ -1,4 +1,4 @@
-"""The data and output claims, and the user's other volumes."""
+"""The data and output PVCs, and the user's other volumes."""
 
 from torchgang import package
 from torchgang.kube.manifests import Manifest
@@ -9,12 +9,12 @@ from torchgang.run.model import Claim
 _REPLACEABLE = {"tmp", "/tmp"}
 
 
-def set_claims(draft: Draft) -> None:
+def set_pvcs(draft: Draft) -> None:
     storage = draft.spec.storage
-    _set_claim(draft, "data", storage.data)
-    _set_claim(draft, "output", storage.output)
+    _set_pvc(draft, "data", storage.data)
+    _set_pvc(draft, "output", storage.output)
     if _claim_name("data", storage.data) == _claim_name("output", storage.output):
-        # A pod that lists one claim as two volumes can hang while they are mounted.
+        # A pod that lists one PVC as two volumes can hang while they are mounted.
         draft.pod["volumes"] = [volume for volume in draft.pod["volumes"] if volume["name"] != "output"]
         for mount in draft.container["volumeMounts"]:
             mount["name"] = "data" if mount["name"] == "output" else mount["name"]
@@ -23,23 +23,23 @@ def set_claims(draft: Draft) -> None:
 
 
 def _claim_name(role: str, wanted: Claim) -> str:
-    """Runs share their claims whatever their prefix, as finalize/share-claims.yaml has it."""
+    """Runs share their PVCs whatever their prefix, as finalize/share-claims.yaml has it."""
     return wanted.claim_name or str(package.read(f"base/{role}-claim.yaml")["metadata"]["name"])
 
 
-def _set_claim(draft: Draft, role: str, wanted: Claim) -> None:
+def _set_pvc(draft: Draft, role: str, wanted: Claim) -> None:
     if wanted.claim_name:
         put(draft.pod["volumes"], {"name": role, "persistentVolumeClaim": {"claimName": wanted.claim_name}})
     if wanted.model_fields_set == {"claim_name"}:
         draft.remove(draft.with_role(role))
-    for claim in draft.with_role(role):
-        claim["metadata"]["name"] = _claim_name(role, wanted)
+    for pvc in draft.with_role(role):
+        pvc["metadata"]["name"] = _claim_name(role, wanted)
         if wanted.storage_class_name:
-            claim["spec"]["storageClassName"] = wanted.storage_class_name
+            pvc["spec"]["storageClassName"] = wanted.storage_class_name
         if wanted.size:
-            claim["spec"]["resources"]["requests"]["storage"] = wanted.size
+            pvc["spec"]["resources"]["requests"]["storage"] = wanted.size
         if wanted.access_mode:
-            claim["spec"]["accessModes"] = [wanted.access_mode]
+            pvc["spec"]["accessModes"] = [wanted.access_mode]
 
 
 def add_volumes(draft: Draft) -> None:

@@ -30,7 +30,7 @@ def explain(evidence: Evidence) -> Diagnosis | None:
             for event in evidence.events_of(pod.manifest):
                 said = text(event, "message")
                 if text(event, "reason") in ("FailedMount", "FailedAttachVolume"):
-                    fix = "Use a ReadWriteMany claim." if "Multi-Attach" in said else "Check the volume and its driver."
+                    fix = "Use a ReadWriteMany PVC." if "Multi-Attach" in said else "Check the volume and its driver."
                     return _missing(said) or Diagnosis(
                         "mount-failed", f"Pod {pod.label} cannot mount a volume: {one_line(said)}.", fix
                     )

@@ -66,4 +66,4 @@ def _by_error(evidence: Evidence, cause: str, pod: LivePod) -> Diagnosis:
         limit = text(pod.container, "resources", "limits", "memory")
         fix = "Raise resources.limits.memory, which /dev/shm counts against too, and submit it again."
         return Diagnosis("out-of-memory", f"{cause[:-1]} (the limit is {limit})." if limit else cause, fix)
-    return Diagnosis("crashed", cause, f"Mend that and submit it again. {evidence.command('logs')} shows the rest.")
+    return Diagnosis("crashed", cause, f"Fix that and submit it again. {evidence.command('logs')} shows the rest.")

@@ -87,7 +87,7 @@ def _for_pod(evidence: Evidence, pod: Object, pods: list[Object], nodes: list[Ob
         return Diagnosis("no-nodes", "The cluster has no nodes.", "Add some.")
     if not matching:
         term = node_matching.terms_of(pod)[0]
-        unmet = [each for each in term if not any(node_matching.meets(node, each) for node in nodes)] or term
+        unmet = [each for each in term if not any(node_matching.satisfies(node, each) for node in nodes)] or term
         offered = sorted({labels_of(node).get(text(unmet[0], "key"), "") for node in nodes} - {""})
         cause = f"None of the {counted(len(nodes), 'node')} has {' and '.join(map(node_matching.spelled, unmet))}"
         return Diagnosis(
