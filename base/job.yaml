@@ -13,8 +13,8 @@ spec:
     rules:
       # Makes the API server refuse a Job with fewer completions than its pods would wait for.
       - succeededCount: 2 # size
-  # The launcher retries crashed scripts itself. This budget is for containers that are killed whole, as
-  # for lack of memory. Counting per index also keeps one pod's back-off from delaying the others.
+  # The launcher retries crashed scripts itself. This budget is for node faults, and for containers killed whole,
+  # as for lack of memory. Counting per index also keeps one pod's back-off from delaying the others.
   backoffLimitPerIndex: 3
   maxFailedIndexes: 0
   podFailurePolicy:
@@ -117,7 +117,7 @@ spec:
               value: /tmp
             - name: USER
               value: trainer
-            # On the data claim, so that a replacement pod downloads no model again.
+            # On the data PVC, so that a replacement pod downloads no model again.
             - name: HF_HOME
               value: /torchgang/data/.cache/huggingface
             - name: TORCH_HOME
@@ -143,6 +143,7 @@ spec:
             - {name: output, mountPath: /torchgang/output}
             - {name: tmp, mountPath: /tmp}
             - {name: shm, mountPath: /dev/shm}
+            - {name: pod-runtime, mountPath: /opt/torchgang/torchgang_runtime, readOnly: true}
       volumes:
         - {name: launcher, configMap: {name: launcher}}
         - {name: loop, configMap: {name: loop}}
@@ -153,3 +154,4 @@ spec:
         - {name: tmp, emptyDir: {}}
         # The default 64 MiB is too little for NCCL and DataLoader workers. What is used counts as memory.
         - {name: shm, emptyDir: {medium: Memory, sizeLimit: 2Gi}}
+        - {name: pod-runtime, configMap: {name: pod-runtime}}

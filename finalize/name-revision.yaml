@@ -20,6 +20,11 @@ replacements:
       - select: {labelSelector: torchgang.dev/role=revision}
         fieldPaths: [data.loop]
         options: {create: true}
+  - source: {kind: ConfigMap, name: pod-runtime, fieldPath: data}
+    targets:
+      - select: {labelSelector: torchgang.dev/role=revision}
+        fieldPaths: [data.pod-runtime]
+        options: {create: true}
   - source: {kind: ConfigMap, name: code, fieldPath: data}
     targets:
       - select: {labelSelector: torchgang.dev/role=revision}

@@ -11,7 +11,7 @@ TRAINER = ROOT / "trainer"
 SHIPPED = TRAINER / "launcher/shipped.json"
 
 HEADER = """\
-# Written by `make generate`, since Kustomize cannot list a folder.
+# Written by `make generate`, since Kustomize cannot list a directory.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 
@@ -25,12 +25,13 @@ configMapGenerator:
 
 
 def trainer_files() -> dict[Path, str]:
-    from launcher.experiment import digest_code
+    from launcher.setup_experiment import digest_code
 
     sources = {
         "code": sorted(TRAINER.glob("*.py")),
         "launcher": [*sorted(TRAINER.glob("launcher/*.py")), SHIPPED],
         "loop": sorted(TRAINER.glob("torchgang_loop/*.py")),
+        "pod-runtime": sorted(TRAINER.glob("torchgang_runtime/*.py")),
     }
     kustomization = HEADER
     for name, files in sources.items():

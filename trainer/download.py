@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from torchgang_loop import SettingsError
-from torchgang_loop.volume import names_in, once, writing_to
+from torchgang_runtime.volume import names_in, once, writing_to
 
 TIMEOUT_SECONDS = 30.0
 PAUSES_BETWEEN_TRIES = (1.0, 4.0, 15.0)
@@ -19,34 +19,34 @@ SLOWEST_BYTES_PER_SECOND = 10_000
 
 
 def download(
-    url: str, files: Mapping[str, Collection[str]], folder: Path, *, pauses: Sequence[float] = PAUSES_BETWEEN_TRIES
+    url: str, files: Mapping[str, Collection[str]], directory: Path, *, pauses: Sequence[float] = PAUSES_BETWEEN_TRIES
 ) -> None:
-    """Put `files` (each name with its accepted MD5 sums) into `folder`. None appears until all are verified."""
+    """Put `files` (each name with its accepted MD5 sums) into `directory`. None appears until all are verified."""
 
     def missing() -> list[str]:
-        return sorted(set(files) - names_in(folder))
+        return sorted(set(files) - names_in(directory))
 
     def fetch_all() -> None:
         # With the lock held, any partial file is a dead process's.
-        for leftover in folder.glob(".*.partial"):
+        for leftover in directory.glob(".*.partial"):
             leftover.unlink(missing_ok=True)
-        partial = {name: folder / f".{name}.{os.urandom(4).hex()}.partial" for name in missing()}
+        partial = {name: directory / f".{name}.{os.urandom(4).hex()}.partial" for name in missing()}
         try:
             for name, path in partial.items():
                 _fetch_with_retries(f"{url.rstrip('/')}/{name}", files[name], path, pauses)
             for name, path in partial.items():
-                path.replace(folder / name)
+                path.replace(directory / name)
         finally:
             for path in partial.values():
                 path.unlink(missing_ok=True)
 
-    with writing_to(folder):
-        folder.mkdir(parents=True, exist_ok=True)
+    with writing_to(directory):
+        directory.mkdir(parents=True, exist_ok=True)
         once(
-            folder / ".download.lock",
+            directory / ".download.lock",
             is_done=lambda: not missing(),
             work=fetch_all,
-            on_wait=lambda: print(f"waiting for another process to download into {folder}", flush=True),
+            on_wait=lambda: print(f"waiting for another process to download into {directory}", flush=True),
         )
 
 

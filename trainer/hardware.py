@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import os
 import platform
+import re
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -12,12 +13,17 @@ import torch
 import torch.distributed as dist
 
 from torchgang_loop import SettingsError
+from torchgang_runtime.contract import NodeFault
 
 RANK = int(os.environ.get("RANK", "0"))
 RANKS = int(os.environ.get("WORLD_SIZE", "1"))
+# Another node of the same kind would say the same. Any other error of CUDA's at the start is this node's own.
+_WRONG_FOR_ALL = re.compile(
+    r"not compiled with|no NVIDIA driver|too old|insufficient|no kernel image|fewer than its|No \w+ GPUs"
+)
 
 
-def claim_device(kind: str) -> torch.device:
+def choose_device(kind: str) -> torch.device:
     if kind == "cpu":
         _keep_freed_memory()
         return torch.device("cpu")
@@ -32,8 +38,11 @@ def claim_device(kind: str) -> torch.device:
         # A card that this build has no kernels for fails only when one runs.
         torch.ones(1, device=device).add_(1).item()
     except (RuntimeError, AssertionError) as error:
+        problem = f"this pod cannot use GPU {device.index}: {str(error).strip().splitlines()[0].rstrip('.')}."
+        if not _WRONG_FOR_ALL.search(str(error)):
+            raise NodeFault(problem) from None
         raise SettingsError(
-            f"this pod cannot use GPU {device.index}: {str(error).strip().splitlines()[0].rstrip('.')}. "
+            f"{problem} "
             f"Check that it was given a GPU and that the node's driver suits PyTorch {torch.__version__}. "
             "To train on the CPU on purpose, set the hyperparameter device=cpu."
         ) from None

@@ -1,4 +1,4 @@
-# Written by `make generate`, since Kustomize cannot list a folder.
+# Written by `make generate`, since Kustomize cannot list a directory.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 
@@ -33,28 +33,37 @@ configMapGenerator:
     files:
       - launcher/__init__.py
       - launcher/__main__.py
+      - launcher/agent.py
+      - launcher/agent_state.py
+      - launcher/agent_status.py
+      - launcher/connection.py
       - launcher/coordinator.py
-      - launcher/dialler.py
-      - launcher/environment.py
+      - launcher/coordinator_budgets.py
+      - launcher/coordinator_lease.py
+      - launcher/coordinator_stalls.py
+      - launcher/event_loop.py
       - launcher/exits.py
-      - launcher/experiment.py
-      - launcher/failures.py
-      - launcher/frameworks.py
       - launcher/gpus.py
-      - launcher/hub.py
-      - launcher/ledger.py
-      - launcher/leftovers.py
+      - launcher/leader.py
+      - launcher/log.py
+      - launcher/log_files.py
       - launcher/main.py
-      - launcher/member.py
-      - launcher/messages.py
-      - launcher/mpi.py
-      - launcher/prepare.py
-      - launcher/processes.py
-      - launcher/requirements.py
+      - launcher/protocol.py
+      - launcher/results.py
+      - launcher/runner.py
+      - launcher/runner_environment.py
+      - launcher/runner_failures.py
+      - launcher/runner_hook.py
+      - launcher/runner_mpi.py
+      - launcher/runner_output.py
+      - launcher/runner_processes.py
+      - launcher/runner_stacks.py
+      - launcher/runner_tensorflow.py
       - launcher/settings.py
-      - launcher/source.py
-      - launcher/worker_hook.py
-      - launcher/workers.py
+      - launcher/setup_experiment.py
+      - launcher/setup_requirements.py
+      - launcher/setup_source.py
+      - launcher/wording.py
       - launcher/shipped.json
   - name: loop
     options:
@@ -62,6 +71,7 @@ configMapGenerator:
     files:
       - torchgang_loop/__init__.py
       - torchgang_loop/checkpoints.py
+      - torchgang_loop/control_group.py
       - torchgang_loop/errors.py
       - torchgang_loop/exact.py
       - torchgang_loop/fence.py
@@ -72,6 +82,16 @@ configMapGenerator:
       - torchgang_loop/progress.py
       - torchgang_loop/shards.py
       - torchgang_loop/state.py
-      - torchgang_loop/team.py
       - torchgang_loop/volume.py
       - torchgang_loop/vote.py
+  - name: pod-runtime
+    options:
+      labels: {torchgang.dev/role: pod-runtime}
+    files:
+      - torchgang_runtime/__init__.py
+      - torchgang_runtime/codec.py
+      - torchgang_runtime/contract.py
+      - torchgang_runtime/events.py
+      - torchgang_runtime/lease.py
+      - torchgang_runtime/progress.py
+      - torchgang_runtime/volume.py

@@ -13,8 +13,8 @@ import torch
 import events
 from hardware import RANK, RANKS, total
 from torchgang_loop import SettingsError
-from torchgang_loop.fence import exit_if_superseded, own_generation
-from torchgang_loop.volume import open_replacing, writing_to
+from torchgang_runtime.lease import exit_if_superseded, own_generation
+from torchgang_runtime.volume import open_replacing, writing_to
 
 PLOTTED = ("loss", "accuracy", "learning_rate", "samples_per_second")
 
@@ -40,20 +40,20 @@ class Metrics:
         return self._earlier_seconds + time.perf_counter() - self._running_since
 
     @contextlib.contextmanager
-    def writing(self, folder: Path) -> Iterator[None]:
+    def writing(self, directory: Path) -> Iterator[None]:
         if RANK != 0:
             yield
             return
         exit_if_superseded()
-        with writing_to(folder), contextlib.ExitStack() as stack:
-            board = folder / "tensorboard"
+        with writing_to(directory), contextlib.ExitStack() as stack:
+            board = directory / "tensorboard"
             board.mkdir(parents=True, exist_ok=True)
             earlier = list(board.glob("events.out.tfevents.*"))
             # TensorBoard reads a run's files in the order of their names.
             name = f"events.out.tfevents.{time.time():.6f}.g{own_generation()}"
             history = events.file_header(time.time()) + b"".join(_plot(json.loads(line)) for line in self._lines)
             self._files = (
-                stack.enter_context(open_replacing(folder / "metrics.jsonl", "".join(self._lines).encode())),
+                stack.enter_context(open_replacing(directory / "metrics.jsonl", "".join(self._lines).encode())),
                 stack.enter_context(open_replacing(board / name, history)),
             )
             for file in earlier:

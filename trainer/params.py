@@ -19,7 +19,7 @@ def _param(default: Any, meaning: str, *, least: float = 0, most: float = math.i
 class Params:
     dataset: str = _param("cifar10", "What to train on.", choices=("cifar10", "fashion-mnist", "folder"))
     mirror: str = _param("", "A URL under which the publisher's files lie, to download from in its place.")
-    folder: str = _param(".", "For `dataset: folder`: where the images are, from the data folder.")
+    folder: str = _param(".", "For `dataset: folder`: where the images are, from the data directory.")
     image_size: int = _param(64, "For `dataset: folder`: images are scaled and cropped to this square.", least=16)
     validation: int = _param(0, "Hold out this many training images, and measure accuracy on them instead.")
     model: str = _param(

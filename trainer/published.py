@@ -33,7 +33,7 @@ from torchgang_loop import SettingsError
 def load_fashion_mnist(root: Path, mirror: str) -> Data:
     def find(name: str) -> Path | None:
         places = (
-            folder / file for folder in (root / FASHION_FOLDER, root) for file in (name.removesuffix(".gz"), name)
+            directory / file for directory in (root / FASHION_FOLDER, root) for file in (name.removesuffix(".gz"), name)
         )
         return next((place for place in places if place.is_file()), None)
 
@@ -59,9 +59,9 @@ def load_cifar10(root: Path, mirror: str) -> Data:
 
 
 def _find_cifar10(root: Path) -> list[Batch] | None:
-    for folder in (root / "cifar-10-batches-py", root / "cifar-10-batches-bin", root):
+    for directory in (root / "cifar-10-batches-py", root / "cifar-10-batches-bin", root):
         for suffix in ("", ".bin"):
-            files = [folder / f"{name}{suffix}" for name in CIFAR_BATCHES]
+            files = [directory / f"{name}{suffix}" for name in CIFAR_BATCHES]
             if all(file.is_file() for file in files):
                 return [_read_cifar_batch(file, file.read_bytes) for file in files]
     # Browsers often unzip a download and leave the tar.

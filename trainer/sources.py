@@ -27,5 +27,5 @@ FASHION_CLASSES = (
 )
 FASHION_FOLDER = "FashionMNIST/raw"
 
-# What these data sets leave in the data folder, and so no class of the user's images.
+# What these data sets leave in the data directory, and so no class of the user's images.
 FOLDERS = ("FashionMNIST", "cifar-10-batches-py", "cifar-10-batches-bin")

@@ -4,7 +4,7 @@
     torchrun --nproc-per-node 8 train.py model=resnet         one node
 
 In a pod the hyperparameters come from TORCHGANG_PARAMS. Data is in TORCHGANG_DATA_DIR (./data), and results go to
-TORCHGANG_OUTPUT_DIR (a folder below ./output, named after the hyperparameters).
+TORCHGANG_OUTPUT_DIR (a directory below ./output, named after the hyperparameters).
 """
 
 import dataclasses
@@ -17,31 +17,31 @@ import torch
 
 import torchgang_loop
 from data import TrainingBatches, load_data
-from hardware import RANK, RANKS, claim_device, process_group
+from hardware import RANK, RANKS, choose_device, process_group
 from learner import Learner
 from metrics import Metrics
 from params import Params, describe_params, parse_arguments, parse_params
 from results import write_results
 from splits import Data
 from torchgang_loop import Loop, SettingsError
-from torchgang_loop.errors import EXIT_WRONG_SETTINGS
 from torchgang_loop.exact import derive_seed
+from torchgang_runtime import contract
 
 # Of the run, by optimizer. Muon's steps have a fixed size, so it needs little.
 WARM_UP_SHARE = {"muon": 0.05, "sgd": 0.2}
 
 
-def train(params: Params, data: Data, device: torch.device, folder: Path) -> None:
+def train(params: Params, data: Data, device: torch.device, directory: Path) -> None:
     learner = Learner(params, data, device)
     metrics = Metrics(params.batch_size, device)
-    loop = Loop({**learner.state, "metrics": metrics}, folder=folder, seed=params.seed, exact=params.exact)
+    loop = Loop({**learner.state, "metrics": metrics}, folder=directory, seed=params.seed, exact=params.exact)
     batches = TrainingBatches(data.train, params, loop, device)
     epoch_steps = batches.steps_per_epoch
     last_step = min(params.epochs * epoch_steps, params.max_steps or sys.maxsize)
     if RANK == 0:
         print(
             f"training {params.model} on {params.dataset} ({len(data.train)} images): {last_step} steps, "
-            f"{RANKS} x {device.type}, {learner.precision.name}, results in {folder}",
+            f"{RANKS} x {device.type}, {learner.precision.name}, results in {directory}",
             flush=True,
         )
 
@@ -54,7 +54,7 @@ def train(params: Params, data: Data, device: torch.device, folder: Path) -> Non
 
     gc.freeze()
     gc.enable()
-    with metrics.writing(folder):
+    with metrics.writing(directory):
         for step in loop.steps(last_step, save_every=epoch_steps):
             # Reports come first: a run that is stopped in an evaluation then repeats it, and no training step.
             if step and step % epoch_steps == 0:
@@ -80,7 +80,7 @@ def train(params: Params, data: Data, device: torch.device, folder: Path) -> Non
             "precision": learner.precision.name,
             "params": dataclasses.asdict(params),
         }
-        write_results(folder, learner.network, summary)
+        write_results(directory, learner.network, summary)
 
 
 def learning_rate(step: int, last_step: int, params: Params) -> float:
@@ -96,19 +96,19 @@ def main() -> None:
     # Start-up makes a million objects that stay for good. Searching them for garbage would only take time.
     gc.disable()
     params = parse_params(torchgang_loop.params() | parse_arguments(sys.argv[1:]))
-    folder = Path(os.environ.get("TORCHGANG_OUTPUT_DIR") or f"output/{derive_seed(params):08x}")
-    device = claim_device(params.device)
+    directory = Path(os.environ.get(contract.OUTPUT_DIR) or f"output/{derive_seed(params):08x}")
+    device = choose_device(params.device)
     # Before the process group, whose time-out a slow download would use up.
-    data = load_data(params, Path(os.environ.get("TORCHGANG_DATA_DIR") or "data"), device)
+    data = load_data(params, Path(os.environ.get(contract.DATA_DIR) or "data"), device)
     with process_group(device):
-        train(params, data, device, folder)
+        train(params, data, device, directory)
 
 
 if __name__ == "__main__":
     try:
         main()
-    except SettingsError as error:
-        if "TORCHGANG_STATUS_DIR" in os.environ:
+    except (SettingsError, contract.NodeFault) as error:
+        if contract.STATUS_DIR in os.environ:
             raise  # the launcher reports it, once for all ranks
         print(f"error: {error}", file=sys.stderr)
-        sys.exit(EXIT_WRONG_SETTINGS)
+        sys.exit(contract.EXIT_WRONG_SETTINGS)

@@ -1,26 +1,30 @@
-"""How the launcher ends. base/job.yaml's podFailurePolicy gives each status its meaning."""
+"""How the launcher ends."""
 
-import contextlib
-import os
+from __future__ import annotations
 
-from torchgang_loop.errors import EXIT_STOPPED, EXIT_WRONG_SETTINGS
+from typing import NamedTuple
 
-FINISHED = 0
-REPLACE = 1  # this pod is unfit to go on; the Job counts that and makes another
-GAVE_UP = 70
-WRONG_SETTINGS = EXIT_WRONG_SETTINGS
-STOPPED = EXIT_STOPPED
+from torchgang_runtime import contract
+from torchgang_runtime.events import Cause, Reason
+
+
+class Ending(NamedTuple):
+    status: int = 0
+    cause: Cause = Cause()
 
 
 class Exit(Exception):
-    """Ends the pod with this status. The message becomes its termination message."""
+    """Ends the pod, with this as its termination message."""
 
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, message: str, status: int = contract.EXIT_WRONG_SETTINGS, reason: str = Reason.SETTINGS) -> None:
         super().__init__(message)
-        self.status = status
+        self.ending = Ending(status, Cause(reason, message))
 
 
-def say(message: str) -> None:
-    # One write, so that the line is not cut in two by the workers' output.
-    with contextlib.suppress(OSError):  # with nobody reading, the workers must still be stopped in order
-        os.write(2, f"torchgang: {message}\n".encode(errors="replace"))
+FINISHED = Ending(contract.EXIT_FINISHED, Cause(Reason.FINISHED, "the run has finished"))
+ALREADY_FINISHED = Ending(contract.EXIT_FINISHED, Cause(Reason.FINISHED, "this experiment has already finished"))
+REPLACED = Ending(contract.EXIT_STOPPED, Cause(Reason.SUPERSEDED, "this pod has been replaced"))
+
+
+def gave_up(reason: str, message: str) -> Ending:
+    return Ending(contract.EXIT_GAVE_UP, Cause(reason, message))

@@ -3,10 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import re
 import shutil
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
+
+# What CUDA, NCCL and ROCm say when the card or its driver is at fault, and the same code may run on another node.
+_FAULT = re.compile(
+    r"uncorrectable (ECC|NVLink) error|fallen off the bus|GPU is lost|Unable to determine the device handle"
+    r"|CUDA unknown error|CUDA driver initialization failed|system not yet initialized|HW Exception by GPU"
+    r"|(CUDA error:|Cuda failure( \d+)?) '?(unknown error|unspecified launch failure)"
+    r"|device(\(s\) is/are|s are| is) busy or unavailable"
+)
+_NONE_FOUND = re.compile(r"No (CUDA|HIP) GPUs are available|no CUDA-capable device is detected")
 
 
 def count(environment: Mapping[str, str], devices: Path = Path("/dev")) -> int:
@@ -16,6 +27,21 @@ def count(environment: Mapping[str, str], devices: Path = Path("/dev")) -> int:
             return len([each for each in environment[name].split(",") if each.strip()])
     amd = list(devices.glob("dri/renderD*")) if (devices / "kfd").exists() else []
     return len(list(devices.glob("nvidia[0-9]*")) or amd)
+
+
+def fault_in(text: str) -> str:
+    """The line that shows a fault of the node, if there is one."""
+    # Finding no GPU is the node's fault only if the pod was given one.
+    faults = (
+        line for line in text.splitlines() if _FAULT.search(line) or (_NONE_FOUND.search(line) and count(os.environ))
+    )
+    return next(faults, "").strip()[:500]
+
+
+def lost_since(before: str) -> str:
+    """What the driver says now, if that is no longer what it said `before`."""
+    now = describe() if before.startswith("driver ") else before
+    return f"a GPU is lost ({now[:300]})" if now != before or fault_in(now) else ""
 
 
 def describe() -> str:
@@ -32,8 +58,8 @@ def describe() -> str:
             return f"nvidia-smi failed: {' '.join((answer.stdout + answer.stderr).split())[:300]}"
         return f"driver {cards[0][0]}, GPUs: " + ", ".join(f"{name} ({uuid})" for _, name, uuid in cards)
     if Path("/dev/kfd").exists():
-        folders = [Path("/sys/class/drm", node.name, "device") for node in sorted(Path("/dev/dri").glob("renderD*"))]
-        names = ", ".join(f"{_read(each / 'product_name')} ({_read(each / 'unique_id')})" for each in folders)
+        homes = [Path("/sys/class/drm", node.name, "device") for node in sorted(Path("/dev/dri").glob("renderD*"))]
+        names = ", ".join(f"{_read(each / 'product_name')} ({_read(each / 'unique_id')})" for each in homes)
         return f"driver amdgpu {_read(Path('/sys/module/amdgpu/version'))}, GPUs: {names}"
     return "no GPU driver"
 

@@ -1,4 +1,4 @@
-"""A pod's life: read the settings, prepare, take part in the gang, and leave a termination message."""
+"""A pod's life: read the settings, set up, take part in the gang, and say why it has ended."""
 
 from __future__ import annotations
 
@@ -6,72 +6,164 @@ import contextlib
 import os
 import signal
 import tempfile
+import threading
+import time
+from collections.abc import Iterator
 from pathlib import Path
 
-from torchgang_loop.errors import SettingsError
+from torchgang_runtime import contract, events, lease, volume
+from torchgang_runtime.events import Cause, Reason
 
-from . import exits, gpus, prepare
-from .environment import pod_environment
-from .exits import Exit, say
-from .experiment import describe_experiment, name_experiment, read_params, warn_of_unused_params
-from .ledger import ALREADY_FINISHED, Ledger
-from .leftovers import Leftovers
-from .member import Member
-from .settings import read_settings
+from . import exits, runner_processes
+from .agent import POLL_SECONDS, STEADY_POLL_SECONDS, Agent
+from .agent_state import Signalled, StacksAsked
+from .coordinator_lease import SLOW_SECONDS
+from .event_loop import EventLoop
+from .exits import Ending, Exit
+from .leader import Leader
+from .log import Log
+from .results import Results
+from .runner import CommandRunner
+from .runner_hook import STACKS_SIGNAL
+from .settings import LEADER, Settings, read_settings
+from .setup_experiment import describe_experiment, name_experiment, read_params, warn_of_unused_params
+from .setup_requirements import install_requirements
+from .setup_source import enter_working_dir, unpack_source
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+CLOSE_LOG_SECONDS = 10.0
+# The kubelet keeps so much of a termination message.
+TERMINATION_BYTES = 4096
 
 
 def main(command: list[str]) -> int:
-    for number in STOP_SIGNALS:
-        signal.signal(number, _stop_at_once)
+    log = Log()
     try:
-        ending = _run(command)
+        for number in STOP_SIGNALS:
+            signal.signal(number, _stop_at_once)
+        ending = _run(command, log)
     except Exit as early:
-        ending = early
-    except SettingsError as error:
-        ending = Exit(exits.WRONG_SETTINGS, str(error))
+        ending = early.ending
+    except contract.SettingsError as error:
+        ending = Ending(contract.EXIT_WRONG_SETTINGS, Cause(Reason.VOLUME, str(error)))
     except OSError as error:
-        ending = Exit(exits.REPLACE, f"a volume or the node has failed this pod: {error}")
-    for number in STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
-    # Opened without O_CREAT: outside a pod there is no such file. The kubelet keeps 4096 bytes.
-    log = os.environ.get("TORCHGANG_TERMINATION_LOG") or "/dev/termination-log"
-    with contextlib.suppress(OSError), os.fdopen(os.open(log, os.O_WRONLY | os.O_TRUNC), "wb") as file:
-        file.write(str(ending).encode(errors="replace")[:4000])
-    say(str(ending))
-    return ending.status
+        message = f"a volume or the node has failed this pod: {error}"
+        ending = Ending(contract.EXIT_NODE_FAULT, Cause(Reason.NODE_FAULT, message))
+    finally:
+        for number in STOP_SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
+        for pid in runner_processes.descendants():
+            runner_processes.send(pid, signal.SIGKILL)
+    return _say_last_words(ending, log)
 
 
 def _stop_at_once(*_: object) -> None:
-    raise Exit(exits.STOPPED, "told to stop before the first meeting")
+    raise Exit("told to stop before the first rendezvous", contract.EXIT_STOPPED, Reason.STOPPED)
 
 
-def _run(command: list[str]) -> Exit:
+def _run(command: list[str], log: Log) -> Ending:
     settings = read_settings(os.environ, command)
     params = read_params(os.environ)
-    folder = settings.output_root / settings.run / name_experiment(os.environ, params, command)
-    say(f"pod {settings.pod} of {settings.nodes} on node {settings.node_name}, {gpus.describe()}")
-    say(f"experiment folder: {folder}")
-    ledger = Ledger(folder, settings)
-    if ledger.is_finished():
-        warn_of_unused_params(folder, params, ledger.finished_file)
-        return ALREADY_FINISHED
-    ledger.check_writable()
-    if settings.pod == 0:
-        describe_experiment(folder, os.environ, params, command)
+    experiment = settings.output_root / settings.run / name_experiment(os.environ, params, command)
+    log.say(f"pod {settings.pod} of {settings.nodes} on node {settings.node_name}, {settings.gpus}")
+    first = log.status._replace(pod=settings.pod, node=settings.node_name, directory=str(experiment))
+    log.emit(first, f"experiment directory: {experiment}")
+    with _watching_volume(settings, log), volume.writing_to(experiment):
+        if lease.is_finished(experiment):
+            warn_of_unused_params(experiment, params, log)
+            return exits.ALREADY_FINISHED
+        volume.check_writable(experiment / lease.GENERATIONS_DIR)
+        if settings.pod == LEADER:
+            describe_experiment(experiment, os.environ, params, command)
+    log.files.open(experiment, settings)
 
-    # Not removed: the pod's /tmp goes with the pod.
-    scratch = Path(tempfile.mkdtemp(prefix="torchgang-"))
-    environment = pod_environment(settings, folder, params, scratch)
-    for step in prepare.STEPS:
-        step(environment)
+    env = {**os.environ, contract.OUTPUT_DIR: str(experiment)}
+    unpack_source(env)
+    enter_working_dir(env)
+    install_requirements(env, log)
+    # Hidden, to be out of the way of `rm -rf $TMPDIR/*`. Not removed: the pod's /tmp goes with the pod.
+    scratch = Path(tempfile.mkdtemp(prefix=".torchgang-"))
+    runner = _runner_for(settings)(settings, env, params, scratch, log)
 
-    leftovers = Leftovers(environment)
-    member = Member(settings, ledger, environment, scratch)
-    for number in STOP_SIGNALS:
-        signal.signal(number, lambda *_: member.leave())
-    ending = member.run()
-    if ending.status == exits.FINISHED:
-        leftovers.keep(folder, settings.pod)
+    loop = EventLoop()
+    leader = Leader(settings, experiment, loop) if settings.pod == LEADER else None
+    agent = Agent(settings, experiment, runner, Results(env, log), log, loop)
+    ending = _take_part(settings, loop, agent, leader)
+    log.status = agent.narrator.status(agent.state)
     return ending
+
+
+def _runner_for(settings: Settings) -> type[CommandRunner]:
+    if settings.framework == "mpi":
+        from .runner_mpi import MpiRunner
+
+        return MpiRunner
+    if settings.framework == "tensorflow":
+        from .runner_tensorflow import TensorFlowRunner
+
+        return TensorFlowRunner
+    return CommandRunner
+
+
+def _take_part(settings: Settings, loop: EventLoop, agent: Agent, leader: Leader | None) -> Ending:
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda *_: agent.post(Signalled))
+    signal.signal(STACKS_SIGNAL, lambda *_: agent.post(StacksAsked))
+    signal.signal(signal.SIGCHLD, lambda *_: agent.poll_soon())
+    while True:
+        agent.tick()
+        if agent.state.may_exit:
+            break
+        if leader:
+            leader.tick()
+        is_steady = agent.is_steady and (leader is None or leader.is_steady)
+        loop.run_once(STEADY_POLL_SECONDS if is_steady else POLL_SECONDS)
+    agent.hang_up()
+    # The leader stays until the generation is on record as ended, and the others have had its last command.
+    if leader:
+        leader.retire((agent.state.signalled_at or time.monotonic()) + settings.grace_seconds - 1)
+        while not leader.state.may_exit:
+            loop.run_once(POLL_SECONDS)
+            leader.tick()
+    assert agent.state.ending
+    return agent.state.ending
+
+
+@contextlib.contextmanager
+def _watching_volume(settings: Settings, log: Log) -> Iterator[None]:
+    """A mount that hangs holds the main thread where not even a signal reaches it."""
+    answered = threading.Event()
+
+    def watch() -> None:
+        if not answered.wait(min(SLOW_SECONDS, settings.meet_seconds)):
+            cause = Cause(Reason.VOLUME, "the output volume does not answer")
+            log.emit(log.status._replace(kind="waiting", cause=cause), f"warning: {cause.message}")
+            if not answered.wait(settings.meet_seconds):
+                message = f"giving up after {settings.meet_seconds:g} s: {cause.message}"
+                os._exit(_say_last_words(exits.gave_up(Reason.VOLUME, message), log))
+            log.emit(log.status._replace(kind="status", cause=Cause()))
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        answered.set()
+
+
+def _say_last_words(ending: Ending, log: Log) -> int:
+    """The termination message has them in English, and on its last line as an event."""
+    last = log.status._replace(kind="ended", state="ended", cause=ending.cause, exit_status=ending.status)
+    log.emit(last, ending.cause.message)
+    message = ending.cause.message
+    while True:
+        event = log.status._replace(cause=ending.cause._replace(message=message))
+        content = f"{message}\n{events.as_line(event)}".encode(errors="replace")
+        if len(content) <= TERMINATION_BYTES or not message:
+            break
+        message = message[: len(message) * 3 // 4]
+    # Opened without O_CREAT: outside a pod there is no such file.
+    path = contract.setting(contract.TERMINATION_LOG)
+    with contextlib.suppress(OSError), os.fdopen(os.open(path, os.O_WRONLY | os.O_TRUNC), "wb") as file:
+        file.write(content)
+    log.close(CLOSE_LOG_SECONDS)
+    return ending.status

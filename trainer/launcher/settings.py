@@ -8,9 +8,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from . import gpus
-from .exits import WRONG_SETTINGS, Exit
+from torchgang_runtime import contract
 
+from . import gpus
+from .exits import Exit
+
+LEADER = 0  # the index of the pod that runs the coordinator
 SIZE_FIX = "Set the size in spec.parallelism alone, and list finalize/ last under `transformers:`."
 
 
@@ -18,14 +21,14 @@ class Settings(NamedTuple):
     command: list[str]
     run: str
     revision: str
-    gang: str  # pods that differ in this never meet
+    gang: str  # pods that differ in this never join
     job: str  # differs also between two Jobs of the same revision, one deleted and one created after it
     node_name: str
     nodes: int
     pod: int  # this pod's index
     processes: int
     cpus: int
-    head: str
+    leader_host: str
     port: int
     output_root: Path
     grace_seconds: float
@@ -34,11 +37,14 @@ class Settings(NamedTuple):
     stall_seconds: float
     restart_on_stall: bool
     max_restarts: int
-    framework: str = "pytorch"
+    retries_early_errors: bool
+    progress_seconds: float
+    framework: str
+    gpus: str  # as the driver described them at the start
 
     @property
-    def is_rehearsal(self) -> bool:
-        return self.head == "127.0.0.1"
+    def is_on_one_machine(self) -> bool:
+        return self.leader_host == "127.0.0.1"
 
     @property
     def save_seconds(self) -> float:
@@ -50,13 +56,13 @@ def read_settings(environment: Mapping[str, str], command: list[str]) -> Setting
     mistakes = []
 
     def text(name: str, default: str | None = None) -> str:
-        value = environment.get(name, "").strip() or default
+        value = environment.get(name, "").strip() or contract.DEFAULTS.get(name, default)
         if value is None:
             mistakes.append(f"{name} is not set.")
         return value or ""
 
-    def number(name: str, default: float | None, least: float, *, whole: bool = False) -> float:
-        value = text(name, None if default is None else str(default))
+    def number(name: str, least: float, *, whole: bool = False, default: str | None = None) -> float:
+        value = text(name, default)
         try:
             if least <= (parsed := int(value) if whole else float(value)) < math.inf:
                 return parsed
@@ -68,12 +74,12 @@ def read_settings(environment: Mapping[str, str], command: list[str]) -> Setting
             )
         return least
 
-    nodes = int(number("PET_NNODES", None, 1, whole=True))
+    nodes = int(number("PET_NNODES", 1, whole=True))
     # Each node group's controller counts from 0.
-    index = int(number("PET_NODE_RANK", None, 0, whole=True) + number("TORCHGANG_FIRST_POD", 0, 0, whole=True))
-    if (framework := text("TORCHGANG_FRAMEWORK", "pytorch")) not in ("pytorch", "tensorflow", "mpi"):
-        mistakes.append(f"TORCHGANG_FRAMEWORK is {framework!r}, and must be pytorch, tensorflow or mpi.")
-    declared = int(number("TORCHGANG_NODES", nodes, 1, whole=True))
+    index = int(number("PET_NODE_RANK", 0, whole=True) + number(contract.FIRST_POD, 0, whole=True))
+    if (framework := text(contract.FRAMEWORK)) not in ("pytorch", "tensorflow", "mpi"):
+        mistakes.append(f"{contract.FRAMEWORK} is {framework!r}, and must be pytorch, tensorflow or mpi.")
+    declared = int(number(contract.NODES, 1, whole=True, default=str(nodes)))
     if not mistakes and declared != nodes:
         mistakes.append(f"the size disagrees with itself: PET_NNODES is {nodes}, the Job has {declared}. {SIZE_FIX}")
     elif not mistakes and index >= nodes:
@@ -83,45 +89,48 @@ def read_settings(environment: Mapping[str, str], command: list[str]) -> Setting
         processes = max(1, gpus.count(environment))
     else:
         # MPI's launcher may have no ranks of its own.
-        processes = int(number("PET_NPROC_PER_NODE", None, framework != "mpi", whole=True))
-    if (stall_action := text("TORCHGANG_STALL_ACTION", "warn")) not in ("warn", "restart"):
-        mistakes.append(f"TORCHGANG_STALL_ACTION is {stall_action!r}, and must be warn or restart.")
+        processes = int(number("PET_NPROC_PER_NODE", framework != "mpi", whole=True))
+    if (stall_action := text(contract.STALL_ACTION)) not in ("warn", "restart"):
+        mistakes.append(f"{contract.STALL_ACTION} is {stall_action!r}, and must be warn or restart.")
     if not command:
         mistakes.append("the container's args are empty, and must be the command to run.")
-    # The workers read these, but would find a mistake only after the meeting.
-    number("TORCHGANG_CHECKPOINT_SECONDS", 1, 0)
-    number("TORCHGANG_PROFILE_STEPS", 0, 0, whole=True)
-    number("TORCHGANG_KEEP_CHECKPOINTS", 2, 2, whole=True)
+    # The workers read these, but would find a mistake only after the rendezvous.
+    number(contract.CHECKPOINT_SECONDS, 0)
+    number(contract.PROFILE_STEPS, 0, whole=True)
+    number(contract.KEEP_CHECKPOINTS, 2, whole=True)
 
-    grace = number("TORCHGANG_GRACE_SECONDS", 30, 5)
+    grace = number(contract.GRACE_SECONDS, 5)
     # Set where a TrainJob's runtime decides the pod's grace period, and empty if that is Kubernetes' default.
-    if "TORCHGANG_RUNTIME_GRACE_SECONDS" in environment:
-        grace = min(grace, number("TORCHGANG_RUNTIME_GRACE_SECONDS", 30, 5))
+    if contract.RUNTIME_GRACE_SECONDS in environment:
+        grace = min(grace, number(contract.RUNTIME_GRACE_SECONDS, 5))
 
-    revision = text("TORCHGANG_REVISION")
+    revision = text(contract.REVISION)
     settings = Settings(
         command=command,
-        run=text("TORCHGANG_RUN"),
+        run=text(contract.RUN),
         revision=revision,
-        gang=f"{text('TORCHGANG_NAMESPACE', '')}/{revision}",
-        job=text("TORCHGANG_JOB_UID", revision),
-        node_name=text("TORCHGANG_NODE_NAME", os.uname().nodename),
+        gang=f"{text(contract.NAMESPACE, '')}/{revision}",
+        job=text(contract.JOB_UID, revision),
+        node_name=text(contract.NODE_NAME, os.uname().nodename),
         nodes=nodes,
         pod=index,
         processes=processes,
-        cpus=int(number("TORCHGANG_CPUS", 1, 0, whole=True)),
-        head=text("PET_MASTER_ADDR"),
-        port=int(number("TORCHGANG_PORT", 29400, 1, whole=True)),
-        output_root=Path(text("TORCHGANG_OUTPUT_ROOT")),
+        cpus=int(number(contract.CPUS, 0, whole=True)),
+        leader_host=text("PET_MASTER_ADDR"),
+        port=int(number(contract.PORT, 1, whole=True)),
+        output_root=Path(text(contract.OUTPUT_ROOT)),
         grace_seconds=grace,
-        # The Job's longest back-off (10 minutes), a new node (15) and a large image (15), and a little more.
-        meet_seconds=number("TORCHGANG_MEET_SECONDS", 2700, 1),
-        silence_seconds=number("TORCHGANG_SILENCE_SECONDS", 20, 3),
-        stall_seconds=number("TORCHGANG_STALL_SECONDS", 600, 1),
+        meet_seconds=number(contract.MEET_SECONDS, 1),
+        silence_seconds=number(contract.SILENCE_SECONDS, 3),
+        stall_seconds=number(contract.STALL_SECONDS, 1),
         restart_on_stall=stall_action == "restart",
-        max_restarts=int(number("TORCHGANG_MAX_RESTARTS", 3, 0, whole=True)),
+        max_restarts=int(number(contract.MAX_RESTARTS, 0, whole=True)),
+        # Whoever sets the number of restarts gets them all.
+        retries_early_errors=bool(environment.get(contract.MAX_RESTARTS)),
+        progress_seconds=number(contract.PROGRESS_SECONDS, 0.01),
         framework=framework,
+        gpus=gpus.describe(),
     )
     if mistakes:
-        raise Exit(WRONG_SETTINGS, " ".join(mistakes))
+        raise Exit(" ".join(mistakes))
     return settings

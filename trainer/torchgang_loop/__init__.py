@@ -1,6 +1,6 @@
 """Stop, save and resume for any PyTorch loop. docs/your-loop.md shows how.
 
-The launcher shares this package's standard-library modules, so torch is imported only when Loop is.
+torch is imported only when Loop is, so that any script can read its params.
 """
 
 from __future__ import annotations
@@ -9,7 +9,8 @@ import json
 import os
 from pathlib import Path
 
-from .errors import SettingsError
+from torchgang_runtime import contract
+from torchgang_runtime.contract import SettingsError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ __all__ = ["Loop", "SettingsError", "params"]
 
 def params() -> dict[str, Any]:
     """The run's `params`, or none outside a pod."""
-    path = os.environ.get("TORCHGANG_PARAMS")
+    path = os.environ.get(contract.PARAMS)
     return dict(json.loads(Path(path).read_bytes())) if path else {}
 
 

@@ -1,6 +1,6 @@
-"""A folder of checkpoints, each whole or absent.
+"""A directory of checkpoints, each whole or absent.
 
-A checkpoint is a folder with a fresh name. It counts once it has a manifest, written last, that lists the size and
+A checkpoint is a directory with a fresh name. It counts once it has a manifest, written last, that lists the size and
 CRC-32 of every file. Nothing is renamed or overwritten, so this holds on object-store mounts too.
 """
 
@@ -18,14 +18,16 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .errors import SettingsError
-from .fence import exit_if_superseded, own_generation
-from .team import Team
-from .volume import names_in, write_durably, writing_to
+from torchgang_runtime import contract
+from torchgang_runtime.contract import SettingsError
+from torchgang_runtime.lease import exit_if_superseded, own_generation
+from torchgang_runtime.volume import names_in, write_durably, writing_to
+
+from .control_group import ControlGroup
 
 FORMAT = 1
 MANIFEST = "manifest.json"
-# "checkpoint-N" is how Hugging Face's Trainer names its folders.
+# "checkpoint-N" is how Hugging Face's Trainer names its directories.
 _NAME = re.compile(r"(?:step|checkpoint)-(\d+)(?:-g\d+-[0-9a-f]+)?")
 
 
@@ -36,44 +38,44 @@ class Checkpoint(NamedTuple):
 
 
 class Checkpoints:
-    def __init__(self, folder: Path, team: Team) -> None:
-        self.folder = folder
-        self._team = team
-        self._keep = max(2, int(os.environ.get("TORCHGANG_KEEP_CHECKPOINTS") or 3))
-        self._notice = float(os.environ.get("TORCHGANG_SAVE_SECONDS") or "inf")
+    def __init__(self, directory: Path, control: ControlGroup) -> None:
+        self.directory = directory
+        self._control = control
+        self._keep = max(2, int(contract.setting(contract.KEEP_CHECKPOINTS)))
+        self._save_seconds = float(contract.setting(contract.SAVE_SECONDS))
         self._damaged: set[str] = set()
 
     def newest(self) -> Checkpoint | None:
         """The newest whole checkpoint. Every rank must call this: they share the reading."""
-        names = self._team.gather(self._sealed() if self._team.rank == 0 else [])[0]
+        names = self._control.gather(self._committed() if self._control.rank == 0 else [])[0]
         for name in reversed(names):
             manifest = self._read_manifest(name)
             faults = ["its manifest cannot be read"] if manifest is None else self._verify(name, manifest["files"])
-            faults = [fault for theirs in self._team.gather(faults) for fault in theirs]
+            faults = [fault for theirs in self._control.gather(faults) for fault in theirs]
             if manifest is not None and not faults:
-                return Checkpoint(self.folder / name, manifest["step"], manifest["about"])
+                return Checkpoint(self.directory / name, manifest["step"], manifest["about"])
             self._damaged.add(name)
-            self._team.say(f"warning: skipping the damaged checkpoint {self.folder / name}: {faults[0]}")
+            self._control.say(f"warning: skipping the damaged checkpoint {self.directory / name}: {faults[0]}")
         return None
 
     def fresh_path(self, step: int) -> Path:
-        return self.folder / f"step-{step:09d}-g{own_generation()}-{uuid.uuid4().hex[:6]}"
+        return self.directory / f"step-{step:09d}-g{own_generation()}-{uuid.uuid4().hex[:6]}"
 
-    def seal(self, checkpoint: Checkpoint, files: dict[str, list[int]], *, started: float) -> None:
-        """Make a written checkpoint count, and prune. For one rank, with every file's fingerprint."""
+    def commit(self, checkpoint: Checkpoint, files: dict[str, list[int]], *, started: float) -> None:
+        """Make a written checkpoint count, and prune. For one rank, with every file's checksum."""
         exit_if_superseded()
         manifest = {"format": FORMAT, "step": checkpoint.step, "about": checkpoint.about, "files": files}
-        with writing_to(self.folder):
+        with writing_to(self.directory):
             write_durably(checkpoint.path / MANIFEST, json.dumps(manifest, indent=1).encode())
-        for folder in (checkpoint.path, self.folder):
-            # Object stores cannot sync a folder, and have no need to.
+        for directory in (checkpoint.path, self.directory):
+            # Object stores cannot sync a directory, and have no need to.
             with contextlib.suppress(OSError):
-                _sync(folder)
+                _sync(directory)
         self._damaged.discard(checkpoint.path.name)
         seconds = time.monotonic() - started
-        if seconds > self._notice:
+        if seconds > self._save_seconds:
             print(
-                f"warning: saving took {seconds:.1f} s, and a pod that is told to stop has {self._notice:g} s. "
+                f"warning: saving took {seconds:.1f} s, and a pod that is told to stop has {self._save_seconds:g} s. "
                 "An eviction will lose the steps since the last checkpoint: raise terminationGracePeriodSeconds, "
                 "or on spot capacity use a faster volume or a shorter checkpoint interval.",
                 flush=True,
@@ -81,17 +83,17 @@ class Checkpoints:
         self._prune(checkpoint.step)
 
     def _all(self) -> list[str]:
-        return sorted(filter(_NAME.fullmatch, names_in(self.folder)), key=lambda name: (_step_of(name), name))
+        return sorted(filter(_NAME.fullmatch, names_in(self.directory)), key=lambda name: (_step_of(name), name))
 
-    def _sealed(self) -> list[str]:
-        return [name for name in self._all() if MANIFEST in names_in(self.folder / name)]
+    def _committed(self) -> list[str]:
+        return [name for name in self._all() if MANIFEST in names_in(self.directory / name)]
 
     def _read_manifest(self, name: str) -> dict[str, Any] | None:
         try:
-            manifest = dict(json.loads((self.folder / name / MANIFEST).read_bytes()))
+            manifest = dict(json.loads((self.directory / name / MANIFEST).read_bytes()))
             if manifest["format"] > FORMAT:
                 raise SettingsError(
-                    f"the checkpoint {self.folder / name} has format {manifest['format']}, and this torchgang reads "
+                    f"the checkpoint {self.directory / name} has format {manifest['format']}, and this torchgang reads "
                     f"up to {FORMAT}. Upgrade torchgang. The checkpoint was left as it is."
                 )
             whole = manifest["step"] == _step_of(name) and isinstance(manifest["about"], dict)
@@ -101,16 +103,16 @@ class Checkpoints:
 
     def _verify(self, name: str, files: dict[str, list[int]]) -> list[str]:
         faults = []
-        for file in sorted(files)[self._team.rank :: self._team.size]:
+        for file in sorted(files)[self._control.rank :: self._control.size]:
             try:
-                if _fingerprint(self.folder / name / file) != files[file]:
+                if _checksum(self.directory / name / file) != files[file]:
                     faults.append(f"{file} does not match its checksum")
             except FileNotFoundError:
                 faults.append(f"{file} is missing")
         return faults
 
     def _prune(self, newest_step: int) -> None:
-        good = [name for name in self._sealed() if name not in self._damaged and _step_of(name) <= newest_step]
+        good = [name for name in self._committed() if name not in self._damaged and _step_of(name) <= newest_step]
         kept = good[-self._keep :]
         for name in self._all():
             # A damaged one stays until it is older than all that are kept, in case someone wants to look at it.
@@ -118,15 +120,15 @@ class Checkpoints:
             if name not in kept and _step_of(name) < horizon:
                 # The manifest goes first, so that a kill in the middle leaves no damaged checkpoint.
                 with contextlib.suppress(OSError):
-                    (self.folder / name / MANIFEST).unlink()
-                shutil.rmtree(self.folder / name, ignore_errors=True)
+                    (self.directory / name / MANIFEST).unlink()
+                shutil.rmtree(self.directory / name, ignore_errors=True)
 
 
-def fingerprints(folder: Path, files: Iterable[Path]) -> dict[str, list[int]]:
-    return {file.relative_to(folder).as_posix(): _fingerprint(file) for file in files}
+def checksums(directory: Path, files: Iterable[Path]) -> dict[str, list[int]]:
+    return {file.relative_to(directory).as_posix(): _checksum(file) for file in files}
 
 
-def _fingerprint(file: Path) -> list[int]:
+def _checksum(file: Path) -> list[int]:
     size = crc = 0
     with file.open("rb") as stream:
         while block := stream.read(1 << 22):
@@ -138,8 +140,8 @@ def _step_of(name: str) -> int:
     return int(name.split("-")[1])
 
 
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
+def _sync(directory: Path) -> None:
+    descriptor = os.open(directory, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

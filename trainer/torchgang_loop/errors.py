@@ -1,8 +1,5 @@
-"""The exit statuses that a worker and the launcher agree on."""
+"""For copies of the trainer of 0.1, which import these from here."""
 
-EXIT_WRONG_SETTINGS = 78  # EX_CONFIG of sysexits.h
-EXIT_STOPPED = 143  # 128 + SIGTERM. Never 0: an Indexed Job would count the pod as finished.
+from torchgang_runtime.contract import EXIT_STOPPED, EXIT_WRONG_SETTINGS, SettingsError
 
-
-class SettingsError(Exception):
-    """A fault that another try cannot mend. Left uncaught, it fails the run at once with this message."""
+__all__ = ["EXIT_STOPPED", "EXIT_WRONG_SETTINGS", "SettingsError"]

@@ -10,13 +10,14 @@ from typing import Any
 from torch.nn.parallel import DistributedDataParallel
 from transformers import Trainer, TrainerCallback
 
-from .checkpoints import MANIFEST, Checkpoint, Checkpoints, fingerprints
-from .errors import EXIT_STOPPED, SettingsError
+from torchgang_runtime.contract import EXIT_STOPPED, SettingsError
+from torchgang_runtime.lease import exit_if_superseded
+from torchgang_runtime.progress import ProgressFile
+from torchgang_runtime.volume import writing_to
+
+from .checkpoints import MANIFEST, Checkpoint, Checkpoints, checksums
+from .control_group import ControlGroup
 from .exact import settle_buckets, use_exact_kernels
-from .fence import exit_if_superseded
-from .progress import ProgressFile
-from .team import Team
-from .volume import writing_to
 from .vote import Vote
 
 
@@ -29,13 +30,13 @@ def train(trainer: Trainer, *, exact: bool = True) -> Any:
         )
     if exact:
         use_exact_kernels()
-    team = Team()
-    checkpoints = Checkpoints(Path(str(trainer.args.output_dir)), team)
+    control = ControlGroup()
+    checkpoints = Checkpoints(Path(str(trainer.args.output_dir)), control)
     newest = checkpoints.newest()
     if newest:
-        team.say(f"resumed from step {newest.step}")
-    with contextlib.ExitStack() as training, writing_to(checkpoints.folder):
-        trainer.add_callback(_StopAndSave(team, checkpoints, training))
+        control.say(f"resumed from step {newest.step}")
+    with contextlib.ExitStack() as training, writing_to(checkpoints.directory):
+        trainer.add_callback(_StopAndSave(control, checkpoints, training))
         if exact:
             trainer.add_callback(_SettleBuckets(trainer))
         return trainer.train(resume_from_checkpoint=str(newest.path) if newest else None)
@@ -51,9 +52,9 @@ class _SettleBuckets(TrainerCallback):
 
 
 class _StopAndSave(TrainerCallback):
-    def __init__(self, team: Team, checkpoints: Checkpoints, training: contextlib.ExitStack) -> None:
-        self._team, self._checkpoints, self._training = team, checkpoints, training
-        self._vote = Vote(team)
+    def __init__(self, control: ControlGroup, checkpoints: Checkpoints, training: contextlib.ExitStack) -> None:
+        self._control, self._checkpoints, self._training = control, checkpoints, training
+        self._vote = Vote(control)
         self._stopping = False
         self._step_ended = time.monotonic()
 
@@ -74,15 +75,15 @@ class _StopAndSave(TrainerCallback):
             exit_if_superseded()
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._team.barrier()  # each rank writes its own generator's state
-        if self._team.rank == 0:
-            path = self._checkpoints.folder / f"checkpoint-{state.global_step}"
-            files = fingerprints(path, (file for file in path.rglob("*") if file.is_file() and file.name != MANIFEST))
-            self._checkpoints.seal(Checkpoint(path, state.global_step, {}), files, started=self._step_ended)
-        self._team.barrier()
+        self._control.barrier()  # each rank writes its own generator's state
+        if self._control.rank == 0:
+            path = self._checkpoints.directory / f"checkpoint-{state.global_step}"
+            files = checksums(path, (file for file in path.rglob("*") if file.is_file() and file.name != MANIFEST))
+            self._checkpoints.commit(Checkpoint(path, state.global_step, {}), files, started=self._step_ended)
+        self._control.barrier()
         self._saved = state.global_step
         self._progress.write(state.global_step, self._saved)
         self._vote.restart_timer()
         if self._stopping:
-            self._team.say(f"told to stop: step {state.global_step} is saved")
+            self._control.say(f"told to stop: step {state.global_step} is saved")
             raise SystemExit(EXIT_STOPPED)

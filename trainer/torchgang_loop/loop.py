@@ -9,14 +9,15 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from torchgang_runtime import contract
+from torchgang_runtime.progress import ProgressFile
+
 from .checkpoints import Checkpoints
-from .errors import EXIT_STOPPED
+from .control_group import ControlGroup
 from .exact import derive_seed, seed_generators, settle_buckets, use_exact_kernels
 from .order import Order
 from .profiling import profiling
-from .progress import ProgressFile
 from .state import State, Stateful
-from .team import Team
 from .vote import Vote
 
 
@@ -31,15 +32,15 @@ class Loop:
     def __init__(
         self, state: Mapping[str, Stateful], *, folder: Path | str | None = None, seed: int = 0, exact: bool = True
     ) -> None:
-        self.folder = Path(folder or os.environ.get("TORCHGANG_OUTPUT_DIR") or "output")
+        self.folder = Path(folder or os.environ.get(contract.OUTPUT_DIR) or "output")
         self._seed = seed
-        self._team = Team()
-        self._vote = Vote(self._team)
-        self._state = State(state, Checkpoints(self.folder / "checkpoints", self._team), self._team)
+        self._control = ControlGroup()
+        self._vote = Vote(self._control)
+        self._state = State(state, Checkpoints(self.folder / "checkpoints", self._control), self._control)
         self._progress: ProgressFile | None = None
         self.step = self._last_copied = self._state.restore()
         if self.step:
-            self._team.say(f"resumed from step {self.step}")
+            self._control.say(f"resumed from step {self.step}")
         if exact:
             use_exact_kernels()
             for part in state.values():
@@ -48,15 +49,17 @@ class Loop:
 
     def order(self, size: int, batch_size: int, *, device: torch.device | str = "cpu") -> Order:
         """This rank's share of each global batch of a data set with `size` samples."""
-        return Order(size, batch_size, seed=self._seed, rank=self._team.rank, ranks=self._team.size, device=device)
+        return Order(
+            size, batch_size, seed=self._seed, rank=self._control.rank, ranks=self._control.size, device=device
+        )
 
     def steps(self, total: int, *, save_every: int | None = None) -> Iterator[int]:
         """Yield each step up to `total`. Saves on a timer, every `save_every` steps, at the end and on SIGTERM."""
         self._progress = ProgressFile(self.step, total)
-        with self._vote.listening(), profiling(self.folder / "profile", self._team.rank, self.step) as end_of_step:
+        with self._vote.listening(), profiling(self.folder / "profile", self._control.rank, self.step) as end_of_step:
             self.stop_if_asked()
             while self.step < total:
-                seed_generators(derive_seed("step", self._seed, self.step, self._team.rank))
+                seed_generators(derive_seed("step", self._seed, self.step, self._control.rank))
                 yield self.step
                 self.step += 1
                 end_of_step()
@@ -89,12 +92,12 @@ class Loop:
         self._start_saving()
         self._state.wait()
         # torchrun gives a worker only 30 s once its sibling has exited, so nobody leaves before the save is done.
-        self._team.barrier()
+        self._control.barrier()
         self._note_progress()
 
     def _save_and_exit(self) -> None:
         self._save_durably()
-        self._team.say(
+        self._control.say(
             f"told to stop: step {self.step} is saved" if self.step else "told to stop before the first step"
         )
-        raise SystemExit(EXIT_STOPPED)
+        raise SystemExit(contract.EXIT_STOPPED)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import torch
 
-from .errors import SettingsError
+from torchgang_runtime.contract import SettingsError
+
 from .exact import derive_seed
 
 

@@ -11,26 +11,27 @@ from pathlib import Path
 
 import torch
 
-from .volume import writing_to
+from torchgang_runtime import contract
+from torchgang_runtime.volume import writing_to
 
 # The first steps of a process choose kernels and grow caches, and say little about the rest.
 SKIPPED_STEPS, WARM_UP_STEPS = 8, 2
 
 
 @contextlib.contextmanager
-def profiling(folder: Path, rank: int, first_step: int) -> Iterator[Callable[[], None]]:
+def profiling(directory: Path, rank: int, first_step: int) -> Iterator[Callable[[], None]]:
     """Yields what to call after each step. One rank of each pod records, since a slow node is a common cause."""
-    steps = int(os.environ.get("TORCHGANG_PROFILE_STEPS") or 0)
+    steps = int(contract.setting(contract.PROFILE_STEPS))
     if not steps or os.environ.get("LOCAL_RANK", "0") != "0":
         yield lambda: None
         return
 
     def store(profiler: torch.profiler.profile) -> None:
-        trace = folder / f"step-{first_step + SKIPPED_STEPS + WARM_UP_STEPS}-rank-{rank}.json.gz"
+        trace = directory / f"step-{first_step + SKIPPED_STEPS + WARM_UP_STEPS}-rank-{rank}.json.gz"
         # The profiler renames its file, which not every volume can.
-        with tempfile.TemporaryDirectory() as scratch, writing_to(folder):
+        with tempfile.TemporaryDirectory() as scratch, writing_to(directory):
             profiler.export_chrome_trace(f"{scratch}/{trace.name}")
-            folder.mkdir(parents=True, exist_ok=True)
+            directory.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(f"{scratch}/{trace.name}", trace)
         print(f"profiler trace: {trace}", flush=True)
 

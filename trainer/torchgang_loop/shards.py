@@ -13,15 +13,15 @@ from torch.distributed.checkpoint.api import CheckpointException
 from torch.distributed.checkpoint.state_dict_loader import load
 from torch.distributed.checkpoint.state_dict_saver import async_save
 
-from .checkpoints import fingerprints
+from .checkpoints import checksums
+from .control_group import ControlGroup
 from .state import Stateful, is_sharded
-from .team import Team
 
 
 class Shards:
     def __init__(self, parts: Mapping[str, Stateful]) -> None:
         # Saving runs beside the loop's votes, so its collectives need a group of their own.
-        self._team = Team()
+        self._control = ControlGroup()
         self._models = {name: part for name, part in parts.items() if isinstance(part, nn.Module) and is_sharded(part)}
         self._optimizers = {
             name: (model, part)
@@ -32,22 +32,25 @@ class Shards:
         self.names = {*self._models, *self._optimizers}
         self._saving: Any = None
 
-    def start_saving(self, folder: Path) -> None:
+    def start_saving(self, directory: Path) -> None:
         """Returns once the shards are copied to the CPU."""
-        self._saving = async_save(self._collect(), checkpoint_id=folder, process_group=self._team.group)
+        self._saving = async_save(self._collect(), checkpoint_id=directory, process_group=self._control.group)
 
-    def finish_saving(self, folder: Path) -> dict[str, list[int]]:
-        """Wait for all ranks, and return the fingerprints of all that they wrote."""
+    def finish_saving(self, directory: Path) -> dict[str, list[int]]:
+        """Wait for all ranks, and return the checksums of all that they wrote."""
         try:
             self._saving.result()
         except CheckpointException as error:
             raise next(iter(error.failures.values()))[0] from None
-        own = [*folder.glob(f"__{self._team.rank}_*"), *(folder.glob(".metadata") if self._team.rank == 0 else ())]
-        return {name: mark for marks in self._team.gather(fingerprints(folder, own)) for name, mark in marks.items()}
+        own = [
+            *directory.glob(f"__{self._control.rank}_*"),
+            *(directory.glob(".metadata") if self._control.rank == 0 else ()),
+        ]
+        return {name: mark for marks in self._control.gather(checksums(directory, own)) for name, mark in marks.items()}
 
-    def load(self, folder: Path) -> None:
+    def load(self, directory: Path) -> None:
         state = self._collect()
-        load(state, checkpoint_id=folder, process_group=self._team.group)
+        load(state, checkpoint_id=directory, process_group=self._control.group)
         for name, model in self._models.items():
             sharded.set_model_state_dict(model, state[name])
         for name, (model, optimizer) in self._optimizers.items():

@@ -17,11 +17,12 @@ from typing import Any, Protocol
 import torch
 from torch import nn
 
-from .checkpoints import Checkpoint, Checkpoints, fingerprints
-from .errors import SettingsError
-from .fence import exit_if_superseded
-from .team import Team
-from .volume import writing_to
+from torchgang_runtime.contract import SettingsError
+from torchgang_runtime.lease import exit_if_superseded
+from torchgang_runtime.volume import writing_to
+
+from .checkpoints import Checkpoint, Checkpoints, checksums
+from .control_group import ControlGroup
 
 STATE_FILE = "state.pt"
 
@@ -35,12 +36,12 @@ class Stateful(Protocol):
 class State:
     """Rank 0 writes what all ranks share. Sharded models and their optimizers are written by every rank."""
 
-    def __init__(self, parts: Mapping[str, Stateful], checkpoints: Checkpoints, team: Team) -> None:
-        self._checkpoints, self._team = checkpoints, team
+    def __init__(self, parts: Mapping[str, Stateful], checkpoints: Checkpoints, control: ControlGroup) -> None:
+        self._checkpoints, self._control = checkpoints, control
         parts = {name: _unwrap(part) for name, part in parts.items()}
         self._shape = _describe(parts)
         # They change how sums are rounded, so a resumed run keeps them.
-        self._threads = team.gather(torch.get_num_threads())
+        self._threads = control.gather(torch.get_num_threads())
         self._shards = None
         if any(is_sharded(part) for part in parts.values()):
             from .shards import Shards
@@ -60,7 +61,7 @@ class State:
         if checkpoint.about.get("shape") != self._shape:
             raise SettingsError(
                 f"the checkpoint {checkpoint.path} is from another model, or holds other objects than "
-                f"{', '.join(self._shape)}. Restore the model, or use a new experiment or folder. "
+                f"{', '.join(self._shape)}. Restore the model, or use a new experiment or directory. "
                 "The checkpoint was left as it is."
             )
         stored = torch.load(checkpoint.path / STATE_FILE, map_location="cpu", weights_only=True)
@@ -68,9 +69,9 @@ class State:
             self._shards.load(checkpoint.path)
         for name, part in self._whole.items():
             part.load_state_dict(stored[name])
-        if len(checkpoint.about["threads"]) == self._team.size:
+        if len(checkpoint.about["threads"]) == self._control.size:
             self._threads = checkpoint.about["threads"]
-            torch.set_num_threads(self._threads[self._team.rank])
+            torch.set_num_threads(self._threads[self._control.rank])
         self.saved_step = checkpoint.step
         return checkpoint.step
 
@@ -81,17 +82,17 @@ class State:
         exit_if_superseded()
         # On every rank, since a state_dict may be a collective.
         whole = {name: part.state_dict() for name, part in self._whole.items()}
-        if self._team.rank != 0 and not self._shards:
+        if self._control.rank != 0 and not self._shards:
             return
         path = self._checkpoints.fresh_path(step)
         if self._shards:
-            path = self._team.gather(path)[0]
+            path = self._control.gather(path)[0]
         about = {"shape": self._shape, "threads": self._threads}
         with writing_to(path.parent):
             path.mkdir(parents=True, exist_ok=True)
             if self._shards:
                 self._shards.start_saving(path)
-        snapshot = _copy_to_cpu(whole) if self._team.rank == 0 else None
+        snapshot = _copy_to_cpu(whole) if self._control.rank == 0 else None
         self._writing = self._writer.submit(self._write, Checkpoint(path, step, about), snapshot, started)
 
     def wait(self) -> None:
@@ -109,10 +110,10 @@ class State:
         try:
             with writing_to(path.parent):
                 files = self._shards.finish_saving(path) if self._shards else {}
-                if self._team.rank == 0:
+                if self._control.rank == 0:
                     self._write_whole(path / STATE_FILE, snapshot)
-                    files.update(fingerprints(path, [path / STATE_FILE]))
-                    self._checkpoints.seal(checkpoint, files, started=started)
+                    files.update(checksums(path, [path / STATE_FILE]))
+                    self._checkpoints.commit(checkpoint, files, started=started)
                     self.saved_step = checkpoint.step
         except BaseException:
             shutil.rmtree(path, ignore_errors=True)

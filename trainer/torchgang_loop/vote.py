@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import signal
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .team import Team
+from torchgang_runtime import contract
+
+from .control_group import ControlGroup
 
 # Fast steps vote less often, so that voting costs nothing measurable and a stop still begins at once.
 SECONDS_BETWEEN_VOTES = 0.2
@@ -22,9 +23,9 @@ class Decision(NamedTuple):
 
 
 class Vote:
-    def __init__(self, team: Team) -> None:
-        self._team = team
-        self._save_interval = float(os.environ.get("TORCHGANG_CHECKPOINT_SECONDS") or 300)
+    def __init__(self, control: ControlGroup) -> None:
+        self._control = control
+        self._save_interval = float(contract.setting(contract.CHECKPOINT_SECONDS))
         self._signalled = False
         self._stride = self._steps_left = 1
         self._voted_at = self._saved_at = time.monotonic()
@@ -46,13 +47,13 @@ class Vote:
         fitting = int(SECONDS_BETWEEN_VOTES / max(seconds_per_step, 1e-6))
         wanted = max(1, min(fitting, 2 * self._stride, MOST_STEPS_BETWEEN_VOTES))
         save_due = time.monotonic() - self._saved_at >= self._save_interval
-        stop, save, negated = self._team.largest(int(self._signalled), int(save_due), -wanted)
+        stop, save, negated = self._control.largest(int(self._signalled), int(save_due), -wanted)
         self._stride = self._steps_left = -negated
         self._voted_at = time.monotonic()
         return Decision(bool(stop), bool(save))
 
     def stop_now(self) -> bool:
-        return bool(self._team.largest(int(self._signalled))[0])
+        return bool(self._control.largest(int(self._signalled))[0])
 
     def restart_timer(self) -> None:
         self._saved_at = time.monotonic()

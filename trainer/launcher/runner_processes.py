@@ -1,12 +1,14 @@
-"""Looks at this pod's processes. Without /proc (a rehearsal on macOS) it knows only whether one exists."""
+"""Looks at this pod's processes. Without /proc (a local run on macOS) it knows only whether one exists."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import sys
 from pathlib import Path
 
 _PROC = Path("/proc")
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 def state(pid: int) -> str | None:
@@ -15,20 +17,39 @@ def state(pid: int) -> str | None:
         if not _PROC.is_dir():
             os.kill(pid, 0)
             return "S"
-        letter = (_PROC / str(pid) / "stat").read_text(errors="replace").rpartition(")")[2].split()[0]
+        letter = _stat(str(pid))[0]
     except (OSError, IndexError):
         return None
     return None if letter in "ZX" else letter
 
 
-def started_with(variable: str) -> list[int]:
-    """The processes that inherited NAME=value, whichever group or parent they have moved to since."""
-    found = []
-    for name in os.listdir(_PROC) if _PROC.is_dir() else ():  # noqa: PTH208
-        with contextlib.suppress(OSError):
-            if name.isdecimal() and os.fsencode(variable) in (_PROC / name / "environ").read_bytes().split(b"\0"):
-                found.append(int(name))
-    return found
+def adopt_orphans() -> None:
+    """As PID 1 does anyway. A process can then change its session or its environment, but it stays our descendant."""
+    if sys.platform == "linux" and os.getpid() != 1:
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def descendants() -> list[int]:
+    """The living ones."""
+    children: dict[int, list[int]] = {}
+    ended = set()
+    for name in filter(str.isdecimal, os.listdir(_PROC) if _PROC.is_dir() else ()):  # noqa: PTH208
+        with contextlib.suppress(OSError, ValueError):
+            letter, parent, *_ = _stat(name)
+            children.setdefault(int(parent), []).append(int(name))
+            if letter in "ZX":
+                ended.add(int(name))
+    found = children.pop(os.getpid(), [])
+    for pid in found:
+        found += children.pop(pid, [])
+    return [pid for pid in found if pid not in ended]
+
+
+def _stat(pid: str) -> list[str]:
+    with open(f"{_PROC}/{pid}/stat", errors="replace") as file:  # noqa: PTH123
+        return file.read().rpartition(")")[2].split()
 
 
 def group_of(pid: int) -> int | None:
@@ -47,9 +68,9 @@ def signal_group(leader: int, number: int) -> None:
 
 
 def reap_orphans(own_child: int) -> None:
-    """PID 1 inherits every orphan, and they stay zombies until it asks. `own_child` is left to its Popen."""
+    """Orphans stay zombies until we ask. `own_child` is left to its Popen."""
     with contextlib.suppress(ChildProcessError):
-        while os.getpid() == 1:
+        while sys.platform == "linux":
             ended = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
             if ended is None or ended.si_pid == own_child:
                 return

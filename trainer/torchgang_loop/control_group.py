@@ -18,7 +18,7 @@ def _let_gloo_finish() -> None:
     time.sleep(0.2)
 
 
-class Team:
+class ControlGroup:
     """Has a gloo group of its own. Every rank must create it, and make the same calls in the same order."""
 
     def __init__(self) -> None:

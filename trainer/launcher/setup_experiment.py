@@ -9,9 +9,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from torchgang_loop.volume import write_durably, writing_to
+from torchgang_runtime import contract, lease, volume
 
-from .exits import WRONG_SETTINGS, Exit, say
+from .exits import Exit
+from .log import Log
 
 # The image and the trainer as this release ships them, written by `make generate`.
 SHIPPED = Path(__file__).with_name("shipped.json")
@@ -20,45 +21,45 @@ _DESCRIPTION = "experiment.json"
 
 def read_params(environment: Mapping[str, str]) -> dict[str, Any]:
     """One file a value, as JSON where it parses and as text where not. params.json holds any number of them."""
-    folder = environment.get("TORCHGANG_PARAMS_DIR")
-    files = _files_in(Path(folder)) if folder else {}
+    directory = environment.get(contract.PARAMS_DIR)
+    files = _files_in(Path(directory)) if directory else {}
     params = _parse(files.pop("params.json", b"{}"))
     if not isinstance(params, dict):
-        raise Exit(WRONG_SETTINGS, "params.json in the params ConfigMap is not a JSON object.")
+        raise Exit("params.json in the params ConfigMap is not a JSON object.")
     return {**params, **{name: _parse(content) for name, content in files.items()}}
 
 
 def name_experiment(environment: Mapping[str, str], params: dict[str, Any], command: list[str]) -> str:
     """Plain Kustomize cannot tell an edit of the trainer or the image from an upgrade of the package. This can."""
-    if given := environment.get("TORCHGANG_EXPERIMENT"):
+    if given := environment.get(contract.EXPERIMENT):
         return given
     shipped = json.loads(SHIPPED.read_bytes())
-    folder = environment.get("TORCHGANG_CODE_DIR")
+    directory = environment.get(contract.CODE_DIR)
     found = {
-        "image": environment.get("TORCHGANG_IMAGE"),
-        "code": digest_code(_files_in(Path(folder))) if folder else None,
+        "image": environment.get(contract.IMAGE),
+        "code": digest_code(_files_in(Path(directory))) if directory else None,
     }
     changed = {key: value for key, value in found.items() if value != shipped[key]}
     return _digest(json.dumps([params, command, changed], sort_keys=True).encode())[:10]
 
 
 def describe_experiment(
-    folder: Path, environment: Mapping[str, str], params: dict[str, Any], command: list[str]
+    directory: Path, environment: Mapping[str, str], params: dict[str, Any], command: list[str]
 ) -> None:
-    """Once its Job is deleted, nothing else says what a folder's hash stands for."""
-    about = {"params": params, "command": command, "image": environment.get("TORCHGANG_IMAGE")}
-    with contextlib.suppress(FileExistsError), writing_to(folder):
-        write_durably(folder / _DESCRIPTION, json.dumps(about, indent=2).encode() + b"\n", mode="xb")
+    """Once its Job is deleted, nothing else says what a directory's hash stands for."""
+    about = {"params": params, "command": command, "image": environment.get(contract.IMAGE)}
+    volume.create(directory / _DESCRIPTION, json.dumps(about, indent=2).encode() + b"\n")
 
 
-def warn_of_unused_params(folder: Path, params: dict[str, Any], finished_file: Path) -> None:
+def warn_of_unused_params(directory: Path, params: dict[str, Any], log: Log) -> None:
     """A pinned experiment stays finished whatever its params become. That must not pass for having trained on them."""
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-        first = dict(json.loads((folder / _DESCRIPTION).read_bytes())["params"])
+        first = dict(json.loads((directory / _DESCRIPTION).read_bytes())["params"])
         if changed := sorted(name for name in {*first, *params} if first.get(name) != params.get(name)):
-            say(
+            marker = directory / lease.GENERATIONS_DIR / lease.FINISHED
+            log.say(
                 f"warning: this experiment began with another value of {', '.join(changed)}, and nothing is trained "
-                f"now. Name another experiment or, to train this one on, remove {finished_file}."
+                f"now. Name another experiment or, to train this one on, remove {marker}."
             )
 
 
@@ -74,8 +75,8 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def _files_in(folder: Path) -> dict[str, bytes]:
-    return {file.name: file.read_bytes() for file in sorted(folder.iterdir()) if file.is_file()}
+def _files_in(directory: Path) -> dict[str, bytes]:
+    return {file.name: file.read_bytes() for file in sorted(directory.iterdir()) if file.is_file()}
 
 
 def _parse(content: bytes) -> Any:

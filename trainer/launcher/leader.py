@@ -1,0 +1,132 @@
+"""Connects the coordinator to the pods, through the leader's port, and to the volume."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import resource
+import socket
+import time
+from pathlib import Path
+
+from torchgang_runtime import contract, volume
+from torchgang_runtime.codec import decode, encode
+from torchgang_runtime.lease import FINISHED, GENERATIONS_DIR, Record, read_lease
+
+from . import coordinator
+from .connection import Connection
+from .coordinator import Close, Closed, Heard, Retire, Send, Stage
+from .coordinator_lease import LeaseRead, ReadLease, RecordWritten, VolumeFailed, WriteRecord
+from .event_loop import Background, EventLoop
+from .exits import Exit
+from .protocol import Report, Tick
+from .settings import Settings
+
+TICK_SECONDS = 0.05
+SPARE_CONNECTIONS = 64
+
+
+class Leader:
+    def __init__(self, settings: Settings, experiment: Path, loop: EventLoop) -> None:
+        self._settings, self._experiment, self._loop = settings, experiment, loop
+        self.state = coordinator.begin(settings, os.urandom(8).hex(), time.monotonic())
+        self._listener = _listen(settings)
+        loop.watch(self._listener, self._accept)
+        self._volume = Background(loop)
+        self._records: dict[str, Record] = {}  # each is written once, so it is read once
+        self._numbers = itertools.count()
+        self._connections: dict[int, Connection[Report]] = {}
+        self._pods: dict[int, int] = {}  # by connection, once it has said who it is
+        self._ticked_at = 0.0
+        self._has_news = False
+
+    @property
+    def is_steady(self) -> bool:
+        return self.state.stage is Stage.RUNNING and not self._has_news
+
+    def tick(self) -> None:
+        if (now := time.monotonic()) - self._ticked_at >= TICK_SECONDS:
+            self._ticked_at, self._has_news = now, False
+            self._handle(Tick(now))
+
+    def retire(self, deadline: float) -> None:
+        self._handle(Retire(time.monotonic(), deadline))
+
+    def _handle(self, event: coordinator.Input) -> None:
+        self.state, effects = coordinator.step(self.state, event)
+        for effect in effects:
+            if isinstance(effect, Send):
+                self._connections[effect.connection].send(effect.command)
+            elif isinstance(effect, Close):
+                self._close(effect.connection)
+            else:
+                self._volume.submit(lambda effect=effect: self._use_volume(effect))  # type: ignore[misc]
+
+    def _accept(self) -> None:
+        with contextlib.suppress(OSError):
+            connection = Connection(self._listener.accept()[0], Report, self._settings.gang)
+            number = next(self._numbers)
+            self._connections[number] = connection
+            self._loop.watch(connection.socket, lambda: self._read(number))
+        if len(self._connections) - len(self._pods) > self._settings.nodes + SPARE_CONNECTIONS:
+            self._close(next(number for number in self._connections if number not in self._pods))
+
+    def _read(self, number: int) -> None:
+        connection, self._has_news = self._connections[number], True
+        for report in connection.receive():
+            if number in self._connections and self._pods.setdefault(number, report.pod) == report.pod:
+                self._handle(Heard(time.monotonic(), number, report))
+        if connection.is_closed and number in self._connections:
+            self._close(number)
+            self._handle(Closed(time.monotonic(), number))
+
+    def _close(self, number: int) -> None:
+        self._loop.close(self._connections.pop(number).socket)
+        self._pods.pop(number, None)
+
+    # In the volume's thread.
+
+    def _use_volume(self, operation: ReadLease | WriteRecord) -> None:
+        directory = self._experiment / GENERATIONS_DIR
+        event: LeaseRead | RecordWritten | VolumeFailed
+        try:
+            with volume.writing_to(self._experiment):
+                if isinstance(operation, ReadLease):
+                    names = volume.names_in(directory)
+                    self._records = {name: record for name, record in self._records.items() if name in names}
+                    event = LeaseRead(0, read_lease(names, self._read_record, self._settings.job))
+                else:
+                    # The marker is empty, so that a full volume cannot leave it there and fail the run too.
+                    content = "" if operation.name == FINISHED else encode(operation.record._replace(time=time.time()))
+                    event = RecordWritten(0, volume.create(directory / operation.name, content.encode()))
+        except (OSError, contract.SettingsError) as error:
+            event = VolumeFailed(0, str(error), isinstance(error, contract.SettingsError))
+        self._loop.post(lambda: self._handle(event._replace(now=time.monotonic())))
+
+    def _read_record(self, name: str) -> Record | None:
+        if name not in self._records:
+            with contextlib.suppress(FileNotFoundError):
+                if record := decode(Record, (self._experiment / GENERATIONS_DIR / name).read_bytes()):
+                    self._records[name] = record
+        return self._records.get(name)
+
+
+def _listen(settings: Settings) -> socket.socket:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 2 * (settings.nodes + SPARE_CONNECTIONS)
+    if 0 < soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
+    is_local = settings.is_on_one_machine  # stay off the network
+    both = not is_local and socket.has_dualstack_ipv6()
+    try:
+        listener = socket.create_server(
+            (settings.leader_host if is_local else "", settings.port),
+            family=socket.AF_INET6 if both else socket.AF_INET,
+            dualstack_ipv6=both,
+            backlog=wanted,
+        )
+    except (OSError, OverflowError) as error:
+        raise Exit(f"cannot listen on port {settings.port}: {error}. Set {contract.PORT}.") from None
+    listener.setblocking(False)
+    return listener

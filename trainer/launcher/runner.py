@@ -1,0 +1,216 @@
+"""Runs one generation's workers after another. Only the runner's own thread calls it, so it may block."""
+
+from __future__ import annotations
+
+import errno
+import os
+import signal
+import socket
+import subprocess
+import time
+from pathlib import Path
+from typing import Any, Protocol
+
+from torchgang_runtime.events import Reason
+from torchgang_runtime.progress import open_progress, read_progress
+
+from . import gpus
+from . import runner_processes as processes
+from .agent_state import Observation
+from .log import Log
+from .protocol import ABORT_SECONDS, Assignment, Certainty, Endpoint, Failure
+from .runner_environment import for_generation
+from .runner_failures import Notes
+from .runner_output import Relay
+from .runner_stacks import Stacks
+from .settings import Settings
+
+REPORT_SECONDS = 10.0  # for torchrun to say how its ranks ended
+
+
+class Runner(Protocol):
+    def prepare(self) -> Endpoint:
+        """Before each rendezvous."""
+
+    def start(self, generation: int, assignment: Assignment) -> None: ...
+
+    def stop(self, deadline: float) -> None:
+        """SIGTERM now and SIGKILL at the deadline, which a later call may bring forward."""
+
+    def poll(self) -> Observation:
+        """Until it says that the workers are gone."""
+
+    def take_stacks(self, number: int) -> None:
+        """A later poll has the traces."""
+
+
+class CommandRunner:
+    """Runs torchrun or any other command, once in each pod. The runners of TensorFlow and MPI build on it."""
+
+    def __init__(
+        self, settings: Settings, env: dict[str, str], params: dict[str, Any], scratch: Path, log: Log
+    ) -> None:
+        self.settings, self._env, self._params, self._scratch, self._log = settings, env, params, scratch, log
+        self._reserved: list[socket.socket] = []
+        processes.adopt_orphans()
+
+    def prepare(self) -> Endpoint:
+        # Held until the workers start, which may be long from now.
+        self._reserved = [socket.socket(), socket.socket()]
+        for each in self._reserved:
+            each.bind(("", 0))
+        return Endpoint("", self.settings.processes, *(each.getsockname()[1] for each in self._reserved))
+
+    def adapt(self, command: list[str], env: dict[str, str], assignment: Assignment, directory: Path) -> list[str]:
+        """Add to `env`, and return what this pod runs. `directory` is this generation's own."""
+        return command
+
+    def start(self, generation: int, assignment: Assignment) -> None:
+        # Made whole each time, in case the last generation has emptied /tmp.
+        directory = self._scratch / f"generation-{generation}"
+        directory.mkdir(parents=True)
+        command, env = for_generation(self.settings, self._env, self._params, generation, assignment, directory)
+        command = self.adapt(command, env, assignment, directory)
+        for each in self._reserved:
+            each.close()
+        # mpirun gathers the output of all pods' ranks, so there they get no pipes.
+        count = 0 if self.settings.framework == "mpi" else self.settings.processes
+        ranks = range(assignment.first_rank, assignment.first_rank + count)
+        self._workers = _Workers(self.settings, command, env, directory, ranks, self._log)
+
+    def stop(self, deadline: float) -> None:
+        self._workers.stop(deadline)
+
+    def poll(self) -> Observation:
+        return self._workers.poll()
+
+    def take_stacks(self, number: int) -> None:
+        self._workers.stacks.ask(number)
+
+
+class _Workers:
+    """One generation's command, with every process that it starts."""
+
+    def __init__(
+        self, settings: Settings, command: list[str], env: dict[str, str], directory: Path, ranks: range, log: Log
+    ) -> None:
+        self._settings, self._log = settings, log
+        self._relay = Relay(directory, ranks, log)
+        self._notes = Notes(directory, settings.pod, self._relay.tail)
+        self.stacks = Stacks(directory, self._notes, log)
+        self._progress_file = open_progress(directory)
+        self._stepped_at = time.monotonic()
+        self._seen = Observation()
+        self._frozen_since: dict[int, float] = {}
+        self._kill_at: float | None = None
+        self._is_signalled = self._is_left_to_torchrun = self._has_told_daemons = self._is_killing = False
+        self._command: subprocess.Popen[bytes] | None = None
+        pipe = self._relay.command_pipe
+        try:
+            self._command = subprocess.Popen(
+                command, env=env, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, start_new_session=True
+            )
+        except OSError as error:
+            is_nodes = error.errno in (errno.ENOMEM, errno.EAGAIN)
+            what = f"cannot start {command[0]}: {error.strerror}." + (
+                "" if is_nodes else " Check the command and the image."
+            )
+            self._note(Failure(Reason.NODE_FAULT if is_nodes else Reason.SETTINGS, f"pod {settings.pod}", what))
+
+    def stop(self, deadline: float) -> None:
+        is_first, self._kill_at = self._kill_at is None, deadline
+        grace = deadline - time.monotonic()
+        self._notes.gather()
+        if self._command is None or self._command.poll() is not None:
+            return
+        self._is_signalled = True
+        # Once a rank has died, torchrun stops the others itself, and only undisturbed does it say how that one died.
+        self._is_left_to_torchrun = is_first and 0 < grace <= ABORT_SECONDS and self._notes.a_rank_has_ended
+        if is_first and grace > 0 and not self._is_left_to_torchrun:
+            self._notes.note_stop()
+            processes.signal_group(self._command.pid, signal.SIGTERM)
+
+    def poll(self) -> Observation:
+        now = time.monotonic()
+        if self._command is None:
+            return self._finish(None)
+        has_ended = self._command.poll() is not None
+        processes.reap_orphans(self._command.pid)
+        self._notes.gather()
+        self._read_progress(now)
+        if not self._seen.failure:
+            self._note(self._notes.error_of_a_rank() or self._find_frozen(now, self._command.pid))
+        is_due = self._kill_at is not None and now >= self._kill_at
+        if has_ended and not (self._is_signalled and self._is_anyone_saving(self._command.pid)):
+            self._is_killing = True
+        elif is_due and self._is_left_to_torchrun:
+            self._notes.note_stop()
+            for pid in self._notes.living(ranks_only=True):
+                processes.send(pid, signal.SIGKILL)
+            self._kill_at, self._is_left_to_torchrun = now + REPORT_SECONDS, False
+        elif is_due and not self._is_killing:
+            self._log.say("killing the workers that are left")
+            self._is_killing, self._seen = True, self._seen._replace(were_killed=True)
+        # Until they are really gone, they hold the GPUs' memory and may be writing.
+        if self._is_killing and self._kill(self._command):
+            return self._finish(self._command.returncode)
+        return self._observation()
+
+    def _read_progress(self, now: float) -> None:
+        if (progress := read_progress(self._progress_file)) != self._seen.progress:
+            self._seen, self._stepped_at = self._seen._replace(progress=progress), now
+
+    def _observation(self) -> Observation:
+        is_training = self._seen.progress.step < self._seen.progress.total
+        active_at = self._stepped_at if is_training else max(self._stepped_at, self._relay.printed_at)
+        stacks_round, traces = self.stacks.poll()
+        return self._seen._replace(active_at=active_at, stacks_round=stacks_round, traces=traces)
+
+    def _kill(self, command: subprocess.Popen[bytes]) -> bool:
+        """Whether none is left."""
+        self._notes.note_stop()
+        if command.poll() is None:
+            processes.signal_group(command.pid, signal.SIGKILL)
+        left = {*self._notes.living(), *processes.descendants()}
+        for pid in left:
+            processes.send(pid, signal.SIGKILL)
+        return not left and command.poll() is not None
+
+    def _finish(self, status: int | None) -> Observation:
+        self._relay.close()
+        self._notes.gather()
+        self._read_progress(time.monotonic())
+        os.close(self._progress_file)
+        if status or self._seen.failure:
+            self._note(self._notes.first_failure(None if self._is_signalled else status))
+        failure = self._seen.failure
+        # A script says little that is of use when its GPU has gone, but the driver knows.
+        is_crash = failure.reason == Reason.CRASHED and failure.certainty is not Certainty.SECONDARY
+        if is_crash and (lost := gpus.lost_since(self._settings.gpus)):
+            self._note(Failure(Reason.NODE_FAULT, f"pod {self._settings.pod}", f"{lost}, after {failure.what}"))
+        return self._observation()._replace(are_gone=True, exited_0=status == 0 and not self._is_signalled)
+
+    def _note(self, failure: Failure) -> None:
+        found = min(filter(None, (failure, self._seen.failure)), key=Failure.precedence, default=Failure())
+        self._seen = self._seen._replace(failure=found)
+
+    def _is_anyone_saving(self, group: int) -> bool:
+        """A shell dies of SIGTERM at once, while the workers that it started are still saving."""
+        left = processes.descendants()
+        if self._notes.living(ranks_only=True) or any(processes.group_of(pid) == group for pid in left):
+            return True
+        # Those in sessions of their own have had no signal yet. Earlier, it could have cost a rank its DataLoader.
+        if not self._has_told_daemons:
+            self._has_told_daemons = True
+            for pid in left:
+                processes.send(pid, signal.SIGTERM)
+        return bool(self._notes.living())
+
+    def _find_frozen(self, now: float, command: int) -> Failure:
+        frozen = [pid for pid in (command, *self._notes.living()) if processes.state(pid) == "T"]
+        self._frozen_since = {pid: self._frozen_since.get(pid, now) for pid in frozen}
+        for pid, since in self._frozen_since.items():
+            if now - since > self._settings.silence_seconds:
+                what = f"it has been frozen for {now - since:.0f} s"
+                return Failure(Reason.CRASHED, self._notes.name(pid), what, time.time())
+        return Failure()

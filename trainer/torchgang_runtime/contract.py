@@ -1,0 +1,104 @@
+"""The pod's contract: its variables, their defaults and its exit statuses. docs/preemption.md explains them."""
+
+from __future__ import annotations
+
+import os
+
+LAUNCHER = "/opt/torchgang/launcher"
+
+# From the manifests: which pod this is.
+RUN = "TORCHGANG_RUN"
+REVISION = "TORCHGANG_REVISION"
+EXPERIMENT = "TORCHGANG_EXPERIMENT"
+JOB_UID = "TORCHGANG_JOB_UID"
+NAMESPACE = "TORCHGANG_NAMESPACE"
+NODE_NAME = "TORCHGANG_NODE_NAME"
+NODES = "TORCHGANG_NODES"
+FIRST_POD = "TORCHGANG_FIRST_POD"
+CPUS = "TORCHGANG_CPUS"
+IMAGE = "TORCHGANG_IMAGE"
+
+# From the manifests: what it runs.
+FRAMEWORK = "TORCHGANG_FRAMEWORK"
+BACKEND = "TORCHGANG_BACKEND"
+REQUIREMENTS = "TORCHGANG_REQUIREMENTS"
+CODE_DIR = "TORCHGANG_CODE_DIR"
+SOURCE_DIR = "TORCHGANG_SOURCE_DIR"
+WORKING_DIR = "TORCHGANG_WORKING_DIR"
+PARAMS_DIR = "TORCHGANG_PARAMS_DIR"
+DATA_DIR = "TORCHGANG_DATA_DIR"
+OUTPUT_ROOT = "TORCHGANG_OUTPUT_ROOT"
+
+# Settings.
+GRACE_SECONDS = "TORCHGANG_GRACE_SECONDS"
+RUNTIME_GRACE_SECONDS = "TORCHGANG_RUNTIME_GRACE_SECONDS"
+MEET_SECONDS = "TORCHGANG_MEET_SECONDS"
+SILENCE_SECONDS = "TORCHGANG_SILENCE_SECONDS"
+STALL_SECONDS = "TORCHGANG_STALL_SECONDS"
+STALL_ACTION = "TORCHGANG_STALL_ACTION"
+MAX_RESTARTS = "TORCHGANG_MAX_RESTARTS"
+CHECKPOINT_SECONDS = "TORCHGANG_CHECKPOINT_SECONDS"
+KEEP_CHECKPOINTS = "TORCHGANG_KEEP_CHECKPOINTS"
+PROFILE_STEPS = "TORCHGANG_PROFILE_STEPS"
+PORT = "TORCHGANG_PORT"
+
+# From `torchgang local`.
+TERMINATION_LOG = "TORCHGANG_TERMINATION_LOG"
+PROGRESS_SECONDS = "TORCHGANG_PROGRESS_SECONDS"
+
+# From the launcher, for the workers.
+OUTPUT_DIR = "TORCHGANG_OUTPUT_DIR"
+PARAMS = "TORCHGANG_PARAMS"
+GENERATION = "TORCHGANG_GENERATION"
+SAVE_SECONDS = "TORCHGANG_SAVE_SECONDS"
+STATUS_DIR = "TORCHGANG_STATUS_DIR"
+RANK_PID = "TORCHGANG_RANK_PID"
+
+DEFAULTS = {
+    FRAMEWORK: "pytorch",
+    FIRST_POD: "0",
+    CPUS: "1",
+    # Kubernetes' own default.
+    GRACE_SECONDS: "30",
+    RUNTIME_GRACE_SECONDS: "30",
+    # The Job's longest back-off (10 minutes), a new node (15) and a large image (15), and a little more.
+    MEET_SECONDS: "2700",
+    SILENCE_SECONDS: "20",
+    STALL_SECONDS: "600",
+    STALL_ACTION: "warn",
+    MAX_RESTARTS: "3",
+    CHECKPOINT_SECONDS: "300",
+    KEEP_CHECKPOINTS: "3",
+    PROFILE_STEPS: "0",
+    PORT: "29400",
+    TERMINATION_LOG: "/dev/termination-log",
+    PROGRESS_SECONDS: "30",
+    # Outside the launcher nothing is fenced, and nobody kills a save.
+    GENERATION: "0",
+    SAVE_SECONDS: "inf",
+}
+
+# base/job.yaml's podFailurePolicy gives each its meaning.
+EXIT_FINISHED = 0
+EXIT_NODE_FAULT = 1  # the Job counts it, and makes another pod
+EXIT_GAVE_UP = 70
+EXIT_WRONG_SETTINGS = 78  # EX_CONFIG of sysexits.h
+EXIT_STOPPED = 143  # 128 + SIGTERM. Never 0: an Indexed Job would count the pod as finished.
+
+# What a healthy rank raises when another one has died, and one whose GPU is full, as regular expressions.
+PEER_LOST = (
+    r"Dist(Network|Backend|Store)Error|Connection (closed|reset) by peer|Rendezvous\w+Error|gloo/transport|Broken pipe"
+)
+GPU_OUT_OF_MEMORY = r"(CUDA|HIP) out of memory"
+
+
+class SettingsError(Exception):
+    """A fault that another try cannot fix. Left uncaught, it fails the run at once with this message."""
+
+
+class NodeFault(Exception):
+    """A fault of this pod's machine. Left uncaught, it has the pod replaced."""
+
+
+def setting(name: str) -> str:
+    return os.environ.get(name, "").strip() or DEFAULTS[name]

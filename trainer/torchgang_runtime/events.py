@@ -1,0 +1,78 @@
+"""What a launcher says to programs: one line of JSON for each event. docs/architecture.md lists the fields.
+
+Each event holds the run's whole status, so a reader needs only the last one.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .codec import decode, encode
+from .progress import Progress
+
+# Rises only if a field changes its meaning. New fields, kinds, states and reasons do not change it.
+VERSION = 1
+PREFIX = "torchgang-event: "
+LOGS_DIR = "logs"
+
+
+class Reason:
+    """Why workers stop, wait or end."""
+
+    FINISHED = "finished"
+    STOPPED = "stopped"
+    POD_LOST = "pod-lost"
+    PEERS_MISSING = "peers-missing"
+    SUPERSEDED = "superseded"
+    CRASHED = "crashed"
+    OUT_OF_MEMORY = "out-of-memory"
+    GPU_OUT_OF_MEMORY = "gpu-out-of-memory"
+    SETTINGS = "settings"
+    NODE_FAULT = "node-fault"
+    STALLED = "stalled"
+    VOLUME = "volume"
+    HANDOVER = "handover"
+    REQUIREMENTS = "requirements"
+
+
+class Cause(NamedTuple):
+    reason: str = ""
+    message: str = ""
+
+    def __bool__(self) -> bool:
+        return bool(self.reason)
+
+
+class Straggler(NamedTuple):
+    """A rank that the others wait for."""
+
+    rank: int
+    pod: int
+    frames: tuple[str, ...] = ()  # the innermost first
+
+
+class Event(NamedTuple):
+    version: int
+    kind: str  # what has happened: started, waiting, generation, progress, status, stacks, stopping or ended
+    state: str  # preparing, waiting, training, stopping, finishing or ended
+    time: float = 0.0
+    pod: int = 0
+    node: str = ""
+    directory: str = ""  # the experiment's
+    generation: int = 0
+    restarts: int = 0
+    ranks: tuple[int, ...] = ()  # this pod's
+    progress: Progress = Progress()
+    steps_per_second: float = 0.0
+    cause: Cause = Cause()  # of the state, or what troubles the training
+    stragglers: tuple[Straggler, ...] = ()
+    exit_status: int = 0
+
+
+def as_line(event: Event) -> str:
+    return PREFIX + encode(event)
+
+
+def from_line(line: str) -> Event | None:
+    event = decode(Event, line[len(PREFIX) :]) if line.startswith(PREFIX) else None
+    return event if event and event.version == VERSION else None

@@ -1,0 +1,99 @@
+"""Which generation may write to an experiment's directory. It is kept on the volume, where it outlives every pod.
+
+    N.json      generation N holds the lease; created exclusively, so there is one holder
+    N.progress  N has saved a checkpoint, so earlier crashes no longer count
+    N.wanted    another Job, or a replacement of the leader, waits for the lease
+    N.yielding  N has seen that, and is saving
+    N.ended     all of N's workers are gone
+    finished    the experiment is complete, and its results are whole
+
+Every file is written once, under a fresh name, which all kinds of volume allow. N is the workers' fencing token.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import NamedTuple
+
+from . import contract
+from .progress import Progress
+from .volume import names_in
+
+GENERATIONS_DIR = ".generations"
+FINISHED = "finished"
+
+
+class Tally(NamedTuple):
+    """What a Job has spent of its budgets."""
+
+    generations: int = 0
+    crashes: int = 0  # since the last checkpoint
+    silences: int = 0  # likewise
+    early_error: str = ""  # of the last generation, if it failed before its first step
+    progress: Progress = Progress()
+
+
+class Record(NamedTuple):
+    """What each file holds. One whose writer was killed is empty."""
+
+    job: str
+    revision: str = ""
+    writer: str = ""  # differs between two leaders of one Job
+    time: float = 0.0
+    grace: float = 0.0
+    nodes: int = 0
+    tally: Tally = Tally()
+
+
+class Lease(NamedTuple):
+    """The files, as one Job sees them."""
+
+    generation: int = 0
+    holder: Record | None = None  # the newest record of that generation, or of an earlier one if it has none
+    was_ours: bool = False  # the Job holds it, or once did
+    has_ended: bool = False
+    wanted_by: Record | None = None
+    is_yielding: bool = False
+    is_finished: bool = False
+
+
+def read_lease(names: Collection[str], read: Callable[[str], Record | None], job: str) -> Lease:
+    newest = _newest_generation(names)
+
+    def record(*candidates: str) -> Record | None:
+        return next(filter(None, (read(name) for name in candidates if name in names)), None)
+
+    holders = filter(None, (record(f"{n}.ended", f"{n}.progress", f"{n}.json") for n in range(newest, 0, -1)))
+    holder = next(holders, None)
+    return Lease(
+        generation=newest,
+        holder=holder,
+        was_ours=holder is not None and (holder.job == job or any(each.job == job for each in holders)),
+        has_ended=not newest or f"{newest}.ended" in names,
+        wanted_by=record(f"{newest}.wanted"),
+        is_yielding=f"{newest}.yielding" in names,
+        is_finished=FINISHED in names,
+    )
+
+
+def is_finished(experiment: Path) -> bool:
+    return FINISHED in names_in(experiment / GENERATIONS_DIR)
+
+
+def own_generation() -> int:
+    return int(contract.setting(contract.GENERATION))
+
+
+def exit_if_superseded() -> None:
+    """For a worker, before it writes: its launcher may be too frozen to stop it."""
+    own = own_generation()
+    if own and _newest_generation(names_in(Path(os.environ[contract.OUTPUT_DIR], GENERATIONS_DIR))) > own:
+        print(f"generation {own} has been superseded, and writes nothing more", file=sys.stderr)
+        raise SystemExit(contract.EXIT_STOPPED)
+
+
+def _newest_generation(names: Collection[str]) -> int:
+    return max((int(name[:-5]) for name in names if name.endswith(".json") and name[:-5].isdecimal()), default=0)
