@@ -8,7 +8,7 @@ from bench.figures import spread
 from bench.overhead import bare_step, whole_loop
 from bench.torchrun import DATA, params_of
 from data import load_data
-from hardware import claim_device, process_group
+from hardware import choose_device, process_group
 from params import parse_params
 
 SEEDS = (0, 1, 2)
@@ -25,7 +25,7 @@ BARE_STEPS = 200
 def main() -> None:
     if "RANK" not in os.environ:
         raise SystemExit("start this under torchrun, as `make gpu` does")
-    device = claim_device("cuda")
+    device = choose_device("cuda")
     settings = params_of("cifar10/run.yaml") | {"dataset": "fashion-mnist"}
     data = load_data(parse_params(settings), DATA, device)
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; median and range of {len(SEEDS)} seeds\n")

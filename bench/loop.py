@@ -9,7 +9,7 @@ from bench.figures import spread
 from bench.overhead import bare_step, whole_loop
 from bench.torchrun import DATA, QUICKSTART
 from data import load_data
-from hardware import RANK, claim_device, process_group
+from hardware import RANK, choose_device, process_group
 from params import parse_params
 from tests.support import BIN
 
@@ -21,7 +21,7 @@ def main() -> None:
     if "RANK" not in os.environ:
         command = [str(BIN / "torchrun"), "--standalone", "--nproc-per-node=2", "--module", "bench.loop"]
         os.execve(command[0], command, os.environ | {"OMP_NUM_THREADS": "1"})
-    params, device = parse_params(QUICKSTART), claim_device("cpu")
+    params, device = parse_params(QUICKSTART), choose_device("cpu")
     data = load_data(params, DATA, device)
     ratios = []
     with process_group(device):

@@ -15,7 +15,7 @@ from params import Params
 from splits import Data
 from tests.support import read_summary
 from torchgang_loop import Loop
-from torchgang_loop.team import Team
+from torchgang_loop.control_group import ControlGroup
 from train import train
 
 WARM_UP_STEPS = 10
@@ -24,7 +24,7 @@ WARM_UP_STEPS = 10
 def whole_loop(params: Params, data: Data, device: torch.device) -> dict[str, float]:
     """The run's summary."""
     with tempfile.TemporaryDirectory() as own, contextlib.redirect_stdout(io.StringIO()):
-        folder = Path(Team().gather(own)[0])
+        folder = Path(ControlGroup().gather(own)[0])
         train(params, data, device, folder)
         dist.barrier()
         summary: dict[str, float] = read_summary(folder)

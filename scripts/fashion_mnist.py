@@ -15,7 +15,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "trainer"))
 from download import download
 from sources import FASHION_FILES, FASHION_FOLDER, FASHION_URL
 from torchgang_loop import SettingsError
-from torchgang_loop.volume import replace_file
+from torchgang_runtime.volume import replace_file
 
 PACKAGE = "dataset-fashion-mnist"
 IN_PACKAGE = "usr/share/datasets/fashion-mnist"

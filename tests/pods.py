@@ -10,34 +10,46 @@ import sys
 from pathlib import Path
 
 from tests.support import BIN, ROOT, SCRIPTS, processes_with, wait_until
-from torchgang_loop.progress import read_progress
+from torchgang_runtime import events
 
 TRAIN = ["torchrun", str(ROOT / "trainer/train.py")]
-# Trains slowly for as long as the file `hold` is in the data folder, so that a blow never comes too late.
+# Trains slowly for as long as the file `hold` is in the data directory, so that a fault never comes too late.
 HELD_TRAIN = ["torchrun", str(SCRIPTS / "held_train.py")]
 
 
 class Pod:
-    def __init__(self, folder, command, env, python):
-        self.folder = folder
-        folder.mkdir(parents=True)
-        (folder / "message").touch()
-        env = {**env, "TMPDIR": str(folder), "TORCHGANG_TERMINATION_LOG": str(folder / "message")}
-        with (folder / "log").open("wb") as log:
+    def __init__(self, directory, command, env, python):
+        self.directory = directory
+        directory.mkdir(parents=True)
+        (directory / "message").touch()
+        env = {**env, "TMPDIR": str(directory), "TORCHGANG_TERMINATION_LOG": str(directory / "message")}
+        with (directory / "log").open("wb") as log:
             launcher = [python, "-I", "-S", ROOT / "trainer/launcher", *command]
             self.process = subprocess.Popen(launcher, env=env, cwd=ROOT / "trainer", stdout=log, stderr=log)
 
     @property
     def log(self):
-        return (self.folder / "log").read_text(errors="replace")
+        """What is for people."""
+        return "".join(line for line in self._lines() if not line.startswith(events.PREFIX))
+
+    def _lines(self):
+        return (self.directory / "log").read_text(errors="replace").splitlines(keepends=True)
 
     @property
     def message(self):
-        return (self.folder / "message").read_text()
+        return (self.directory / "message").read_text().rpartition("\n")[0]
+
+    @property
+    def last_words(self):
+        return events.from_line((self.directory / "message").read_text().rpartition("\n")[2])
+
+    @property
+    def events(self):
+        return list(filter(None, map(events.from_line, self._lines())))
 
     def progress(self, generation):
-        folders = list(self.folder.glob(f"torchgang-*/generation-{generation}"))
-        return read_progress(folders[0]) if folders else None
+        found = [each.progress for each in self.events if (each.kind, each.generation) == ("progress", generation)]
+        return found[-1] if found else None
 
     def wait_for(self, text, count=1):
         wait_until(lambda: self.process.poll() is not None or self.log.count(text) >= count, repr(text))
@@ -58,7 +70,7 @@ class Pod:
         return self.wait()
 
     def processes(self):
-        return processes_with(f"TMPDIR={self.folder}\0")
+        return processes_with(f"TMPDIR={self.directory}\0")
 
     def signal_all(self, number):
         for pid in self.processes():
@@ -75,18 +87,18 @@ class Pod:
 
 
 class Pods:
-    def __init__(self, folder, nodes, command, *, params=None, output=None, python=sys.executable, **env):
-        self.folder, self.nodes, self.command, self.python = Path(folder), nodes, command, python
+    def __init__(self, directory, nodes, command, *, params=None, output=None, python=sys.executable, **env):
+        self.directory, self.nodes, self.command, self.python = Path(directory), nodes, command, python
         self.all, self.current = [], {}
-        self.output = (output or self.folder / "output") / "run/experiment"
-        (self.folder / "params").mkdir(parents=True)
-        (self.folder / "params/params.json").write_text(json.dumps(params or {}))
+        self.output = (output or self.directory / "output") / "run/experiment"
+        (self.directory / "params").mkdir(parents=True)
+        (self.directory / "params/params.json").write_text(json.dumps(params or {}))
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
         self.env = {
             "PATH": f"{BIN}:{os.environ['PATH']}",
             "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", ""),
-            "HOME": self.folder,
+            "HOME": self.directory,
             "GLOO_SOCKET_IFNAME": "lo",
             "PET_NNODES": nodes,
             "PET_NPROC_PER_NODE": 1,
@@ -96,9 +108,10 @@ class Pods:
             "TORCHGANG_REVISION": "run-abc",
             "TORCHGANG_EXPERIMENT": "experiment",
             "TORCHGANG_OUTPUT_ROOT": self.output.parents[1],
-            "TORCHGANG_DATA_DIR": self.folder,
-            "TORCHGANG_PARAMS_DIR": self.folder / "params",
+            "TORCHGANG_DATA_DIR": self.directory,
+            "TORCHGANG_PARAMS_DIR": self.directory / "params",
             "TORCHGANG_GRACE_SECONDS": 60,
+            "TORCHGANG_PROGRESS_SECONDS": 0.1,
             **env,
         }
 
@@ -111,12 +124,12 @@ class Pods:
     def __exit__(self, *_):
         for pod in self.all:
             pod.kill()
-            print(f"--- {pod.folder.name}\n{pod.log}")
+            print(f"--- {pod.directory.name}\n{pod.log}")
 
     def start(self, *indexes, **env):
         for index in indexes or range(self.nodes):
             settings = {name: str(value) for name, value in {**self.env, "PET_NODE_RANK": index, **env}.items()}
-            pod = Pod(self.folder / f"pod{index}.{len(self.all)}", self.command, settings, self.python)
+            pod = Pod(self.directory / f"pod{index}.{len(self.all)}", self.command, settings, self.python)
             self.all.append(pod)
             self.current[index] = pod
         return self

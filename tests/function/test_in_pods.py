@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from launcher.exits import WRONG_SETTINGS, Exit
-from launcher.requirements import install_requirements
+from launcher.exits import Exit
+from launcher.log import Log
+from launcher.setup_requirements import install_requirements
 from tests.function.runs import run_program, write_files, write_run
 from tests.support import BIN, ROOT, contents_of
 
@@ -82,9 +83,9 @@ def test_a_requirement_that_cannot_be_had_ends_the_run_and_leaves_nothing(tmp_pa
     env = {"PATH": str(BIN), "PIP_CONFIG_FILE": os.devnull, "TORCHGANG_REQUIREMENTS": lines}
 
     with pytest.raises(Exit, match="No matching distribution found for absent") as raised:
-        install_requirements(env | {"TORCHGANG_OUTPUT_DIR": str(tmp_path / "experiment")})
+        install_requirements(env | {"TORCHGANG_OUTPUT_DIR": str(tmp_path / "experiment")}, Log())
 
-    assert raised.value.status == WRONG_SETTINGS
+    assert raised.value.ending.status == 78
     assert list(tmp_path.glob(".packages/*/*")) == []
 
 

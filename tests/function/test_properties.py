@@ -8,7 +8,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from launcher.experiment import read_params
+from launcher.setup_experiment import read_params
 from tests.function.runs import HEADER, Rendered, render, render_text, write_files, write_run
 from torchgang.errors import InputError
 from torchgang.kube import manifests

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from launcher.exits import WRONG_SETTINGS, Exit
-from launcher.source import unpack_source
+from launcher.exits import Exit
+from launcher.setup_source import unpack_source
 from tests.function.runs import refusal, render, run_program, write_files, write_run
 from tests.support import contents_of
 from torchgang.render.validate import applied_size
@@ -60,7 +60,7 @@ def test_a_missing_part_is_noticed_in_the_pod(tmp_path, src):
 
     with pytest.raises(Exit, match="cannot unpack the source") as raised:
         unpacked(rendered, tmp_path)
-    assert raised.value.status == WRONG_SETTINGS
+    assert raised.value.ending.status == 78
 
 
 @pytest.mark.parametrize(

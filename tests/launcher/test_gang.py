@@ -19,8 +19,8 @@ UNDER_TORCHRUN = ["torchrun", WORKER[1]]
 
 
 def order(pods, name, code=""):
-    (pods.folder / "draft").write_text(code)
-    (pods.folder / "draft").rename(pods.folder / name)
+    (pods.directory / "draft").write_text(code)
+    (pods.directory / "draft").rename(pods.directory / name)
 
 
 def wait_for_training(pods, generation):
@@ -136,7 +136,7 @@ def test_a_frozen_worker_is_noticed(tmp_path):
         order(pods, "do-1-in-1", "os.kill(os.getpid(), signal.SIGSTOP)")
         wait_for_training(pods.start(), 2)
         finish(pods)
-    assert "pod 1 has been frozen" in pods[0].log
+    assert "pod 1 failed first: it has been frozen" in pods[0].log
 
 
 @pytest.mark.parametrize("action", ["warn", "restart"])
@@ -172,12 +172,12 @@ def test_crashes_spend_the_budget_which_outlives_pod_0(tmp_path):
         (
             "print('no such flag'); sys.exit(2)",
             78,
-            "rank 3 (pod 1) failed first: it exited with status 2, after printing: no such flag",
+            "rank 3 (pod 1): it exited with status 2, after printing: no such flag",
         ),
     ],
     ids=["exception", "signal", "usage"],
 )
-def test_every_pod_names_the_rank_that_failed_first_not_its_echo(tmp_path, fault, status, words):
+def test_every_pod_names_the_rank_that_failed_first_not_one_that_lost_its_peer(tmp_path, fault, status, words):
     restarts = 0 if status == 70 else 3
     with Pods(tmp_path, 2, UNDER_TORCHRUN, PET_NPROC_PER_NODE=2, TORCHGANG_MAX_RESTARTS=restarts) as pods:
         # Rank 0 sees the dead rank's socket close, as it would in a collective, before anyone has looked into why.

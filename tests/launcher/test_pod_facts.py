@@ -3,8 +3,9 @@ import shutil
 
 import pytest
 
-from launcher import experiment, gpus
-from launcher.experiment import name_experiment, read_params
+from launcher import gpus
+from launcher import setup_experiment as experiment
+from launcher.setup_experiment import name_experiment, read_params
 from tests.support import ROOT
 
 

@@ -16,8 +16,9 @@ import torch
 from torch import nn
 
 from tests.support import SCRIPTS, contents_of
-from torchgang_loop import Loop, SettingsError, volume
-from torchgang_loop.checkpoints import Checkpoints
+from torchgang_loop import Loop, SettingsError
+from torchgang_loop.checkpoints import CheckpointStore
+from torchgang_runtime import volume
 
 
 def train(folder, steps=12, *, width=4, every=3, during=lambda step: None, **more):
@@ -131,7 +132,7 @@ def test_a_volume_without_rename_is_enough(tmp_path, monkeypatch):
     assert sorted(each.name for each in tmp_path.iterdir()) == ["calm", "checkpoints", "summary.json"]
 
 
-def test_a_save_slower_than_the_notice_is_warned_of(tmp_path, monkeypatch, capsys):
+def test_a_save_slower_than_the_grace_period_is_warned_of(tmp_path, monkeypatch, capsys):
     train(tmp_path / "fast", 3)
     assert "warning" not in capsys.readouterr().out
     monkeypatch.setenv("TORCHGANG_SAVE_SECONDS", "0")
@@ -150,15 +151,15 @@ def test_state_that_would_not_load_is_refused_at_the_first_save(tmp_path):
 
 
 @pytest.mark.parametrize("moment", ["between saves", "during a save"])
-def test_a_superseded_generation_seals_nothing(tmp_path, monkeypatch, moment):
+def test_a_superseded_generation_commits_nothing(tmp_path, monkeypatch, moment):
     monkeypatch.setenv("TORCHGANG_OUTPUT_DIR", str(tmp_path))
     monkeypatch.setenv("TORCHGANG_GENERATION", "1")
     (tmp_path / ".generations").mkdir()
     (tmp_path / ".generations/1.json").touch()
     train(tmp_path, 3)
-    supersede, seal = (tmp_path / ".generations/2.json").touch, Checkpoints.seal
+    supersede, commit = (tmp_path / ".generations/2.json").touch, CheckpointStore.commit
     if moment == "during a save":
-        monkeypatch.setattr(Checkpoints, "seal", lambda *args, **named: supersede() or seal(*args, **named))
+        monkeypatch.setattr(CheckpointStore, "commit", lambda *args, **named: supersede() or commit(*args, **named))
     before = contents_of(tmp_path / "checkpoints")
     with pytest.raises(SystemExit, match="143"):
         train(tmp_path, during=lambda step: moment == "between saves" and supersede())

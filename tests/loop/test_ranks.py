@@ -19,7 +19,7 @@ def test_evictions_and_a_sudden_death_change_no_bit(tmp_path):
         Pods(tmp_path / "rough", 3, HELD_TRAIN, params=PARAMS, TORCHGANG_MAX_RESTARTS=0) as rough,
     ):
         for pods in (calm, rough):
-            write_fashion_mnist(pods.folder)
+            write_fashion_mnist(pods.directory)
         (rough.folder / "hold").touch()
         rough.start()[0].wait_for_step(1, 3)
         assert rough[0].evict() == 143

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from tests.support import ROOT
 
-PACKAGES = ("kfn",)
+PACKAGES = ("kfn", "trainer")
 
 
 def test_no_two_classes_share_a_name():

@@ -96,7 +96,13 @@ def imports_of(files):
 
 def test_the_trainer_needs_only_what_the_official_image_has():
     files = list(ROOT.glob("trainer/*.py"))
-    assert imports_of(files) - {file.stem for file in files} == {"torch", "numpy", "PIL", "torchgang_loop"}
+    assert imports_of(files) - {file.stem for file in files} == {
+        "torch",
+        "numpy",
+        "PIL",
+        "torchgang_loop",
+        "torchgang_runtime",
+    }
 
 
 @pytest.mark.parametrize("platform", PLATFORMS)
@@ -193,7 +199,15 @@ def test_a_users_overlay_keeps_every_name_and_size_in_step(tmp_path):
     assert {"torchgang-data", "torchgang-output"} < stored
 
 
-@pytest.mark.parametrize("edited", ["trainer/train.py", "trainer/launcher/hub.py", "trainer/torchgang_loop/loop.py"])
+@pytest.mark.parametrize(
+    "edited",
+    [
+        "trainer/train.py",
+        "trainer/launcher/leader.py",
+        "trainer/torchgang_runtime/lease.py",
+        "trainer/torchgang_loop/loop.py",
+    ],
+)
 def test_a_change_of_any_shipped_file_is_a_new_job_wherever_the_package_lies(tmp_path, edited):
     for directory in ("base", "overlays", "finalize", "trainer"):
         shutil.copytree(ROOT / directory, tmp_path / directory)

@@ -6,7 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from torchgang_loop.progress import ProgressFile
+from torchgang_runtime.progress import ProgressFile
 
 TOTAL = 160
 stopping = []
@@ -19,7 +19,7 @@ if os.environ["NODE_RANK"] != "0":
 checkpoint = Path(os.environ["TORCHGANG_OUTPUT_DIR"], "step")
 first = int(checkpoint.read_text()) if checkpoint.exists() else 0
 if os.environ["TORCHGANG_GENERATION"] == "1":
-    print("a long start, in which no blow must fall")
+    print("a long start, in which no fault must fall")
     time.sleep(3.5)
 progress = ProgressFile(first, TOTAL)
 for step in range(first + 1, TOTAL + 1):

@@ -1,4 +1,4 @@
-"""A training script that is none: it knows nothing of torchgang and does what the files in the data folder say.
+"""A training script that is none: it knows nothing of torchgang and does what the files in the data directory say.
 
 It notes each "step" in steps.log, saves on SIGTERM and then exits 0, as many real scripts do.
 """

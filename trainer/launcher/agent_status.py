@@ -98,9 +98,11 @@ class Narrator:
             self._emit(state, "stacks", self._trouble, waits_for(command.stragglers))
             if self._trouble.reason != Reason.STALLED:
                 self._stragglers = ()
-        progress, last = state.report.progress, before.report.progress
-        if progress and progress != last and state.assignment.node_rank == 0:
-            self._warn_of_slow_step(state, last)
+        if state.assignment.node_rank > 0:
+            return
+        if state.report.progress != before.report.progress:
+            self._warn_of_slow_step(state, before.report.progress)
+        if self._progress != self._log.status.progress or (state.report.progress and not self._said_at):
             message = self._describe_progress(state.now)
             if message or state.now - self._emitted_at >= state.settings.progress_seconds:
                 self._emitted_at = state.now
@@ -137,7 +139,7 @@ class Narrator:
                     f"warning: the workers did not stop within {state.settings.save_seconds:g} s, so the steps after "
                     f"{progress.saved} are lost. A step and a save must fit in terminationGracePeriodSeconds."
                 )
-        self._emit(state, "status", state.stop, message)
+        self._emit(state, "progress" if progress else "status", state.stop, message)
 
     def _waiting(self, state: AgentState, dial_problem: str) -> None:
         if math.isnan(self._idle_since):

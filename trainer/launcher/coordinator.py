@@ -115,7 +115,9 @@ class Coordinator:
         if self.retire_by is None:
             return False
         if self.stage is Stage.ENDED:
-            told = not self.peers and self.keeper.is_done
+            # Before the first generation, some pods may be about to connect.
+            all_have_come = bool(self.participants) or self.settings.nodes == 1
+            told = all_have_come and not self.peers and self.keeper.is_done
             return told or self.now >= min(self.retire_by, self.since + ABORT_SECONDS)
         return self.now >= self.retire_by or (self.stage is Stage.RENDEZVOUS and self.keeper.is_done)
 

@@ -152,11 +152,10 @@ def _watching_volume(settings: Settings, log: Log) -> Iterator[None]:
 
 def _say_last_words(ending: Ending, log: Log) -> int:
     """The termination message has them in English, and on its last line as an event."""
-    last = log.status._replace(kind="ended", state="ended", cause=ending.cause, exit_status=ending.status)
-    log.emit(last, ending.cause.message)
+    last = log.status._replace(kind="ended", state="ended", time=round(time.time(), 3), exit_status=ending.status)
     message = ending.cause.message
     while True:
-        event = log.status._replace(cause=ending.cause._replace(message=message))
+        event = last._replace(cause=ending.cause._replace(message=message))
         content = f"{message}\n{events.as_line(event)}".encode(errors="replace")
         if len(content) <= TERMINATION_BYTES or not message:
             break
@@ -165,5 +164,6 @@ def _say_last_words(ending: Ending, log: Log) -> int:
     path = contract.setting(contract.TERMINATION_LOG)
     with contextlib.suppress(OSError), os.fdopen(os.open(path, os.O_WRONLY | os.O_TRUNC), "wb") as file:
         file.write(content)
+    log.emit(last._replace(cause=ending.cause), ending.cause.message)
     log.close(CLOSE_LOG_SECONDS)
     return ending.status

@@ -37,7 +37,7 @@ class Checkpoint(NamedTuple):
     about: dict[str, Any]
 
 
-class Checkpoints:
+class CheckpointStore:
     def __init__(self, directory: Path, control: ControlGroup) -> None:
         self.directory = directory
         self._control = control

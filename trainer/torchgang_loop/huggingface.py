@@ -15,7 +15,7 @@ from torchgang_runtime.lease import exit_if_superseded
 from torchgang_runtime.progress import ProgressFile
 from torchgang_runtime.volume import writing_to
 
-from .checkpoints import MANIFEST, Checkpoint, Checkpoints, checksums
+from .checkpoints import MANIFEST, Checkpoint, CheckpointStore, checksums
 from .control_group import ControlGroup
 from .exact import settle_buckets, use_exact_kernels
 from .vote import Vote
@@ -31,7 +31,7 @@ def train(trainer: Trainer, *, exact: bool = True) -> Any:
     if exact:
         use_exact_kernels()
     control = ControlGroup()
-    checkpoints = Checkpoints(Path(str(trainer.args.output_dir)), control)
+    checkpoints = CheckpointStore(Path(str(trainer.args.output_dir)), control)
     newest = checkpoints.newest()
     if newest:
         control.say(f"resumed from step {newest.step}")
@@ -52,7 +52,7 @@ class _SettleBuckets(TrainerCallback):
 
 
 class _StopAndSave(TrainerCallback):
-    def __init__(self, control: ControlGroup, checkpoints: Checkpoints, training: contextlib.ExitStack) -> None:
+    def __init__(self, control: ControlGroup, checkpoints: CheckpointStore, training: contextlib.ExitStack) -> None:
         self._control, self._checkpoints, self._training = control, checkpoints, training
         self._vote = Vote(control)
         self._stopping = False

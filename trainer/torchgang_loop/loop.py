@@ -12,7 +12,7 @@ from torch import nn
 from torchgang_runtime import contract
 from torchgang_runtime.progress import ProgressFile
 
-from .checkpoints import Checkpoints
+from .checkpoints import CheckpointStore
 from .control_group import ControlGroup
 from .exact import derive_seed, seed_generators, settle_buckets, use_exact_kernels
 from .order import Order
@@ -36,7 +36,7 @@ class Loop:
         self._seed = seed
         self._control = ControlGroup()
         self._vote = Vote(self._control)
-        self._state = State(state, Checkpoints(self.folder / "checkpoints", self._control), self._control)
+        self._state = State(state, CheckpointStore(self.folder / "checkpoints", self._control), self._control)
         self._progress: ProgressFile | None = None
         self.step = self._last_copied = self._state.restore()
         if self.step:

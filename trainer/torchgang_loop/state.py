@@ -21,7 +21,7 @@ from torchgang_runtime.contract import SettingsError
 from torchgang_runtime.lease import exit_if_superseded
 from torchgang_runtime.volume import writing_to
 
-from .checkpoints import Checkpoint, Checkpoints, checksums
+from .checkpoints import Checkpoint, CheckpointStore, checksums
 from .control_group import ControlGroup
 
 STATE_FILE = "state.pt"
@@ -36,7 +36,7 @@ class Stateful(Protocol):
 class State:
     """Rank 0 writes what all ranks share. Sharded models and their optimizers are written by every rank."""
 
-    def __init__(self, parts: Mapping[str, Stateful], checkpoints: Checkpoints, control: ControlGroup) -> None:
+    def __init__(self, parts: Mapping[str, Stateful], checkpoints: CheckpointStore, control: ControlGroup) -> None:
         self._checkpoints, self._control = checkpoints, control
         parts = {name: _unwrap(part) for name, part in parts.items()}
         self._shape = _describe(parts)

@@ -9,8 +9,10 @@ from typing import Any
 
 import click
 
+from torchgang.cluster.actions.helper_pod import output_of
+from torchgang.cluster.actions.stored_logs import STARTING_A_READER, Line, StoredLogs
 from torchgang.cluster.actions.submit import in_own_namespace
-from torchgang.cluster.model.revisions import all_revisions
+from torchgang.cluster.model.revisions import NoSuchRun, all_revisions
 from torchgang.errors import InputError
 from torchgang.kube.manifests import FILE_SUFFIXES
 from torchgang.programs.kubectl import Kubectl
@@ -60,6 +62,18 @@ pvc_option = click.option(
     "--claim", "pvc", help="The output PVC, if the run has been deleted and did not use the default."
 )
 image_option = click.option("--image", help="Another image for the pod that this starts.")
+
+
+def logs_of_deleted_run(
+    kubectl: Kubectl, absent: NoSuchRun, tail: int, pvc: str | None, image: str | None
+) -> list[Line]:
+    """They outlast it, on the output volume. If there are none, there is no such run."""
+    with contextlib.suppress(InputError):
+        if absent.name and output_of(kubectl, None, pvc):
+            say(f"There is no run {absent.name}. {STARTING_A_READER}")
+            if lines := StoredLogs(run=absent.name, revision=None, pvc=pvc, image=image).read(kubectl, tail=tail):
+                return lines
+    raise absent
 
 
 def say(message: str) -> None:

@@ -4,9 +4,17 @@ import zlib
 
 import click
 
-from torchgang.cluster.actions.logs import Line, Logs
-from torchgang.cluster.model.revisions import find
-from torchgang.commands.cluster_options import name_argument, say, with_kubectl
+from torchgang.cluster.actions.logs import Logs, Selection
+from torchgang.cluster.actions.stored_logs import Line
+from torchgang.cluster.model.revisions import NoSuchRun, find
+from torchgang.commands.cluster_options import (
+    image_option,
+    logs_of_deleted_run,
+    name_argument,
+    pvc_option,
+    say,
+    with_kubectl,
+)
 from torchgang.commands.terminal import output_option, paint
 from torchgang.errors import InputError
 from torchgang.programs.kubectl import Kubectl
@@ -19,28 +27,53 @@ _COLOURS = ("cyan", "magenta", "blue", "green", "yellow")
 @click.option("-f", "--follow", is_flag=True, help="Go on, across restarts, until the run is over.")
 @click.option("--tail", type=click.IntRange(min=-1), default=-1, help="Only so many of each pod's past lines.")
 @click.option("--pod", "only", multiple=True, help="Only this pod, as the lines label it. May be repeated.")
+@click.option("--rank", type=click.IntRange(min=0), help="Only what this rank has printed.")
+@pvc_option
+@image_option
 @output_option
 @with_kubectl
-def command(kubectl: Kubectl, name: str, follow: bool, tail: int, only: tuple[str, ...], output: str) -> None:
-    """Show the logs of all of a run's pods, merged by time and labelled."""
-    logs = Logs(kubectl, find(kubectl, name), only)
-    known = {name for pod in logs.pods for name in (pod.label, pod.name)}
-    if unknown := [name for name in only if name not in known]:
-        missing = (
-            f"{name} has no pod {unknown[0]}. It has: {', '.join({pod.label: '' for pod in logs.pods}) or 'none'}."
-        )
+def command(
+    kubectl: Kubectl,
+    name: str,
+    follow: bool,
+    tail: int,
+    only: tuple[str, ...],
+    rank: int | None,
+    pvc: str | None,
+    image: str | None,
+    output: str,
+) -> None:
+    """Show the logs of all of a run's pods, merged by time and labelled.
+
+    Those of pods that are gone come from the output volume.
+    """
+    selection = Selection(only, rank)
+    try:
+        logs = Logs(kubectl, find(kubectl, name), selection)
+    except NoSuchRun as absent:
+        stored = logs_of_deleted_run(kubectl, absent, selection.lines_to_read(tail), pvc, image)
+        for line in selection.last(stored, tail):
+            show(line, output)
+        return
+    if unknown := [pod for pod in only if pod not in logs.known_pods]:
+        missing = f"{name} has no pod {unknown[0]}. It has: {', '.join(logs.labels) or 'none'}."
         if not follow:
             raise InputError(missing)
         say(f"{missing} Waiting for it.")
-    if not any(pod.has_log for pod in logs.pods):
-        say(f"No pod of {name} has a log. `torchgang why {name}{kubectl.flags}` says why.")
-    for line in logs.past(tail):
+    lines = logs.past(tail, logs.stored(is_following=follow, pvc=pvc, image=image, say=say))
+    for line in lines:
         show(line, output)
+    if logs.is_empty:
+        say(f"No pod of {name} has printed anything. `torchgang why {name}{kubectl.flags}` says why.")
+    elif rank is not None and not lines and tail and not follow:
+        say(f"The logs have no line of rank {rank}.")
     for pod, reason in logs.unread.items():
         say(f"warning: the log of pod {pod} is not whole: {reason}")
+    if logs.stored_problem:
+        say(f"warning: the logs of the pods that are gone cannot be read: {logs.stored_problem}")
     if follow:
-        with contextlib.closing(logs.follow()) as lines:
-            for line in lines:
+        with contextlib.closing(logs.follow()) as more:
+            for line in more:
                 show(line, output)
 
 

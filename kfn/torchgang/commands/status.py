@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import json
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -8,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 
 from torchgang.cluster.model.revisions import all_revisions, find
-from torchgang.cluster.model.status import Status, head_log, status_of
+from torchgang.cluster.model.status import Status, read_event, status_of
 from torchgang.commands.cluster_options import optional_name_argument, say, with_kubectl
 from torchgang.commands.terminal import output_option
 from torchgang.format import duration
@@ -35,7 +36,9 @@ def command(kubectl: Kubectl, name: str | None, output: str) -> None:
         everyone = kubectl.get("pods", f"--selector={manifests.RUN}")
         pods = [revision.pods_among(everyone) for revision in revisions]
     with ThreadPoolExecutor(8) as pool:
-        statuses = list(map(status_of, revisions, pods, pool.map(lambda own: head_log(kubectl, own), pods)))
+        statuses = list(
+            map(status_of, revisions, pods, pool.map(functools.partial(read_event, kubectl), revisions, pods))
+        )
     if output == "json":
         click.echo(json.dumps({"runs": list(map(dataclasses.asdict, statuses))}, indent=2))
     elif not statuses:

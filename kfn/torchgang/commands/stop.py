@@ -23,5 +23,5 @@ def stop_all(kubectl: Kubectl, revisions: list[Revision]) -> None:
     for revision in revisions:
         say(f"Stopping {revision.name}: its pods now have their grace period to save.")
         progress = stop(kubectl, revision)
-        saved = f", and step {progress.saved} is saved" if progress and progress.saved else ""
+        saved = f", and step {progress.saved} is saved" if progress.saved else ""
         say(f"{revision.name} is stopped{saved}. Submit it again to resume.")

@@ -4,20 +4,22 @@ import collections
 import itertools
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 from torchgang.errors import InputError
 from torchgang.workloads.gang import Gang
 
 from .machine import Machine
 from .pod import LocalPod
+from .scratch import Scratch
 from .volumes import LocalStorage
 
 MOST_PODS = 64
 
 
 class Controller:
-    def __init__(self, gang: Gang, storage: LocalStorage, scratch: Path, log: Callable[[int, str], None]) -> None:
+    def __init__(
+        self, gang: Gang, storage: LocalStorage, scratch: Scratch, log: Callable[[int, str], None], *, is_drill: bool
+    ) -> None:
         for group in gang.groups:
             if group.at_once != group.size:
                 raise InputError(
@@ -28,13 +30,12 @@ class Controller:
         if self.size > MOST_PODS:
             raise InputError(f"{self.size} pods are too many for one machine. Try it with --set nodes=2.")
         self._gang, self._scratch, self._log = gang, scratch, log
-        self._machine = Machine(gang, storage)
+        self._machine = Machine(gang, storage, progress_seconds=0.05 if is_drill else 0.5)
         self._serial = itertools.count()
         self._failures: collections.Counter[int | None] = collections.Counter()
         self._started_at = time.monotonic()
         self._restarting = False
         self.running: dict[int, LocalPod] = {}
-        self.ended: list[LocalPod] = []
         self.failure: str | None = None
 
     def start(self) -> None:
@@ -49,7 +50,7 @@ class Controller:
             status = pod.poll()
             if status is None:
                 continue
-            self.ended.append(self.running.pop(number))
+            del self.running[number]
             if status and self.failure is None and not self._restarting:
                 self._replace(pod, status)
         if self._restarting and not self.running and self.failure is None:
@@ -81,7 +82,7 @@ class Controller:
             self._start(pod.number)
 
     def _start(self, number: int) -> None:
-        scratch = self._scratch / str(next(self._serial))
-        scratch.mkdir()
+        scratch = self._scratch._replace(path=self._scratch.path / str(next(self._serial)))
+        scratch.path.mkdir()
         grace = self._machine.pods[number][0].template["spec"].get("terminationGracePeriodSeconds", 30)
-        self.running[number] = LocalPod(number, self._machine.prepare(number, scratch), scratch, grace, self._log)
+        self.running[number] = LocalPod(number, self._machine.prepare(number, scratch.path), scratch, grace, self._log)

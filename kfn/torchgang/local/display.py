@@ -9,12 +9,15 @@ from types import TracebackType
 from typing import Self
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeRemainingColumn
+from rich.progress import Progress as ProgressBar
+
+from torchgang_runtime import events
+from torchgang_runtime.events import Event
+from torchgang_runtime.progress import Progress
 
 # Our trainer's lines of metrics. On a terminal the bar shows those that bring no accuracy.
 _METRICS = re.compile(r"step \d+/\d+  (epoch [\d.]+  loss \S+  [\d,]+ samples/s)")
-_DIRECTORY = "torchgang: experiment folder: "
-_GENERATION = re.compile(r"torchgang: generation (\d+): ")
 
 
 class Display:
@@ -22,11 +25,12 @@ class Display:
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
         columns = (BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), TextColumn("{task.description}"))
         self._on_terminal = sys.stderr.isatty() and not self._console.is_dumb_terminal
-        self._bar = Progress(*columns, console=self._console, transient=True, refresh_per_second=4)
+        self._bar = ProgressBar(*columns, console=self._console, transient=True, refresh_per_second=4)
         self._task = self._bar.add_task("starting", total=None)
         self.directory: Path | None = None
         self.generation = 0
         self.first_output_at: dict[int, float] = {}  # of the script, by generation
+        self.progress: dict[int, Progress] = {}  # of the pod that got furthest, by generation
 
     def __enter__(self) -> Self:
         if self._on_terminal:
@@ -38,16 +42,17 @@ class Display:
             self._bar.stop()
 
     def log(self, pod: int, line: str) -> None:
-        if line.startswith(_DIRECTORY):
-            self.directory = Path(line.removeprefix(_DIRECTORY))
+        if event := events.from_line(line):
+            self._note(event)
             return
-        if self._on_terminal and line.startswith("torchgang: progress: "):
+        # The command ends by naming the directory, and the bar shows the progress.
+        if line.startswith("torchgang: experiment directory: ") or (
+            self._on_terminal and line.startswith("torchgang: progress: ")
+        ):
             return
-        if started := _GENERATION.match(line):
-            self.generation = max(self.generation, int(started[1]))
-        elif not line.startswith("torchgang: "):
+        if not line.startswith("torchgang: "):
             self.first_output_at.setdefault(self.generation, time.monotonic())
-        if self._on_terminal and (metrics := _METRICS.match(line)):
+        if self._on_terminal and (metrics := _METRICS.search(line)):
             self._bar.update(self._task, description=metrics[1])
             if "accuracy" not in line:
                 return
@@ -61,5 +66,9 @@ class Display:
             with contextlib.suppress(OSError):
                 sys.stderr.write(f"{line}\n")
 
-    def show_step(self, step: int, total: int) -> None:
-        self._bar.update(self._task, completed=step, total=total)
+    def _note(self, event: Event) -> None:
+        self.directory = Path(event.directory) if event.directory else self.directory
+        self.generation = max(self.generation, event.generation)
+        if event.kind == "progress" and event.progress.step >= self.progress.get(event.generation, event.progress).step:
+            self.progress[event.generation] = event.progress
+            self._bar.update(self._task, completed=event.progress.step, total=event.progress.total)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from torchgang_loop.progress import Progress
+from torchgang_runtime.progress import Progress
 
 from .controller import Controller
 from .display import Display
@@ -51,8 +51,8 @@ class Drill:
         self._generation = 0
         self._printing_since: float | None = None
 
-    def poll(self, progress: Mapping[int, Progress]) -> None:
-        now = time.monotonic()
+    def poll(self) -> None:
+        now, progress = time.monotonic(), self._display.progress
         self._generation = self._display.generation
         self._printing_since = self._display.first_output_at.get(self._generation)
         fault = next((fault for fault in self.faults if fault.seconds_lost is None), None)

@@ -14,6 +14,7 @@ from torchgang.errors import InputError
 from torchgang.kube.resources import gpus_of
 from torchgang.workloads.container import expand
 from torchgang.workloads.gang import Gang
+from torchgang_runtime import contract
 
 from .container import resolve_env
 from .volumes import LocalStorage, mount_volumes
@@ -32,8 +33,8 @@ class Invocation:
 
 
 class Machine:
-    def __init__(self, gang: Gang, storage: LocalStorage) -> None:
-        self._gang, self._storage = gang, storage
+    def __init__(self, gang: Gang, storage: LocalStorage, *, progress_seconds: float) -> None:
+        self._gang, self._storage, self._progress_seconds = gang, storage, progress_seconds
         self.pods = [(group, index) for group in gang.groups for index in range(group.size)]
         identities = [group.identity(index) for group, index in self.pods]
         names = [f"{each.hostname}.{each.subdomain}" for each in identities if each.subdomain]
@@ -64,8 +65,9 @@ class Machine:
             "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)]),
             "HOME": str(home),
             "TMPDIR": str(home),
-            "TORCHGANG_PORT": str(self._port),
-            "TORCHGANG_TERMINATION_LOG": str(scratch / "termination-log"),
+            contract.PORT: str(self._port),
+            contract.PROGRESS_SECONDS: str(self._progress_seconds),
+            contract.TERMINATION_LOG: str(scratch / "termination-log"),
             # Otherwise gloo goes by this machine's name, which a laptop's network may not route.
             "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
             "CUDA_VISIBLE_DEVICES": self._gpus_of(number),

@@ -16,21 +16,23 @@ from pathlib import Path
 import psutil
 
 from torchgang.errors import InputError
-from torchgang_loop.progress import Progress, read_progress
+from torchgang_runtime import contract, events
 
 from .machine import Invocation
+from .scratch import Scratch
 
 PR_SET_PDEATHSIG = 1
-_OUR_DIRECTORIES = ("launcher", "torchgang_loop")
+_OUR_DIRECTORIES = ("launcher", "torchgang_loop", "torchgang_runtime")
+_LONGEST_LINE = 1 << 16
 _USES_THE_LOOP = re.compile(rb"torchgang_loop\b.*\b(Loop|huggingface|ProgressFile)\b")
 
 
 class LocalPod:
     def __init__(
-        self, number: int, launch: Invocation, scratch: Path, grace: float, log: Callable[[int, str], None]
+        self, number: int, launch: Invocation, scratch: Scratch, grace: float, log: Callable[[int, str], None]
     ) -> None:
-        self.number, self._scratch, self._grace, self._log = number, scratch, grace, log
-        self._marker = launch.env["TORCHGANG_TERMINATION_LOG"]
+        self.number, self._scratch, self._grace, self._log = number, scratch.path, grace, log
+        self._marker = launch.env[contract.TERMINATION_LOG]
         self._kill_at: float | None = None
         self.evicted = False
         prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
@@ -42,6 +44,7 @@ class LocalPod:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
+                pass_fds=[scratch.holder],
                 # Ctrl-C must reach only us, and our own death, however sudden, must stop the pod.
                 start_new_session=True,
                 preexec_fn=(lambda: prctl(PR_SET_PDEATHSIG, signal.SIGTERM)) if prctl else None,
@@ -53,13 +56,8 @@ class LocalPod:
 
     @property
     def termination_message(self) -> str:
-        return Path(self._marker).read_text(errors="replace")
-
-    def progress(self) -> dict[int, Progress]:
-        """By generation, for a script that uses torchgang_loop."""
-        directories = self._scratch.glob("tmp/torchgang-*/generation-*")
-        found = {int(directory.name.rpartition("-")[2]): read_progress(directory) for directory in directories}
-        return {generation: progress for generation, progress in found.items() if progress}
+        """The part that is for people."""
+        return Path(self._marker).read_text(errors="replace").partition(f"\n{events.PREFIX}")[0]
 
     @functools.cached_property
     def will_report_progress(self) -> bool:
@@ -74,13 +72,16 @@ class LocalPod:
             self._process.terminate()
 
     def kill(self) -> None:
+        # The launcher adopts all orphans, so while it lives they are its descendants.
+        with contextlib.suppress(psutil.Error):
+            if self._process.poll() is None:
+                (launcher := psutil.Process(self._process.pid)).suspend()
+                while doomed := [each for each in launcher.children(recursive=True) if _is_alive(each)]:
+                    _kill_all(doomed)
         self._process.kill()
-        # By their environment, since orphans have lost their place in the tree.
+        # If it was killed first, only their environment tells.
         while doomed := [each for each in psutil.process_iter() if self._owns(each)]:
-            for process in doomed:
-                with contextlib.suppress(psutil.Error):
-                    process.kill()
-            time.sleep(0.01)
+            _kill_all(doomed)
         self._process.wait()
 
     def poll(self) -> int | None:
@@ -94,7 +95,7 @@ class LocalPod:
 
     def _owns(self, process: psutil.Process) -> bool:
         try:
-            return process.environ().get("TORCHGANG_TERMINATION_LOG") == self._marker
+            return process.environ().get(contract.TERMINATION_LOG) == self._marker
         except (psutil.Error, OSError):
             return False
 
@@ -102,8 +103,21 @@ class LocalPod:
         assert self._process.stdout
         # Text mode ends a line at a carriage return too, so a script's own progress bar comes through.
         with io.TextIOWrapper(self._process.stdout, "utf-8", errors="replace") as output:
-            for line in output:
+            while line := output.readline(_LONGEST_LINE):
                 # The launcher's last words are shown once, for all pods, when the run ends.
                 words = line.removeprefix("torchgang: ")
                 if words == line or words.strip() != self.termination_message.partition("\n")[0].strip():
                     self._log(self.number, line.rstrip("\n"))
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _kill_all(processes: list[psutil.Process]) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+    time.sleep(0.01)

@@ -2,7 +2,6 @@
 
 import contextlib
 import signal
-import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -15,12 +14,12 @@ from torchgang.kube.objects import labels_of, mappings, text
 from torchgang.kube.resources import gpus_of
 from torchgang.workloads import read_gangs
 from torchgang.workloads.gang import Gang
-from torchgang_loop.progress import Progress
 
 from .controller import Controller
 from .display import Display
 from .drill import Drill, InjectedFault
 from .machine import has_gpus
+from .scratch import scratch_directory
 from .volumes import LocalStorage
 
 POLL_SECONDS = 0.1
@@ -43,11 +42,10 @@ def run_locally(storage: LocalStorage, *, drill_kinds: Sequence[str] = (), drill
     interrupts: list[int] = []
     with (
         _handling(STOP_SIGNALS, lambda number, _: interrupts.append(number)),
-        # Not TMPDIR: DataLoader workers put sockets below it, and their paths must be short.
-        tempfile.TemporaryDirectory(prefix="torchgang-", dir="/tmp") as scratch,
+        scratch_directory() as scratch,
         Display() as display,
     ):
-        controller = Controller(gang, storage, Path(scratch), display.log)
+        controller = Controller(gang, storage, scratch, display.log, is_drill=bool(drill_kinds))
         if any(gpus_of(group.container) for group in gang.groups) and not has_gpus():
             display.say(f"warning: the pods ask for GPUs, and this machine has none. {_WITHOUT_GPUS}")
         drill = Drill(drill_kinds, drill_seed, controller, display)
@@ -62,11 +60,8 @@ def run_locally(storage: LocalStorage, *, drill_kinds: Sequence[str] = (), drill
                 if interrupts:
                     controller.stop("stopped before the run had finished. The same command resumes it.")
                 controller.poll()
-                progress = _furthest(controller)
-                if current := progress.get(display.generation):
-                    display.show_step(current.step, current.total)
                 if controller.failure is None:
-                    drill.poll(progress)
+                    drill.poll()
         finally:
             controller.kill()
     return Outcome(
@@ -87,12 +82,6 @@ def _check_volume_names(gang: Gang, storage: LocalStorage) -> None:
     for name in storage.volume_dirs:
         if name not in names:
             raise InputError(f"--volume names {name}, and the pods have no such volume. {suggest(name, names)}")
-
-
-def _furthest(controller: Controller) -> dict[int, Progress]:
-    """By generation, the progress of the pod that got furthest."""
-    reports = [each for pod in (*controller.ended, *controller.running.values()) for each in pod.progress().items()]
-    return dict(sorted(reports, key=lambda report: report[1].step))
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from torchgang.errors import InputError
+from torchgang_runtime import contract
 
 # Programs reach these without being told, so they cannot be moved: they are this machine's own.
 NOT_MAPPED = ("/tmp", "/dev/shm", "/etc/passwd")
@@ -35,7 +36,7 @@ def mount_volumes(
 ) -> dict[str, Path]:
     """Return the directory that stands for each mount path of the pod's first container."""
     volumes = {volume["name"]: volume for volume in pod.get("volumes", ())}
-    own = {env.get("TORCHGANG_DATA_DIR"): storage.data_dir, env.get("TORCHGANG_OUTPUT_ROOT"): storage.output_dir}
+    own = {env.get(contract.DATA_DIR): storage.data_dir, env.get(contract.OUTPUT_ROOT): storage.output_dir}
     directories = {}
     for mount in pod["containers"][0].get("volumeMounts", ()):
         path = mount["mountPath"].rstrip("/")

@@ -9,7 +9,7 @@ from torchgang.errors import InputError
 from torchgang.kube import manifests
 from torchgang.kube.manifests import Manifest
 from torchgang.kube.objects import labels_of
-from torchgang_loop.volume import replace_file
+from torchgang_runtime.volume import replace_file
 
 _HEADING = manifests.WRITTEN_BY_RENDER + " {}. Edit the Run, and not this file.\n"
 _OURS = re.compile(manifests.WRITTEN_BY_RENDER + r" (\S*)\. ")

@@ -8,6 +8,7 @@ from torchgang.package import DEFAULT_PLATFORM
 from torchgang.render.draft import Draft
 from torchgang.render.steps.groups import MPI_LAUNCHER
 from torchgang.run.platform import BASE
+from torchgang_runtime import contract
 
 # Client-side apply keeps a copy of each object in an annotation, and all annotations together may be 256 KiB.
 MAX_OBJECT_BYTES = 255 * 1024
@@ -72,7 +73,7 @@ def _check_amounts(draft: Draft) -> None:
 
 
 def _check_grace(draft: Draft) -> None:
-    grace = int(draft.env("TORCHGANG_GRACE_SECONDS") or 0)
+    grace = int(draft.env(contract.GRACE_SECONDS) or 0)
     spot = draft.platform.spot
     if grace < MIN_GRACE_SECONDS:
         message = f"A grace period of {grace} s leaves no time to save."

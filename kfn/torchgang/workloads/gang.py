@@ -15,8 +15,6 @@ FailureAction = Literal["ignore", "count", "fail"]
 # A helper, such as a download, is none of the ranks.
 Role = Literal["worker", "launcher", "helper"]
 
-LAUNCHER = "/opt/torchgang/launcher"
-
 # What Kubeflow's controllers and our base call the container that trains.
 _MAIN_NAMES = ("trainer", "node", "pytorch", "tensorflow")
 

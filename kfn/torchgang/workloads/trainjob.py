@@ -25,11 +25,12 @@ from torchgang.kube.objects import (
     uid_of,
 )
 from torchgang.kube.resources import gpus_of, requests_of
+from torchgang_runtime import contract
 
 from . import jobset
 from .api import WorkloadApi, by_conditions
 from .builders import config_map, hostfile, indexes, volcano_pod_group, with_volume
-from .gang import LAUNCHER, Gang, PodIdentity, ReplicaGroup, Role
+from .gang import Gang, PodIdentity, ReplicaGroup, Role
 
 GROUP = "trainer.kubeflow.org"
 TRAIN_JOB = (GROUP, "TrainJob")
@@ -107,7 +108,7 @@ def read(train_job: Object, uid: str, catalog: Catalog) -> Gang:
     name, trainer = name_of(train_job), mapping(train_job, "spec", "trainer")
     runtime = runtime_of(train_job, catalog)
     policy = mapping(runtime, "spec", "mlPolicy")
-    if runtime is None and LAUNCHER in texts(trainer, "command"):
+    if runtime is None and contract.LAUNCHER in texts(trainer, "command"):
         policy = {"torch": {}}  # all that we render against a shared runtime counts on it
     template = copy.deepcopy(mapping(runtime, "spec", "template")) or {"spec": {"replicatedJobs": [_ANY_JOB]}}
     for patch in mappings(train_job, "spec", "runtimePatches"):
@@ -143,7 +144,7 @@ def read(train_job: Object, uid: str, catalog: Catalog) -> Gang:
             env = _torch_env(name, trainer, group, index) if has_torch else {}
             return replace(own, env={**own.env, **env}, env_wins=bool(env), annotations={**own.annotations, **notes})
 
-        is_ours = LAUNCHER in texts(group.container, "command")
+        is_ours = contract.LAUNCHER in texts(group.container, "command")
         role: Role = "worker" if trains or group.name == "node" or is_ours else "helper"
         return replace(
             group,

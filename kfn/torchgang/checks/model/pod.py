@@ -7,7 +7,8 @@ from torchgang.kube.catalog import CONFIG_MAP, Catalog
 from torchgang.kube.objects import Object, mapping, mappings, namespace_of, text, text_map, texts
 from torchgang.kube.resources import gpus_of
 from torchgang.workloads.container import expand, label_or_annotation, with_injected
-from torchgang.workloads.gang import LAUNCHER, Gang, ReplicaGroup
+from torchgang.workloads.gang import Gang, ReplicaGroup
+from torchgang_runtime import contract
 
 from . import shell
 from .launch import Launch, find_launch
@@ -23,7 +24,7 @@ class Pod:
         self.identity = group.identity(index)
         self.gpus = gpus_of(group.container)
         # Our launcher runs the rendezvous itself, restarts them together and passes signals on.
-        self.supervised = LAUNCHER in texts(group.container, "command")
+        self.supervised = contract.LAUNCHER in texts(group.container, "command")
         self.env, self.env_is_open = self._environment(group.container)
 
     @cached_property
@@ -41,8 +42,8 @@ class Pod:
     def commands_of(self, container: Object) -> list[ShellCommand]:
         env, is_open = self._environment(container)
         words = [_expanded(word, env) for word in texts(container, "command") + texts(container, "args")]
-        if LAUNCHER in words:
-            words, is_open = words[words.index(LAUNCHER) + 1 :], True
+        if contract.LAUNCHER in words:
+            words, is_open = words[words.index(contract.LAUNCHER) + 1 :], True
         given = {"HOSTNAME": UNKNOWN if self.group.pod.get("hostNetwork") else self.identity.hostname}
         # No image sets these, so without Volcano's env plugin they are empty.
         given |= {} if is_open else dict.fromkeys(INDEX_VARIABLES[1:], "")

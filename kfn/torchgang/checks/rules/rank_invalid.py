@@ -9,6 +9,7 @@ from torchgang.checks.model.pod import INDEX_VARIABLES, Pod
 from torchgang.checks.model.unknown import UNKNOWN, is_known
 from torchgang.checks.rule import Fault
 from torchgang.kube.objects import integer
+from torchgang_runtime import contract
 
 _REFERENCE = re.compile(r"\$[({]?(\w+)[)}]?")
 _FIX = (
@@ -39,7 +40,7 @@ def check_gang(target: Target) -> Iterator[Fault]:
         ):
             number = 0 if rank is None and not launch.is_open else integer(rank)
             # Our launcher numbers the pods across node groups.
-            offset = integer(pod.env.get("TORCHGANG_FIRST_POD")) or 0
+            offset = integer(pod.env.get(contract.FIRST_POD)) or 0
             ranks.append((None if number is None else number + offset, place, launch))
     known = [rank for rank, _, _ in ranks if rank is not None]
     if len(target.heads) > 1 or not target.trains_together or not known:

@@ -23,7 +23,8 @@ _NO_DIRECTORY = 3
 
 
 @contextlib.contextmanager
-def _reader(kubectl: Kubectl, output: OutputVolume, image: str | None, *, writes: bool) -> Iterator[str]:
+def reader_pod(kubectl: Kubectl, output: OutputVolume, image: str | None, *, writes: bool) -> Iterator[tuple[str, str]]:
+    """Yields its name and its container's."""
     container = {
         "name": "files",
         "image": image or text(output.container, "image"),
@@ -31,17 +32,17 @@ def _reader(kubectl: Kubectl, output: OutputVolume, image: str | None, *, writes
         "resources": _RESOURCES,
     }
     with helper_pod(kubectl, output, container, writes=writes, hours=12) as name:
-        yield name
+        yield name, "files"
 
 
-def _arguments(pod: str, *arguments: str) -> list[str]:
-    return ["exec", pod, "--container=files", "--", *_IN_POD, _SCRIPT.read_text(encoding="utf-8"), *arguments]
+def in_pod_arguments(pod: str, container: str, *arguments: str) -> list[str]:
+    return ["exec", pod, f"--container={container}", "--", *_IN_POD, _SCRIPT.read_text(encoding="utf-8"), *arguments]
 
 
 def remove(kubectl: Kubectl, output: OutputVolume, run: str, image: str | None) -> bool:
     """Whether there was a directory."""
-    with _reader(kubectl, output, image, writes=True) as pod:
-        return bool(kubectl.run(*_arguments(pod, "remove", f"{output.root}/{run}")))
+    with reader_pod(kubectl, output, image, writes=True) as pod:
+        return bool(kubectl.run(*in_pod_arguments(*pod, "remove", f"{output.root}/{run}")))
 
 
 def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, directory: Path) -> None:
@@ -68,11 +69,11 @@ def copy(
 ) -> int:
     """To `target`/`directory`. Returns the number of files, of which none is put in place until all have arrived."""
     with (
-        _reader(kubectl, output, image, writes=False) as pod,
+        reader_pod(kubectl, output, image, writes=False) as pod,
         tempfile.TemporaryDirectory(prefix=".arriving-", dir=target) as staging,
         tempfile.TemporaryFile() as errors,
     ):
-        arguments = _arguments(pod, "pack", f"{output.root}/{directory}", *["checkpoints"] * (not checkpoints))
+        arguments = in_pod_arguments(*pod, "pack", f"{output.root}/{directory}", *["checkpoints"] * (not checkpoints))
         with kubectl.start(*arguments, stderr=errors) as process:
             assert process.stdout is not None
             try:

@@ -14,6 +14,7 @@ from torchgang.kube import manifests
 from torchgang.kube.objects import Object, annotations_of, condition, mapping, mappings, text
 from torchgang.programs.kubectl import Kubectl
 from torchgang.workloads.gang import container_that_trains
+from torchgang_runtime import contract
 
 START_SECONDS = 900  # a training image can take that long to pull
 _UNPLACED_SECONDS = 30
@@ -40,7 +41,7 @@ def output_of(kubectl: Kubectl, revision: Revision | None, pvc: str | None) -> O
     for template in [*(group.template for group in groups), package.read("base/job.yaml")["spec"]["template"]]:
         container = mapping(template, "spec", "containers", container_that_trains(mapping(template, "spec")))
         root = next(
-            (text(each, "value") for each in mappings(container, "env") if each["name"] == "TORCHGANG_OUTPUT_ROOT"), ""
+            (text(each, "value") for each in mappings(container, "env") if each["name"] == contract.OUTPUT_ROOT), ""
         )
         if mount := next((each for each in mappings(container, "volumeMounts") if each["mountPath"] == root), None):
             break

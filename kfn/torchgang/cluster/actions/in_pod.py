@@ -1,8 +1,11 @@
-"""Runs in the user's image, on Python 3.9 or later: `pack DIRECTORY [LEFT_OUT...]` to stdout, or `remove DIRECTORY`."""
+"""Runs in the user's image, on Python 3.9 or later. The first argument names the function, and the rest are its."""
 
+import collections
 import contextlib
+import json
 import os
 import shutil
+import signal
 import sys
 import tarfile
 from pathlib import Path
@@ -30,8 +33,33 @@ def remove(top: Path) -> None:
         print(top)
 
 
+def logs(root: Path, request: str) -> None:
+    """Each line after its pod's number. A file's name is the time at which it was begun, and the revision."""
+    wanted = json.loads(request)
+    files = sorted(root.glob(wanted["pattern"]), key=lambda path: path.name)
+    lines: dict[int, collections.deque[bytes]] = {}
+    for path in files:
+        pod, begun, revision = int(path.parent.name[4:]), path.name[:15], path.name[23:]
+        is_known = any(pod == each and first <= begun <= last for each, first, last in wanted["apart_from"])
+        if revision == files[-1].name[23:] and not is_known:
+            # A pod that still runs removes its oldest files.
+            with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+                kept = lines.setdefault(pod, collections.deque(maxlen=max(wanted["tail"], 0)))
+                for line in (b"%d %s\n" % (pod, each.rstrip(b"\n")) for each in file):
+                    (sys.stdout.buffer.write if wanted["tail"] < 0 else kept.append)(line)
+    for kept in lines.values():
+        sys.stdout.buffer.writelines(kept)
+
+
+def ask_for_stacks(launcher: Path) -> None:
+    for file in Path("/proc").glob("[0-9]*/cmdline"):
+        with contextlib.suppress(OSError):
+            if os.fsencode(launcher) in file.read_bytes().split(b"\0")[:4]:
+                os.kill(int(file.parent.name), signal.SIGURG)
+
+
 if __name__ == "__main__":
     try:
-        pack(Path(sys.argv[2]), *sys.argv[3:]) if sys.argv[1] == "pack" else remove(Path(sys.argv[2]))
+        globals()[sys.argv[1]](Path(sys.argv[2]), *sys.argv[3:])
     except OSError as error:
         sys.exit(f"{error.filename}: {error.strerror}")

@@ -7,11 +7,11 @@ import time
 from collections import deque
 from collections.abc import Iterator
 
-from torchgang.cluster.model.launcher_log import Log, Progress, parse_progress
+from torchgang.cluster.model.launcher_log import PodLog
 from torchgang.cluster.model.pods import LivePod
 from torchgang.cluster.model.queues import kueue_workloads
 from torchgang.cluster.model.revisions import RECORD, STOPPED, Revision, record_name
-from torchgang.cluster.model.status import head_log, head_of
+from torchgang.cluster.model.status import head_of, read_event
 from torchgang.errors import InputError
 from torchgang.kube import manifests
 from torchgang.kube.gitops import gitops_tool
@@ -19,6 +19,9 @@ from torchgang.kube.objects import Object, text
 from torchgang.programs.kubectl import Forbidden, Kubectl
 from torchgang.workloads.gang import Gang
 from torchgang.workloads.queueing import volcano_reserves_for
+from torchgang_runtime import events
+from torchgang_runtime.events import Event
+from torchgang_runtime.progress import Progress
 
 
 def _can_suspend(gang: Gang) -> bool:
@@ -32,23 +35,24 @@ def refuse_under_gitops(revision: Revision) -> None:
         raise InputError(f"{tool} manages {revision.name} and would start it again. Commit {change}.")
 
 
-def stop(kubectl: Kubectl, revision: Revision) -> Progress | None:
+def stop(kubectl: Kubectl, revision: Revision) -> Progress:
     """Returns how far it got, once the pods have gone. They get SIGTERM and their whole grace period."""
     pods = revision.read_pods(kubectl)
-    note = head_log(kubectl, pods).progress_line
+    before = read_event(kubectl, revision, pods)
     suspended, doomed = list[Object](), list[Object]()
     for gang in revision.gangs:
         suspends = _can_suspend(gang) and (not revision.is_queued or _deactivate(kubectl, gang.manifest))
         (suspended if suspends else doomed).append(gang.manifest)
 
-    def mark(note: str) -> None:
+    def mark(event: Event | None) -> None:
+        note = events.as_line(event) if event else ""
         for workload in suspended:
             kubectl.patch(workload, {"metadata": {"annotations": {STOPPED: note}}, "spec": {"suspend": True}})
         for workload in doomed:
             kubectl.run("apply", "--server-side", objects=[_record(revision, workload, note)])
 
     with _listening(kubectl, head_of(pods)) as last_words:
-        mark(note)
+        mark(before)
         kubectl.delete(doomed, seconds=revision.seconds_to_end)
         deadline = time.monotonic() + revision.seconds_to_end
         while left := [pod.name for pod in revision.read_pods(kubectl) if not pod.has_ended]:
@@ -57,10 +61,11 @@ def stop(kubectl: Kubectl, revision: Revision) -> Progress | None:
                     f"{revision.name} is stopped, but {left[0]} has not ended. See whether its node is up."
                 )
             time.sleep(1)
-    final = Log.of(last_words).progress_line or note
-    if final != note:
-        mark(final)
-    return parse_progress(final)
+    if (last := PodLog.of(last_words).event) and before:
+        # What troubled the run is worth more than that it was told to stop.
+        last = before._replace(progress=last.progress or before.progress)
+        mark(last)
+    return known.progress if (known := last or before) else Progress()
 
 
 @contextlib.contextmanager

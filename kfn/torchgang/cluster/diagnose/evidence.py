@@ -1,24 +1,42 @@
 """All that a diagnosis may look at. Each part is read only when a cause asks for it."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import cached_property
 
-from torchgang.cluster.model.launcher_log import Log, read_log
+from torchgang.cluster.actions.stored_logs import STARTING_A_READER, Line, StoredLogs
+from torchgang.cluster.model.launcher_log import PodLog, read_log
 from torchgang.cluster.model.pods import LivePod
 from torchgang.cluster.model.revisions import Revision
-from torchgang.cluster.model.status import head_of
+from torchgang.cluster.model.status import newest_event
+from torchgang.errors import InputError
 from torchgang.kube.objects import Object, labels_of, mapping, moment, name_of, owners_of, text, uid_of
 from torchgang.programs.kubectl import ClusterError, Forbidden, Kubectl
+from torchgang_runtime.events import Event
+
+STORED_LINES = 200
 
 
 class Evidence:
-    def __init__(self, kubectl: Kubectl, revision: Revision, now: datetime | None = None) -> None:
+    def __init__(
+        self,
+        kubectl: Kubectl,
+        revision: Revision,
+        now: datetime | None = None,
+        *,
+        stacks: Event | None = None,
+        pvc: str | None = None,
+        image: str | None = None,
+        say: Callable[[str], None] = lambda _: None,
+    ) -> None:
         self.kubectl, self.revision = kubectl, revision
+        self.stacks = stacks  # that were taken for this diagnosis
+        self._pvc, self._image, self._say = pvc, image, say
         self.now = now or datetime.now(UTC)
         self.pods = revision.read_pods(kubectl)
         self.state = revision.state(self.pods)
         self.unread: list[str] = []  # what we lacked the right to read
-        self._logs: dict[tuple[str, str | None], Log] = {}
+        self._logs: dict[tuple[str, str | None], PodLog] = {}
 
     def get(self, resource: str, *flags: str) -> list[Object] | None:
         """None if it may not be read."""
@@ -28,24 +46,39 @@ class Evidence:
             self._note_unread(resource.partition(".")[0] + " of other namespaces" * ("--all-namespaces" in flags))
             return None
 
-    def log(self, pod: LivePod | None, container: str | None = None) -> Log:
+    def log(self, pod: LivePod | None, container: str | None = None) -> PodLog:
         """Empty if it cannot be read."""
         if pod and (pod.name, container) not in self._logs:
             try:
                 self._logs[pod.name, container] = read_log(self.kubectl, pod, container)
             except ClusterError as error:
-                self._logs[pod.name, container] = Log()
+                self._logs[pod.name, container] = PodLog()
                 if isinstance(error, Forbidden):
                     self._note_unread("logs")
-        return self._logs[pod.name, container] if pod else Log()
+        return self._logs[pod.name, container] if pod else PodLog()
 
     def _note_unread(self, what: str) -> None:
         if what not in self.unread:
             self.unread.append(what)
 
-    @property
-    def head_log(self) -> Log:
-        return self.log(head_of(self.pods))
+    @cached_property
+    def event(self) -> Event | None:
+        return newest_event(self.revision, self.pods, self.log)
+
+    @cached_property
+    def stored_lines(self) -> list[Line]:
+        """The end of each pod's log on the volume. It takes a pod to read them, so this is the last resort."""
+        if not self.revision.is_ours:
+            return []
+        self._say(STARTING_A_READER)
+        stored = StoredLogs(run=self.revision.run, revision=self.revision, pvc=self._pvc, image=self._image)
+        try:
+            return stored.read(self.kubectl, tail=STORED_LINES)
+        except Forbidden:
+            self._note_unread("the logs on the output volume")
+        except InputError as error:
+            self._say(f"warning: {error}")
+        return []
 
     def since(self, then: datetime) -> float:
         return (self.now - then).total_seconds()
@@ -99,7 +132,8 @@ class Evidence:
         ]
 
     def command(self, verb: str) -> str:
-        return f"`torchgang {verb} {self.revision.run}{self.kubectl.flags}`"
+        """By the revision's name, since the run's stands for its newest."""
+        return f"`torchgang {verb} {self.revision.name}{self.kubectl.flags}`"
 
 
 def happened(event: Object) -> datetime:

@@ -20,6 +20,8 @@ from torchgang.kube.objects import (
 from torchgang.workloads.api import WorkloadApi
 from torchgang.workloads.gang import container_that_trains
 from torchgang.workloads.job import earlier_failures
+from torchgang_runtime import events
+from torchgang_runtime.events import Event
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,12 @@ class LivePod:
             if end.get("exitCode") and "running" not in mapping(status, "state"):
                 return text(status, "name"), end
         return None
+
+    @property
+    def last_words(self) -> Event | None:
+        """Our launcher's, which end its termination message."""
+        message = text(self.status, "state", "terminated", "message")
+        return events.from_line(message.rpartition("\n")[2])
 
     @property
     def ended_at(self) -> datetime:

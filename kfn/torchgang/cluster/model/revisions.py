@@ -22,23 +22,34 @@ from torchgang.kube.objects import (
     labels_of,
     mappings,
     name_of,
+    text,
     uid_of,
 )
 from torchgang.programs.kubectl import Forbidden, Kubectl
 from torchgang.workloads import APIS, read_gang
-from torchgang.workloads.gang import Gang
+from torchgang.workloads.builders import MOST_HOSTS
+from torchgang.workloads.gang import Gang, ReplicaGroup
 from torchgang.workloads.queueing import is_left_to_multikueue
+from torchgang_runtime import contract
 
 from .pods import LivePod, live_pod
 
 RunState = Literal["Queued", "Pending", "Running", "Stopping", "Stopped", "Succeeded", "Failed"]
 
-STOPPED = "torchgang.dev/stopped"  # an annotation, which holds the last progress line
+STOPPED = "torchgang.dev/stopped"  # an annotation, which holds the launcher's last event
 RECORD = "record"  # the role of a ConfigMap that stands for a workload which had to be deleted to stop it
 MARGIN_SECONDS = 60
 WORKLOADS = [api.resource for api in APIS.values()]
 _SHORT_KINDS = {name: api.resource for api in APIS.values() for name in api.short_names}
 _LABEL_VALUE = re.compile(r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", re.ASCII)
+
+
+class NoSuchRun(InputError):
+    """`name` is set if it can be that of a run which has been deleted."""
+
+    def __init__(self, message: str, name: str | None) -> None:
+        super().__init__(message)
+        self.name = name
 
 
 @dataclass(frozen=True)
@@ -56,6 +67,25 @@ class Revision:
     def experiment(self) -> str | None:
         """Unknown with the plain overlays, where the launcher names it."""
         return labels_of(self.workloads[0]).get(manifests.EXPERIMENT)
+
+    @property
+    def is_ours(self) -> bool:
+        return manifests.ROLE in labels_of(self.workloads[0])
+
+    @property
+    def pod_groups(self) -> list[tuple[str, ReplicaGroup]]:
+        return [(group.name or self._short(gang), group) for gang in self.gangs for group in gang.groups]
+
+    @property
+    def pod_labels(self) -> dict[int, str]:
+        """By the launcher's number for each pod, which counts through all groups."""
+        labels: dict[int, str] = {}
+        for name, group in self.pod_groups:
+            env = {text(each, "name"): each for each in mappings(group.container, "env")}
+            first = integer(env, contract.FIRST_POD, "value") or 0
+            prefix = f"{name}-" if len(self.pod_groups) > 1 else ""
+            labels |= {first + index: f"{prefix}{index}" for index in range(min(group.size, MOST_HOSTS))}
+        return labels
 
     @property
     def size(self) -> int:
@@ -119,10 +149,9 @@ class Revision:
 
     def pods_among(self, candidates: Sequence[Object]) -> list[LivePod]:
         """By group and index, and at one index the oldest first."""
-        has_groups = sum(len(gang.groups) for gang in self.gangs) > 1
-        order = [group.name or self._short(gang) for gang in self.gangs for group in gang.groups]
+        order = [name for name, _ in self.pod_groups]
         pods = [
-            live_pod(pod, gang.api, default_group=self._short(gang), has_groups=has_groups)
+            live_pod(pod, gang.api, default_group=self._short(gang), has_groups=len(order) > 1)
             for gang in self.gangs
             for pod in candidates
             if gang.pod_labels and gang.pod_labels.items() <= labels_of(pod).items() and created(pod) >= self.created
@@ -188,7 +217,8 @@ def find(kubectl: Kubectl, name: str) -> Revision:
     workloads = [each for each in named if not _is_child(each)] or named
     if not workloads:
         hint = suggest(bare, {each.run: None for each in ours}) if ours else "Choose another namespace with -n."
-        raise InputError(f"there is no run or workload {name} in the namespace {kubectl.namespace}. {hint}")
+        message = f"there is no run or workload {name} in the namespace {kubectl.namespace}. {hint}"
+        raise NoSuchRun(message, None if kind else bare)
     if len(workloads) > 1:
         choices = " or ".join(f"{APIS[kind_of(each)].resource}/{bare}" for each in workloads)
         raise InputError(f"several workloads are called {bare}. Name one: {choices}.")

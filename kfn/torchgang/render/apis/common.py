@@ -8,6 +8,7 @@ from torchgang.kube import manifests
 from torchgang.kube.manifests import VOLCANO_GROUP, VOLCANO_QUEUE, VOLCANO_SIZE, Manifest
 from torchgang.kube.objects import mapping
 from torchgang.render.draft import Draft, put
+from torchgang_runtime import contract
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +45,7 @@ def dependent(draft: Draft, api_version: str, kind: str, spec: Manifest) -> Mani
 def point_at_head(draft: Draft, suffix: str) -> None:
     """`suffix` is what follows the workload's name in the host name of pod 0."""
     for part in draft.parts:
-        address = f"$(TORCHGANG_REVISION){suffix}.$(TORCHGANG_REVISION)"
+        address = f"$({contract.REVISION}){suffix}.$({contract.REVISION})"
         put(part.container["env"], {"name": "PET_MASTER_ADDR", "value": address})
 
 

@@ -6,6 +6,7 @@ from torchgang.kube.manifests import VOLCANO_SIZE, Manifest
 from torchgang.kube.objects import annotations_of
 from torchgang.render.apis.common import Writer, env_from_pod, join_one_pod_group, last_index, metadata, point_at_head
 from torchgang.render.draft import Draft
+from torchgang_runtime import contract
 
 MAX_KUEUE_GROUPS = 18
 # Fields of the Job that move up to the workload.
@@ -48,7 +49,7 @@ def job_set_spec(draft: Draft) -> Manifest:
 
 
 def _replicated_job(part: Draft) -> Manifest:
-    env_from_pod(part, "TORCHGANG_JOB_UID", "labels['jobset.sigs.k8s.io/jobset-uid']")
+    env_from_pod(part, contract.JOB_UID, "labels['jobset.sigs.k8s.io/jobset-uid']")
     spec = deepcopy(part.job["spec"])
     for field in (*WORKLOAD_FIELDS, "backoffLimitPerIndex", "maxFailedIndexes", "successPolicy"):
         spec.pop(field, None)

@@ -7,10 +7,10 @@ from torchgang.kube.manifests import SYNC_WAVE, VOLCANO_QUEUE, Manifest
 from torchgang.render.apis import jobset
 from torchgang.render.apis.common import Writer, dependent, env_from_pod, metadata, take_volcano_queue
 from torchgang.render.draft import CONTAINER, Draft, base_container, base_pod, named
-from torchgang.render.steps.command import WORKING_DIR
 from torchgang.render.steps.gpus import gpu_count
 from torchgang.render.steps.schedulers import native_gang_objects
 from torchgang.workloads.trainjob import GRACE
+from torchgang_runtime import contract
 
 API_VERSION = "trainer.kubeflow.org/v1alpha1"
 NODE = "node"  # what Trainer requires the container, and for PyTorch the replicatedJob, to be called
@@ -76,10 +76,10 @@ def _write(draft: Draft) -> list[Manifest]:
     shared = draft.spec.train_job
     spec = {key: job[key] for key in ("suspend", "managedBy", "activeDeadlineSeconds") if key in job}
     spec["trainer"] = {"numNodes": first.job["spec"]["parallelism"]}
-    if shared and "workingDir" in draft.container and draft.env(WORKING_DIR) is None:
-        draft.set_env(WORKING_DIR, draft.container["workingDir"])
+    if shared and "workingDir" in draft.container and draft.env(contract.WORKING_DIR) is None:
+        draft.set_env(contract.WORKING_DIR, draft.container["workingDir"])
     if shared and _has_runtimes_grace(draft):
-        env_from_pod(draft, "TORCHGANG_RUNTIME_GRACE_SECONDS", f"annotations['{GRACE_ANNOTATION}']")
+        env_from_pod(draft, contract.RUNTIME_GRACE_SECONDS, f"annotations['{GRACE_ANNOTATION}']")
     runtime = _runtime_spec(draft)
     queued = {"metadata": {"annotations": {VOLCANO_QUEUE: queue}}} if queue else {}
     pod = runtime["template"]["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]

@@ -12,6 +12,7 @@ from torchgang.render.apis.common import (
 )
 from torchgang.render.draft import Draft
 from torchgang.render.steps.schedulers import native_gang_objects
+from torchgang_runtime import contract
 
 # Volcano cannot restart for an eviction without counting it, so the budget is far above the other APIs'.
 MAX_RESTARTS = 100
@@ -59,7 +60,7 @@ def _write(draft: Draft) -> list[Manifest]:
 def _task(part: Draft) -> Manifest:
     env_from_pod(part, "PET_NODE_RANK", "annotations['volcano.sh/task-index']")
     # The PodGroup's name ends with the Job's uid.
-    env_from_pod(part, "TORCHGANG_JOB_UID", "annotations['scheduling.k8s.io/group-name']")
+    env_from_pod(part, contract.JOB_UID, "annotations['scheduling.k8s.io/group-name']")
     del part.pod["subdomain"]
     size = last_index(part) + 1
     return {"name": _task_name(part), "replicas": size, "minAvailable": size, "maxRetry": 3, "template": part.template}

@@ -9,19 +9,19 @@ from torchgang.kube import manifests
 from torchgang.kube.manifests import HASH_LENGTH, digest
 from torchgang.kube.objects import labels_of
 from torchgang.render.draft import Draft, base_container
-from torchgang.render.steps.command import REQUIREMENTS, WORKING_DIR
 from torchgang.render.steps.params import default_params, read_params
+from torchgang_runtime import contract
 
 
 def name_experiment(draft: Draft) -> None:
     name = draft.spec.experiment or _pinned_by_a_patch(draft) or digest(_what_is_trained(draft))
     for part in draft.parts:
-        part.set_env("TORCHGANG_EXPERIMENT", name)
+        part.set_env(contract.EXPERIMENT, name)
         part.job["metadata"]["labels"][manifests.EXPERIMENT] = name
 
 
 def _pinned_by_a_patch(draft: Draft) -> str | None:
-    name = draft.env("TORCHGANG_EXPERIMENT") or ""
+    name = draft.env(contract.EXPERIMENT) or ""
     is_our_own = name == labels_of(draft.job).get(manifests.EXPERIMENT)
     return None if is_our_own and re.fullmatch(f"[0-9a-f]{{{HASH_LENGTH}}}", name) else name
 
@@ -44,8 +44,8 @@ def _what_is_trained(draft: Draft) -> dict[str, object]:
         "command": None if args == ours["args"] else args[len(runner) :] if args[: len(runner)] == runner else args,
         "workingDir": None if container.get("workingDir") == ours["workingDir"] else container.get("workingDir"),
         "image": images[0] if len(images) == 1 else images,
-        "subfolder": draft.env(WORKING_DIR),
-        "requirements": draft.env(REQUIREMENTS),
+        "subfolder": draft.env(contract.WORKING_DIR),
+        "requirements": draft.env(contract.REQUIREMENTS),
         "params": params,
     }
     return {part: value for part, value in chosen.items() if value}

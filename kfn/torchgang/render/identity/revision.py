@@ -10,7 +10,7 @@ from torchgang.render.apis import APIS
 from torchgang.render.draft import Draft
 from torchgang.render.steps.metadata import KUSTOMIZE, MAX_LABEL
 
-CONFIG_ROLES = ("launcher", "loop", "code", "params")
+CONFIG_ROLES = ("launcher", "loop", "pod-runtime", "code", "params")
 _NEEDS_HASH = f"{KUSTOMIZE}/needsHashSuffix"
 _CHANGEABLE = ("suspend", "activeDeadlineSeconds", "ttlSecondsAfterFinished")
 # Read once, when the run is queued.

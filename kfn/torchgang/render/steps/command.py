@@ -6,9 +6,7 @@ import re
 import shlex
 
 from torchgang.render.draft import Draft, base_container, literal
-
-REQUIREMENTS = "TORCHGANG_REQUIREMENTS"
-WORKING_DIR = "TORCHGANG_WORKING_DIR"
+from torchgang_runtime import contract
 
 
 def set_command(draft: Draft) -> None:
@@ -39,4 +37,4 @@ def set_command(draft: Draft) -> None:
         except ValueError as error:
             draft.refuse(("requirements", index), f"{error}.", "Write options as you would in a shell.")
     if spec.requirements:
-        draft.set_env(REQUIREMENTS, json.dumps(spec.requirements))
+        draft.set_env(contract.REQUIREMENTS, json.dumps(spec.requirements))

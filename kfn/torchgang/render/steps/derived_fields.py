@@ -6,6 +6,7 @@ from torchgang.kube.manifests import VOLCANO_SIZE
 from torchgang.kube.objects import annotations_of
 from torchgang.render.draft import Draft
 from torchgang.render.steps.schedulers import native_gang_objects
+from torchgang_runtime import contract
 
 
 def copy_settings(draft: Draft) -> None:
@@ -18,12 +19,12 @@ def copy_settings(draft: Draft) -> None:
         part.template["metadata"].setdefault("annotations", {})["torchgang.dev/nodes"] = str(draft.size)
         part.set_env("PET_NNODES", str(draft.size))
         if pods_before:
-            part.set_env("TORCHGANG_FIRST_POD", str(pods_before))
+            part.set_env(contract.FIRST_POD, str(pods_before))
         pods_before += job["parallelism"]
         if VOLCANO_SIZE in annotations_of(part.job):
             part.job["metadata"]["annotations"][VOLCANO_SIZE] = str(draft.size)
-        part.set_env("TORCHGANG_GRACE_SECONDS", str(part.pod.get("terminationGracePeriodSeconds", 30)))
-        part.set_env("TORCHGANG_IMAGE", part.container.get("image", ""))
+        part.set_env(contract.GRACE_SECONDS, str(part.pod.get("terminationGracePeriodSeconds", 30)))
+        part.set_env(contract.IMAGE, part.container.get("image", ""))
 
     for gang in native_gang_objects(draft):
         spec = gang["spec"]

@@ -2,25 +2,26 @@
 
 from torchgang.kube.objects import FieldPath
 from torchgang.render.draft import Draft, base_container, extend, put
+from torchgang_runtime import contract
 
 OUR_VARIABLES = ("TORCHGANG_", "PET_")
 SETTINGS = {
-    "TORCHGANG_MEET_SECONDS": "launcher.meetSeconds",
-    "TORCHGANG_SILENCE_SECONDS": "launcher.silenceSeconds",
-    "TORCHGANG_STALL_SECONDS": "launcher.stallSeconds",
-    "TORCHGANG_STALL_ACTION": "launcher.stallAction",
-    "TORCHGANG_MAX_RESTARTS": "launcher.maxRestarts",
-    "TORCHGANG_CHECKPOINT_SECONDS": "checkpoints.intervalSeconds",
-    "TORCHGANG_KEEP_CHECKPOINTS": "checkpoints.keep",
+    contract.MEET_SECONDS: "launcher.meetSeconds",
+    contract.SILENCE_SECONDS: "launcher.silenceSeconds",
+    contract.STALL_SECONDS: "launcher.stallSeconds",
+    contract.STALL_ACTION: "launcher.stallAction",
+    contract.MAX_RESTARTS: "launcher.maxRestarts",
+    contract.CHECKPOINT_SECONDS: "checkpoints.intervalSeconds",
+    contract.KEEP_CHECKPOINTS: "checkpoints.keep",
 }
 # Set anew at each rendezvous, by the launcher or by torchrun.
 _RENDEZVOUS = {
     *("MASTER_ADDR", "MASTER_PORT", "PET_MASTER_PORT", "NODE_RANK", "NNODES", "NPROC_PER_NODE"),
-    *("WORLD_SIZE", "RANK", "LOCAL_RANK", "TORCHGANG_OUTPUT_DIR", "TORCHGANG_PARAMS"),
-    *("TORCHGANG_FIRST_POD", "TF_CONFIG"),
+    *("WORLD_SIZE", "RANK", "LOCAL_RANK", contract.OUTPUT_DIR, contract.PARAMS),
+    *(contract.FIRST_POD, "TF_CONFIG"),
 }
 # A data set that is mounted elsewhere is the user's to point at.
-_ADJUSTABLE = {"TORCHGANG_DATA_DIR"}
+_ADJUSTABLE = {contract.DATA_DIR}
 
 
 def set_environment(draft: Draft) -> None:

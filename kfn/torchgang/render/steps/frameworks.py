@@ -3,6 +3,7 @@
 from torchgang.render.draft import Draft, base_container, put
 from torchgang.render.steps.gpus import gpu_count
 from torchgang.render.steps.groups import MPI_LAUNCHER
+from torchgang_runtime import contract
 
 # Pod 0 sends each pod the list of all in one message.
 MAX_PEERS = 128
@@ -12,10 +13,10 @@ _PASSWD = "torchgang.dev/passwd"
 def set_framework(draft: Draft) -> None:
     spec = draft.spec
     if spec.backend:
-        draft.set_env("TORCHGANG_BACKEND", spec.backend)
+        draft.set_env(contract.BACKEND, spec.backend)
     if spec.framework == "pytorch":
         return
-    draft.set_env("TORCHGANG_FRAMEWORK", spec.framework)
+    draft.set_env(contract.FRAMEWORK, spec.framework)
     if draft.container.get("image") == base_container()["image"] and not spec.requirements:
         needed = "Open MPI and no sshd" if spec.framework == "mpi" else "TensorFlow"
         draft.warn("image", f"The default image has no {needed}.", "Set image before you apply this to a cluster.")

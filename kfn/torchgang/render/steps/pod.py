@@ -8,7 +8,7 @@ from torchgang.render.draft import CONTAINER, Draft, base_container, extend, nam
 from torchgang.render.patch import apply_patch
 from torchgang.render.steps.environment import OUR_VARIABLES
 
-_OUR_VOLUMES = ("launcher", "loop", "params")
+_OUR_VOLUMES = ("launcher", "loop", "pod-runtime", "params")
 
 
 def set_pod_fields(draft: Draft) -> None:

@@ -11,6 +11,7 @@ from torchgang.kube.quantities import GPU_RESOURCES, quantity
 from torchgang.render.draft import Draft, base_container, base_pod, named
 from torchgang.render.steps.gpus import gpu_count
 from torchgang.run.values import amount, checked_size
+from torchgang_runtime import contract
 
 _ELASTIC = ("cpu", "memory", "ephemeral-storage")
 
@@ -34,7 +35,7 @@ def set_resources(draft: Draft) -> None:
             _set(resources.setdefault("requests", {}), resources.setdefault("limits", {}), name, request, limit)
     # Threads are sized by this. base/ can only pass the request on: an absent limit would read as the whole node.
     if "cpu" in wanted.limits:
-        draft.set_env("TORCHGANG_CPUS", str(max(1, int(amount(wanted.limits["cpu"])))))
+        draft.set_env(contract.CPUS, str(max(1, int(amount(wanted.limits["cpu"])))))
 
 
 def _scale_defaults(values: Manifest, defaults: Manifest, gpus: int) -> None:

@@ -12,11 +12,11 @@ from torchgang.errors import suggest
 from torchgang.kube import manifests
 from torchgang.programs import kustomize
 from torchgang.render.draft import Draft, base_container, put
-from torchgang.render.steps.command import WORKING_DIR
 from torchgang.run.document import MAX_BYTES
 from torchgang.run.model import Code
 from torchgang.source.archive import content_digest, pack
 from torchgang.source.tree import SourceFile, TooLarge, read_tree
+from torchgang_runtime import contract
 
 _RUN_OR_ITS_OUTPUT = re.compile(
     rb"apiVersion\W+torchgang\.dev/|torchgang\.dev/role\W+(code|launcher)|" + manifests.WRITTEN_BY_RENDER.encode()
@@ -95,7 +95,7 @@ def _work_in_subdirectory(draft: Draft, directory: str, files: list[SourceFile])
     if directory != "." and not any(file.path.startswith(f"{directory}/") for file in files):
         draft.refuse("workingDir", f"code.dir has no files in {directory}.", "Name one of its directories.")
     # Not the container's workingDir: the runtime would create that as root, and nothing could be unpacked into it.
-    draft.set_env(WORKING_DIR, directory)
+    draft.set_env(contract.WORKING_DIR, directory)
 
 
 def _mount(draft: Draft, parts: list[bytes]) -> None:
@@ -118,4 +118,4 @@ def _mount(draft: Draft, parts: list[bytes]) -> None:
     put(
         draft.container["volumeMounts"], {"name": "source", "mountPath": parts_directory, "readOnly": True}, "mountPath"
     )
-    draft.set_env("TORCHGANG_SOURCE_DIR", parts_directory)
+    draft.set_env(contract.SOURCE_DIR, parts_directory)

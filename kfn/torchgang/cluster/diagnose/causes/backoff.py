@@ -25,6 +25,10 @@ def explain(evidence: Evidence) -> Diagnosis | None:
         return None
     pod = next((each for each in lost if each.disruption), lost[0])
     crash = None if pod.disruption or is_going(pod.manifest) else first_crash(evidence, lost)
+    # The controller has yet to mark the run as failed.
+    ends = (each.crash[1]["exitCode"] for each in lost if each.crash)
+    if crash and any(evidence.revision.gangs[0].failure_policy(status, False) == "fail" for status in ends):
+        return crash
     what = crash.cause if crash else f"{disruption_of(evidence, pod) or f'Pod {pod.label} was deleted'}."
     reason = crash.reason if crash else "preempted" if "preempted" in what else "back-off"
     job = next((job for job in evidence.jobs if uid_of(job) in owners_of(pod.manifest)), None)

@@ -5,10 +5,12 @@ import re
 from torchgang.cluster.diagnose.diagnosis import Diagnosis
 from torchgang.cluster.diagnose.evidence import Evidence
 from torchgang.cluster.model.pods import LivePod
+from torchgang.cluster.model.status import seconds_left
 from torchgang.format import duration, name_pods, one_line
 from torchgang.kube.objects import created, mapping, text
+from torchgang_runtime.events import Event, Reason
 
-from .crash import from_launcher
+from .launcher import from_launcher
 
 _HANGS = re.compile(
     r"client socket has (failed|timed out)|network addresses of .* cannot be retrieved|Name or service not known"
@@ -27,27 +29,50 @@ def explain(evidence: Evidence) -> Diagnosis | None:
     running = [pod for pod in evidence.latest if pod.is_active]
     if not running:
         return Diagnosis("healthy", "The run's pods have finished, or run on another cluster.")
-    log = evidence.head_log
-    if log.trouble.startswith("waiting for pod"):
-        fix = "See that the headless Service exists, and that no NetworkPolicy keeps the pods apart."
-        return Diagnosis("peers-missing", f"All pods run, but the launcher is {one_line(log.trouble)}.", fix)
-    if log.trouble.startswith("warning: "):
-        cause = f"The run seems to hang: {log.trouble.removeprefix('warning: ')}."
-        return Diagnosis("stalled", cause, f"{evidence.command('logs')} shows where each rank stands.")
-    if log.restart:
-        return from_launcher(evidence, f"the workers have crashed: this is {log.restart}", running[0])
-    if log.trouble:
-        return Diagnosis("starting", f"The launcher is {one_line(log.trouble)}.")
-    if not log.generations:
-        for pod in running[:_LOGS_READ]:
-            if stuck := next((line for line in list(evidence.log(pod).tail)[-3:] if _HANGS.search(line)), None):
-                cause = f"Pod {pod.label} cannot reach the others: {one_line(stuck, 250)}."
-                return Diagnosis("peers-missing", cause, "Put the manifests to `torchgang check`.")
+    event = evidence.event
+    if event and (trouble := _trouble(evidence, event, running)):
+        return trouble
+    for pod in [] if event else running[:_LOGS_READ]:
+        if stuck := next((line for line in list(evidence.log(pod).tail)[-3:] if _HANGS.search(line)), None):
+            cause = f"Pod {pod.label} cannot reach the others: {one_line(stuck, 250)}."
+            return Diagnosis("peers-missing", cause, "Run `torchgang check` on the manifests.")
     pods = f"all {len(running)} pods run" if len(running) > 1 else "its pod runs"
-    if progress := log.progress:
-        left = f", with about {duration(progress.seconds_left)} left" if progress.seconds_left is not None else ""
-        return Diagnosis("healthy", f"The run is healthy: {pods}, and it is at {progress}{left}.")
-    return Diagnosis("healthy", f"The run looks healthy: {pods}. It reports no steps, so a hang would not show here.")
+    fix = f"No rank waits for another. {evidence.command('logs')} has their stacks." if evidence.stacks else ""
+    if event and event.progress:
+        left = f", with about {duration(seconds)} left" if (seconds := seconds_left(event)) is not None else ""
+        at = f"step {event.progress.step}/{event.progress.total}"
+        return Diagnosis("healthy", f"The run is healthy: {pods}, and it is at {at}{left}.", fix)
+    cause = f"The run looks healthy: {pods}. It reports no steps, so a hang would not show here."
+    return Diagnosis("healthy", cause, fix)
+
+
+def _trouble(evidence: Evidence, event: Event, running: list[LivePod]) -> Diagnosis | None:
+    reason, said = event.cause.reason, one_line(event.cause.message)
+    stragglers = (evidence.stacks or event).stragglers if evidence.stacks or reason == Reason.STALLED else ()
+    awaited = " and ".join(f"rank {each.rank} (pod {each.pod})" for each in stragglers)
+    waiting = f" The other ranks are waiting for {awaited}." if awaited else ""
+    if reason == Reason.VOLUME:
+        return Diagnosis(reason, f"The run is held up: {said}.", "See to the output volume's server or its CSI driver.")
+    if event.state == "training" and reason == Reason.STALLED:
+        fix = f"{evidence.command('logs')} shows where each rank stands."
+        return Diagnosis("stalled", f"The run seems to hang: {said}.{waiting}", fix, stragglers)
+    if stragglers:
+        fix = f"If that lasts, it is a hang. {evidence.command('logs')} has each rank's stack."
+        return Diagnosis("straggler", waiting.strip(), fix, stragglers)
+    if event.state == "training":
+        crash = event.cause._replace(message=f"the workers have crashed: this is {event.cause.message}")
+        return from_launcher(evidence, crash) if crash else None
+    if reason != Reason.PEERS_MISSING:
+        return Diagnosis("starting", _doing(event))
+    for pod in running[:_LOGS_READ]:
+        if (own := evidence.log(pod).event) and own.state == "preparing":
+            return Diagnosis("starting", f"The others wait for pod {pod.label}. {_doing(own)}")
+    fix = "See that the headless Service exists, and that no NetworkPolicy keeps the pods apart."
+    return Diagnosis("peers-missing", f"All pods run, but the launcher is {said}.", fix)
+
+
+def _doing(event: Event) -> str:
+    return f"The launcher is {event.state}" + (f": {one_line(event.cause.message)}." if event.cause else ".")
 
 
 def _starting(evidence: Evidence, pod: LivePod) -> Diagnosis:

@@ -1,0 +1,404 @@
+"""The real coordinator and agents, in a made-up cluster: its clock, network, volume, workers and Job controller."""
+
+import collections
+import itertools
+import math
+import random
+from typing import NamedTuple
+
+from launcher import agent_state as agent
+from launcher import coordinator
+from launcher.coordinator_lease import LeaseRead, ReadLease, RecordWritten, VolumeFailed
+from launcher.protocol import Certainty, Endpoint, Failure, Tick
+from launcher.settings import read_settings
+from torchgang_runtime.events import Reason
+from torchgang_runtime.lease import FINISHED, read_lease
+from torchgang_runtime.progress import Progress
+
+TICK = 0.5
+TRAINING_SECONDS = 6
+MAX_RESTARTS = 2
+SETTINGS = read_settings(
+    {
+        "PET_NNODES": "1",
+        "PET_NODE_RANK": "0",
+        "PET_NPROC_PER_NODE": "1",
+        "PET_MASTER_ADDR": "leader",
+        "TORCHGANG_RUN": "run",
+        "TORCHGANG_REVISION": "run",
+        "TORCHGANG_OUTPUT_ROOT": "/output",
+        "TORCHGANG_GRACE_SECONDS": "8",
+        "TORCHGANG_SILENCE_SECONDS": "4",
+        "TORCHGANG_MEET_SECONDS": "120",
+        "TORCHGANG_STALL_SECONDS": "8",
+        "TORCHGANG_STALL_ACTION": "restart",
+        "TORCHGANG_MAX_RESTARTS": str(MAX_RESTARTS),
+    },
+    ["train"],
+)
+LOST = None  # in place of a message: the connection is closed
+
+
+class Fault(NamedTuple):
+    after: float  # seconds since the one before
+    kind: str
+    pod: int
+    seconds: float
+
+
+class Workers:
+    """A script that exits 0 on SIGTERM, as many do."""
+
+    def __init__(self, world, generation, assignment):
+        self.generation, self.assignment = generation, assignment
+        self.ends_at = world.now + TRAINING_SECONDS
+        self.kill_at = self.peer_lost_at = math.inf
+        self.gone_at = None  # once they write no more
+        self.is_signalled = self.hangs = self.has_results = False
+        self.seen = agent.Observation(world.now, Progress(world.saved, world.saved + 1, world.saved, 1000, 1))
+        self.told = None
+
+    @property
+    def has_succeeded(self):
+        return self.seen.exited_0 and not self.is_signalled and self.has_results
+
+
+class Pod:
+    def __init__(self, world, job, index):
+        self.world, self.job, self.index = world, job, index
+        settings = job.settings._replace(pod=index)
+        self.agent = agent.begin(settings, Endpoint(), next(world.numbers), world.now)
+        self.leader = coordinator.begin(settings, str(next(world.numbers)), world.now) if index == 0 else None
+        self.link = self.workers = self.signal_at = self.operation = self.copy = None
+        self.links = {}
+        self.is_dialling = self.has_retired = self.is_gone = False
+        self.kill_at = math.inf
+        self.deaf_until = self.mute_until = self.slow_to_die_for = 0
+
+    def feed_agent(self, event):
+        if self.agent.may_exit:
+            return
+        self.agent, effects = agent.step(self.agent, event)
+        for effect in effects:
+            if isinstance(effect, agent.Tell):
+                self.link.send(self, effect.report)
+            elif isinstance(effect, agent.Dial):
+                self.is_dialling = True
+            elif isinstance(effect, agent.HangUp):
+                self.hang_up()
+            elif isinstance(effect, agent.Start):
+                self.workers = Workers(self.world, effect.generation, effect.assignment)
+                self.world.generations[effect.generation].append(self.workers)
+            elif isinstance(effect, agent.Stop):
+                self.signal_workers(self.world.chance.choice([0.5, 2, 100]), effect.deadline)
+            elif isinstance(effect, agent.KeepResults):
+                self.copy = effect.generation
+            elif isinstance(effect, agent.DropResults):
+                self.copy = None
+
+    def feed_leader(self, event):
+        self.leader, effects = coordinator.step(self.leader, event)
+        for effect in effects:
+            if isinstance(effect, coordinator.Send):
+                self.links[effect.connection].answer(effect.command)
+            elif isinstance(effect, coordinator.Close):
+                self.links.pop(effect.connection).answer(LOST)
+            else:
+                assert self.operation is None
+                self.operation = effect
+
+    def hang_up(self):
+        if self.link:
+            self.link.send(self, LOST)
+        self.link = None
+
+    def signal_workers(self, seconds_to_save, deadline):
+        workers = self.workers
+        if workers and workers.gone_at is None:
+            if not workers.is_signalled:
+                workers.is_signalled, workers.hangs, workers.ends_at = True, False, self.world.now + seconds_to_save
+            workers.kill_at = deadline
+            self.run_workers()
+
+    def end_workers(self, **seen):
+        workers = self.workers
+        if workers and workers.gone_at is None:
+            workers.gone_at, workers.seen = self.world.now + self.slow_to_die_for, workers.seen._replace(**seen)
+            if workers.is_signalled or not workers.seen.exited_0:
+                for other in self.world.generations[workers.generation]:
+                    other.peer_lost_at = min(other.peer_lost_at, self.world.now + self.world.chance.choice([0, 1, 100]))
+
+    def fail_workers(self, reason, what, certainty=Certainty.PRIMARY):
+        self.end_workers(failure=Failure(reason, f"pod {self.index}", what, self.world.now, certainty))
+
+    def run_workers(self):
+        workers, now = self.workers, self.world.now
+        if workers.gone_at is not None:
+            return
+        if now >= workers.kill_at:
+            self.end_workers(were_killed=True)
+        elif now >= workers.peer_lost_at and not workers.is_signalled:
+            self.fail_workers(Reason.CRASHED, "Connection closed by peer", Certainty.SECONDARY)
+        elif self.world.always_crashes and self.index == self.job.settings.nodes - 1:
+            self.world.crash(self)
+        elif now >= workers.ends_at and not workers.hangs:
+            self.end_workers(exited_0=True)
+        elif not workers.hangs and now - workers.seen.active_at >= 3:
+            workers.seen = workers.seen._replace(active_at=now)
+
+    def tick(self):
+        world, now = self.world, self.world.now
+        if now >= self.kill_at:
+            self.die(137)
+            return
+        if self.signal_at is not None and now >= self.signal_at:
+            self.signal_at, self.kill_at = None, now + self.job.settings.grace_seconds
+            self.feed_agent(agent.Signalled(now))
+        if workers := self.workers:
+            self.run_workers()
+            seen = workers.seen._replace(are_gone=workers.gone_at is not None and now >= workers.gone_at)
+            if seen != workers.told:
+                workers.told = seen
+                self.feed_agent(agent.Observed(now, seen))
+        if self.copy and world.has_volume:
+            generation, self.copy, self.workers.has_results = self.copy, None, True
+            self.feed_agent(agent.ResultsKept(now, generation, ""))
+        if self.is_dialling and not self.agent.may_exit:
+            self.dial()
+        self.feed_agent(Tick(now))
+        if self.agent.may_exit and not self.has_retired:
+            self.has_retired = True
+            self.hang_up()
+            if self.leader:
+                self.feed_leader(coordinator.Retire(now, min(self.kill_at, now + self.job.settings.grace_seconds) - 1))
+        if self.leader:
+            self.feed_leader(Tick(now))
+            # Now and then the volume takes a tick over an operation.
+            while self.operation is not None and now >= world.volume_stalls_until and world.chance.random() < 0.9:
+                operation, self.operation = self.operation, None
+                self.feed_leader(world.use_volume(self, operation))
+        if self.has_retired and (self.leader is None or self.leader.may_exit):
+            self.die(self.agent.ending.status)
+
+    def dial(self):
+        # DNS has the newest pod 0, and that one reaches itself by loopback.
+        leader = self if self.leader else self.job.pods.get(0)
+        if leader and not leader.is_gone and (leader is self or not (self.is_cut_off or leader.is_cut_off)):
+            self.is_dialling, self.link = False, Link(self, leader)
+            self.feed_agent(agent.Connected(self.world.now, f"pod{self.index}", "pod0"))
+        elif self.world.has_volume and FINISHED in self.world.files:
+            self.feed_agent(agent.FoundFinished(self.world.now))
+
+    @property
+    def is_cut_off(self):
+        return self.world.now < max(self.deaf_until, self.mute_until)
+
+    def die(self, status, *, with_its_node=False):
+        self.is_gone = True
+        self.end_workers(were_killed=True)
+        if not with_its_node:
+            self.hang_up()
+            for link in self.links.values():
+                link.answer(LOST)
+        self.world.pods.remove(self)
+        assert status != 0 or FINISHED in self.world.files, "a pod has exited 0 before the run has finished"
+        self.job.note_exit(self, status)
+
+
+class Link:
+    """Messages keep their order, as in TCP. Unlike there, any may be lost or come twice."""
+
+    def __init__(self, pod, leader):
+        self.world, self.pod, self.leader, self.number = pod.world, pod, leader, next(pod.world.numbers)
+        self.reports, self.commands = collections.deque(), collections.deque()
+        leader.links[self.number] = self
+        self.world.links.append(self)
+
+    def send(self, pod, report):
+        self._put(self.reports, report, pod, self.leader)
+
+    def answer(self, command):
+        self._put(self.commands, command, self.leader, self.pod)
+
+    def _put(self, queue, message, sender, receiver):
+        world, due, copies = self.world, self.world.now, 1
+        if sender is not receiver:
+            if (healed_at := max(sender.mute_until, receiver.deaf_until)) > world.now:
+                due, copies = healed_at, world.chance.choice([0, 1])
+            elif world.now < world.lossy_until:
+                due, copies = due + world.chance.choice([0, 0, 1, 3]), world.chance.choice([0, 1, 1, 2])
+        queue.extend([(due, message)] * copies)
+
+    def deliver(self):
+        now = self.world.now
+        while self.reports and self.reports[0][0] <= now:
+            report = self.reports.popleft()[1]
+            if not self.leader.is_gone and self.number in self.leader.links:
+                if report is LOST:
+                    del self.leader.links[self.number]
+                    self.leader.feed_leader(coordinator.Closed(now, self.number))
+                else:
+                    self.leader.feed_leader(coordinator.Heard(now, self.number, report))
+        while self.commands and self.commands[0][0] <= now:
+            command = self.commands.popleft()[1]
+            if not self.pod.is_gone and self.pod.link is self:
+                self.pod.feed_agent(agent.Disconnected(now) if command is LOST else agent.Commanded(now, command))
+
+
+class Job:
+    def __init__(self, world, name, nodes):
+        self.world, self.settings = world, SETTINGS._replace(nodes=nodes, job=name, revision=name, gang=name)
+        self.pods, self.failure = {}, None
+        self.due = {index: world.now + world.chance.choice([0, 0, 2]) for index in range(nodes)}
+
+    def tick(self):
+        for index, due in list(self.due.items()):
+            if due <= self.world.now:
+                del self.due[index]
+                self.pods[index] = Pod(self.world, self, index)
+                self.world.pods.append(self.pods[index])
+
+    def replace(self, pod, seconds):
+        if self.pods.get(pod.index) is pod and self.failure is None:
+            del self.pods[pod.index]
+            self.due[pod.index] = self.world.now + seconds
+
+    def note_exit(self, pod, status):
+        if status in (70, 78) and self.pods.get(pod.index) is pod and self.failure is None:
+            self.failure, self.due = pod.agent.ending.cause, {}
+            for other in self.pods.values():
+                other.signal_at = self.world.now
+        elif status:
+            self.replace(pod, self.world.chance.choice([0, 1, 3]))
+
+
+class World:
+    def __init__(self, nodes, seed):
+        self.now, self.chance, self.numbers = 0.0, random.Random(seed), itertools.count(1)
+        self.pods, self.links, self.files = [], [], {}
+        self.generations = collections.defaultdict(list)
+        self.lossy_until = self.volume_stalls_until = self.volume_fails_until = 0
+        self.saved, self.always_crashes = 0, False
+        self.crashed = set()  # the generations that have really crashed or hung since the last checkpoint
+        self.jobs = [Job(self, "first", nodes)]
+
+    @property
+    def has_volume(self):
+        return self.now >= max(self.volume_stalls_until, self.volume_fails_until)
+
+    def use_volume(self, pod, operation):
+        if not self.has_volume:
+            return VolumeFailed(self.now, "Stale file handle", False)
+        if isinstance(operation, ReadLease):
+            return LeaseRead(self.now, read_lease(self.files, self.files.get, pod.job.settings.job))
+        is_new = operation.name not in self.files
+        if operation.name == FINISHED and is_new:
+            everyone = self.generations[max(self.generations)]
+            ranks = sorted(each.assignment.node_rank for each in everyone if each.has_succeeded)
+            assert ranks == list(range(pod.job.settings.nodes)), "a false success"
+        self.files.setdefault(operation.name, operation.record)
+        return RecordWritten(self.now, is_new)
+
+    def crash(self, pod):
+        if pod.workers and pod.workers.gone_at is None:
+            self.crashed.add(pod.workers.generation)
+            pod.fail_workers(Reason.CRASHED, f"ValueError: {next(self.numbers)}")
+
+    def inject(self, fault):
+        if not self.pods:
+            return
+        pod, until = self.pods[fault.pod % len(self.pods)], self.now + fault.seconds
+        trains = pod.workers and pod.workers.gone_at is None
+        match fault.kind:
+            case "evict":
+                pod.signal_at = self.now
+            case "signal all processes":
+                pod.signal_workers(0, math.inf)
+                pod.signal_at = self.now + TICK
+            case "kill":
+                pod.die(137)
+            case "lose node":
+                pod.die(137, with_its_node=True)
+            case "force delete":
+                pod.job.replace(pod, 0)
+                pod.signal_at = until
+            case "partition":
+                pod.deaf_until = pod.mute_until = until
+            case "deaf":
+                pod.deaf_until = until
+            case "mute":
+                pod.mute_until = until
+            case "lossy network":
+                self.lossy_until = until
+            case "volume stalls":
+                self.volume_stalls_until = until
+            case "volume fails":
+                self.volume_fails_until = until
+            case "slow to die":
+                pod.slow_to_die_for = fault.seconds
+            case "crash":
+                self.crash(pod)
+            case "crash for ever":
+                self.always_crashes = True
+            case "node fault":
+                pod.fail_workers(Reason.NODE_FAULT, "uncorrectable ECC error")
+            case "hang" if trains:
+                self.crashed.add(pod.workers.generation)
+                pod.workers.hangs = True
+            case "checkpoint" if trains and pod.index == 0 and not pod.workers.hangs:
+                self.saved += 10
+                self.crashed &= {pod.workers.generation}
+                progress = pod.workers.seen.progress._replace(step=self.saved, saved=self.saved)
+                pod.workers.seen = pod.workers.seen._replace(progress=progress)
+            case "new revision" if len(self.jobs) == 1:
+                self.jobs.append(Job(self, "second", fault.pod % 3 + 1))
+
+    def tick(self):
+        self.now += TICK
+        for job in self.jobs:
+            job.tick()
+        for pod in list(self.pods):
+            pod.tick()
+        for link in self.links * 2:
+            link.deliver()
+        self.links = [link for link in self.links if link.pod.link is link or link.reports]
+        writing = {pod.workers.generation for pod in self.pods if pod.workers and pod.workers.gone_at is None}
+        assert len(writing) <= 1, f"two writers: the generations {writing}"
+        for pod in self.pods:
+            if (pod.leader and pod.leader.restart) or (pod.leader and self._has_given_up(pod.leader.ending)):
+                assert pod.leader.tally.crashes <= len(self.crashed) or pod.leader.tally.progress.saved < self.saved, (
+                    "a restart was spent on what was no crash"
+                )
+
+    def _has_given_up(self, ending):
+        return ending and ending.cause.reason in (Reason.CRASHED, Reason.STALLED)
+
+    def run(self, faults):
+        for fault in faults:
+            until = self.now + fault.after
+            while self.now < until:
+                self.tick()
+            self.inject(fault)
+        deadline = self.now + 400
+        while self.pods or any(job.due for job in self.jobs):
+            self.tick()
+            assert self.now < deadline, "something waits for ever"
+        for job in self.jobs:
+            self._check_ending(job)
+
+    def _check_ending(self, job):
+        reason = job.failure.reason if job.failure else None
+        if reason is None:
+            assert FINISHED in self.files
+        elif reason in (Reason.CRASHED, Reason.STALLED):
+            assert len(self.crashed) > MAX_RESTARTS or len(self.jobs) > 1, "the run has given up with restarts left"
+        else:
+            assert reason == Reason.SUPERSEDED and len(self.jobs) > 1, f"the run has failed: {job.failure}"
+            assert not all(each.failure and each.failure.reason == reason for each in self.jobs), "both gave way"
+
+
+KINDS = [
+    *("evict", "signal all processes", "kill", "lose node", "force delete", "new revision"),
+    *("partition", "deaf", "mute", "lossy network", "volume stalls", "volume fails"),
+    *("crash", "crash", "crash for ever", "hang", "node fault", "slow to die", "checkpoint"),
+]
