@@ -18,14 +18,14 @@ HELD_TRAIN = ["torchrun", str(SCRIPTS / "held_train.py")]
 
 
 class Pod:
-    def __init__(self, directory, command, env, python):
+    def __init__(self, directory, command, env, python, stdout):
         self.directory = directory
         directory.mkdir(parents=True)
         (directory / "message").touch()
         env = {**env, "TMPDIR": str(directory), "TORCHGANG_TERMINATION_LOG": str(directory / "message")}
         with (directory / "log").open("wb") as log:
             launcher = [python, "-I", "-S", ROOT / "trainer/launcher", *command]
-            self.process = subprocess.Popen(launcher, env=env, cwd=ROOT / "trainer", stdout=log, stderr=log)
+            self.process = subprocess.Popen(launcher, env=env, cwd=ROOT / "trainer", stdout=stdout or log, stderr=log)
 
     @property
     def log(self):
@@ -126,10 +126,10 @@ class Pods:
             pod.kill()
             print(f"--- {pod.directory.name}\n{pod.log}")
 
-    def start(self, *indexes, **env):
+    def start(self, *indexes, stdout=None, **env):
         for index in indexes or range(self.nodes):
             settings = {name: str(value) for name, value in {**self.env, "PET_NODE_RANK": index, **env}.items()}
-            pod = Pod(self.directory / f"pod{index}.{len(self.all)}", self.command, settings, self.python)
+            pod = Pod(self.directory / f"pod{index}.{len(self.all)}", self.command, settings, self.python, stdout)
             self.all.append(pod)
             self.current[index] = pod
         return self

@@ -11,13 +11,14 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 import yaml
 
 ROOT = Path(__file__).resolve().parents[1]
 BIN = Path(sys.executable).parent
 TOOLS = ROOT / ".tools/bin"
 SCRIPTS = ROOT / "tests/scripts"
-PLATFORMS = sorted(folder.name for folder in (ROOT / "overlays").iterdir())
+PLATFORMS = sorted(directory.name for directory in (ROOT / "overlays").iterdir())
 
 # A network and a schedule so small that a run costs little more than importing torch.
 TINY = {"dataset": "fashion-mnist", "device": "cpu", "width": 4, "batch_size": 32, "epochs": 3, "log_every": 5}
@@ -33,9 +34,9 @@ def wait_until(look, what, *, seconds=120, pause=0.05):
     return found
 
 
-def write_fashion_mnist(folder, *, train=640, test=101, packed=True):
+def write_fashion_mnist(directory, *, train=640, test=101, packed=True):
     """Files in the publisher's layout. A class is a bright band in noise, so a few steps learn it."""
-    folder.mkdir(parents=True, exist_ok=True)
+    directory.mkdir(parents=True, exist_ok=True)
     chance = np.random.default_rng(0)
     for prefix, count in (("train", train), ("t10k", test)):
         labels = chance.integers(10, size=count, dtype=np.uint8)
@@ -45,16 +46,16 @@ def write_fashion_mnist(folder, *, train=640, test=101, packed=True):
             image[:, :: 2 + label // 2] //= 4
         for name, values in (("images-idx3", images), ("labels-idx1", labels)):
             content = struct.pack(f">4B{values.ndim}I", 0, 0, 8, values.ndim, *values.shape) + values.tobytes()
-            (folder / f"{prefix}-{name}-ubyte{'.gz' * packed}").write_bytes(
+            (directory / f"{prefix}-{name}-ubyte{'.gz' * packed}").write_bytes(
                 gzip.compress(content) if packed else content
             )
-    return folder
+    return directory
 
 
-def write_overlay(folder, platform, *, params=None, patch=(), finalize=True, root=ROOT, **fields):
+def write_overlay(directory, platform, *, params=None, patch=(), finalize=True, root=ROOT, **fields):
     """A user's own kustomization on top of a platform. `patch` is a JSON patch for the Job."""
-    folder.mkdir(parents=True, exist_ok=True)
-    top = os.path.relpath(root, folder)
+    directory.mkdir(parents=True, exist_ok=True)
+    top = os.path.relpath(root, directory)
     kustomization = {"resources": [f"{top}/overlays/{platform}"], **fields}
     if "components" in fields:
         kustomization["components"] = [f"{top}/components/{name}" for name in fields["components"]]
@@ -65,8 +66,8 @@ def write_overlay(folder, platform, *, params=None, patch=(), finalize=True, roo
         kustomization["patches"] = [{"target": {"kind": "Job"}, "patch": json.dumps(list(patch))}]
     if finalize:
         kustomization["transformers"] = [f"{top}/finalize"]
-    (folder / "kustomization.yaml").write_text(yaml.safe_dump(kustomization))
-    return folder
+    (directory / "kustomization.yaml").write_text(yaml.safe_dump(kustomization))
+    return directory
 
 
 def put(path, value):
@@ -79,37 +80,37 @@ def set_env(name, value):
     return put("trainer/env/-", {"name": name, "value": str(value)})
 
 
-def kustomize_build(folder, *flags):
-    done = subprocess.run([TOOLS / "kustomize", "build", *flags, folder], capture_output=True, text=True)
+def kustomize_build(directory, *flags):
+    done = subprocess.run([TOOLS / "kustomize", "build", *flags, directory], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout
 
 
-def read_summary(folder):
-    """The one summary.json below a folder."""
-    (file,) = folder.rglob("summary.json")
+def read_summary(directory):
+    """The one summary.json below a directory."""
+    (file,) = directory.rglob("summary.json")
     return json.loads(file.read_text())
 
 
-def read_metrics(folder):
-    (file,) = folder.rglob("metrics.jsonl")
+def read_metrics(directory):
+    (file,) = directory.rglob("metrics.jsonl")
     return [json.loads(line) for line in file.read_text().splitlines()]
 
 
-def read_scalars(folder):
-    """By tag, every (step, value) in the event files below a folder, read by TensorBoard with no purging."""
+def read_scalars(directory):
+    """By tag, every (step, value) in the event files below a directory, read by TensorBoard with no purging."""
     from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
     scalars = {}
-    for file in sorted(folder.rglob("events.out.tfevents.*")):
+    for file in sorted(directory.rglob("events.out.tfevents.*")):
         for event in LegacyEventFileLoader(str(file)).Load():
             for value in event.summary.value:
                 scalars.setdefault(value.tag, []).append((event.step, value.simple_value))
     return scalars
 
 
-def contents_of(folder):
-    return {file.relative_to(folder): file.read_bytes() for file in sorted(folder.rglob("*")) if file.is_file()}
+def contents_of(directory):
+    return {file.relative_to(directory): file.read_bytes() for file in sorted(directory.rglob("*")) if file.is_file()}
 
 
 def processes_with(text):
@@ -122,8 +123,15 @@ def processes_with(text):
     return found
 
 
-def git(folder, *arguments):
+def in_own_mounts(script, *arguments):
+    unshare = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
+    if sys.platform != "linux" or subprocess.run([*unshare, "true"]).returncode:
+        pytest.skip("a really full or read-only volume needs a mount namespace")
+    return subprocess.run([*unshare, "sh", "-c", script, *arguments], capture_output=True, text=True)
+
+
+def git(directory, *arguments):
     """With none of the developer's own settings."""
     env = os.environ | {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
     author = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
-    subprocess.run(["git", *author, *arguments], cwd=folder, env=env, capture_output=True, check=True)
+    subprocess.run(["git", *author, *arguments], cwd=directory, env=env, capture_output=True, check=True)

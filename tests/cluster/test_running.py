@@ -6,12 +6,15 @@ import yaml
 from tests.checks.support import edited
 from tests.cluster.recorded import Recorded
 from tests.support import ROOT
-from torchgang.cluster.actions.logs import Logs
+from torchgang.cluster.actions.logs import Logs, Selection
 from torchgang.cluster.diagnose.causes import diagnose
 from torchgang.cluster.diagnose.evidence import Evidence
 from torchgang.cluster.model.revisions import find
 from torchgang.cluster.model.status import status_of
 from torchgang.programs.kubectl import Forbidden
+from torchgang_runtime import events
+from torchgang_runtime.events import Cause, Event, Straggler
+from torchgang_runtime.progress import Progress
 
 MADE = {"creationTimestamp": "2026-01-01T00:00:00Z"}
 STARTED = "torchgang: generation 1: all 3 pods are here, 3 ranks start\n"
@@ -71,7 +74,32 @@ def test_the_log_decides_whether_running_pods_are_well(log, reason, cause):
     assert cause in answer.cause
 
 
-def test_the_first_ranks_error_is_told_from_its_echoes():
+def said(state="training", reason="", message="", **fields):
+    event = Event(1, "status", state, generation=2, cause=Cause(reason, message), **fields)
+    # With English that would mislead, since only the event counts.
+    return f"{CRASH}{events.as_line(event)}\nloss 0.3\n"
+
+
+@pytest.mark.parametrize(
+    ("log", "reason", "cause"),
+    [
+        (said(progress=Progress(0, 100, 50, 700, 1), steps_per_second=0.5), "healthy", "100/700, with about 20 min"),
+        (said(reason="stalled") + said(), "healthy", "It reports no steps"),
+        (said(reason="crashed", message="restart 1 of 3"), "crashed", "have crashed: this is restart 1 of 3"),
+        (said(reason="stalled", stragglers=(Straggler(5, 2),)), "stalled", "are waiting for rank 5 (pod 2)."),
+        (said("finishing", "volume", "the output volume does not answer"), "volume", "volume does not answer"),
+        (said("preparing", "requirements", "installing six"), "starting", "is preparing: installing six."),
+        (said("waiting", "peers-missing", "waiting for pod 1"), "peers-missing", "is waiting for pod 1"),
+        (MET + CRASH + MET + "loss 0.3\n" * 5000, "healthy", "It reports no steps"),
+        (MET + "torchgang: warning: no worker has made progress\n  File a\n\nloss 0.3\n", "healthy", "no steps"),
+    ],
+)
+def test_the_last_event_decides_and_trouble_that_is_past_does_not(log, reason, cause):
+    answer = diagnose(evidence_with(log))
+    assert (answer.reason, cause in answer.cause) == (reason, True), answer
+
+
+def test_the_first_ranks_error_is_told_from_those_that_follow():
     assert (
         diagnose(evidence_with(TORCHRUN, failed=True)).cause
         == "Rank 5 (pod 0) failed first, with status 1: KeyError: 'label'."
@@ -80,7 +108,7 @@ def test_the_first_ranks_error_is_told_from_its_echoes():
 
 def test_restarts_count_the_controllers_and_the_launchers():
     evidence = evidence_with(STARTED + CRASH + STARTED + STEP)
-    status = status_of(evidence.revision, evidence.pods, evidence.head_log)
+    status = status_of(evidence.revision, evidence.pods, evidence.event)
     assert (status.api, status.state, status.saved_step, status.seconds_left, status.restarts) == (
         "JobSet",
         "Running",
@@ -102,7 +130,7 @@ def test_a_log_that_may_not_be_read_is_not_taken_for_an_empty_one():
 def test_a_node_that_does_not_answer_is_named_as_a_gap_in_the_logs():
     refusal = 'Error from server: Get "https://n:10250/containerLogs/lab/p0/main": dial tcp: i/o timeout'
     evidence = evidence_with("", refusal=refusal)
-    logs = Logs(evidence.kubectl, evidence.revision, only=["0"])
+    logs = Logs(evidence.kubectl, evidence.revision, Selection(["0"]))
     assert list(logs.past()) == []
     assert logs.unread == {"0": "the cluster refused: " + refusal.partition(": ")[2]}
 
@@ -115,5 +143,5 @@ def test_a_launcher_of_an_earlier_release_is_understood():
 
     assert "ValueError: bad shard" in diagnose(crashed).cause
     assert [diagnose(each).reason for each in (crashed, waiting, training)] == ["crashed", "peers-missing", "healthy"]
-    status = status_of(training.revision, training.pods, training.head_log)
+    status = status_of(training.revision, training.pods, training.event)
     assert (status.step, status.total_steps, status.saved_step, status.seconds_left) == (651, 2000, 640, 69)

@@ -66,6 +66,8 @@ def test_a_crash_fails_a_run_on_the_stock_runtime_too(space):
     run.crash()
 
     run.reach("Failed")
+    space.kubectl("delete", "pods", "--all")
+    assert "Giving up after one crash" in run.why("crashed")["cause"]
 
 
 @pytest.mark.parametrize("api", ["trainjob", "shared-runtime"])

@@ -53,7 +53,7 @@ class Workers:
         self.generation, self.assignment = generation, assignment
         self.ends_at = world.now + TRAINING_SECONDS
         self.kill_at = self.peer_lost_at = math.inf
-        self.gone_at = None  # once they write no more
+        self.gone_at = None  # set once they write no more
         self.is_signalled = self.hangs = self.has_results = False
         self.seen = agent.Observation(world.now, Progress(world.saved, world.saved + 1, world.saved, 1000, 1))
         self.told = None
@@ -123,8 +123,9 @@ class Pod:
     def end_workers(self, **seen):
         workers = self.workers
         if workers and workers.gone_at is None:
-            workers.gone_at, workers.seen = self.world.now + self.slow_to_die_for, workers.seen._replace(**seen)
+            workers.gone_at, workers.seen = self.world.now, workers.seen._replace(**seen)
             if workers.is_signalled or not workers.seen.exited_0:
+                workers.gone_at += self.slow_to_die_for
                 for other in self.world.generations[workers.generation]:
                     other.peer_lost_at = min(other.peer_lost_at, self.world.now + self.world.chance.choice([0, 1, 100]))
 
@@ -141,7 +142,7 @@ class Pod:
             self.fail_workers(Reason.CRASHED, "Connection closed by peer", Certainty.SECONDARY)
         elif self.world.always_crashes and self.index == self.job.settings.nodes - 1:
             self.world.crash(self)
-        elif now >= workers.ends_at and not workers.hangs:
+        elif now >= workers.ends_at and not workers.hangs and (workers.is_signalled or not self.is_cut_off):
             self.end_workers(exited_0=True)
         elif not workers.hangs and now - workers.seen.active_at >= 3:
             workers.seen = workers.seen._replace(active_at=now)
@@ -315,15 +316,19 @@ class World:
             case "signal all processes":
                 pod.signal_workers(0, math.inf)
                 pod.signal_at = self.now + TICK
+                pod.tick()
             case "kill":
                 pod.die(137)
             case "lose node":
                 pod.die(137, with_its_node=True)
             case "force delete":
                 pod.job.replace(pod, 0)
-                pod.signal_at = until
+                pod.signal_at = pod.signal_at or until
             case "partition":
                 pod.deaf_until = pod.mute_until = until
+            case "cut off and replaced":
+                pod.deaf_until = pod.mute_until = pod.signal_at = pod.signal_at or until + 5
+                pod.job.replace(pod, 0)
             case "deaf":
                 pod.deaf_until = until
             case "mute":
@@ -399,6 +404,6 @@ class World:
 
 KINDS = [
     *("evict", "signal all processes", "kill", "lose node", "force delete", "new revision"),
-    *("partition", "deaf", "mute", "lossy network", "volume stalls", "volume fails"),
+    *("partition", "cut off and replaced", "deaf", "mute", "lossy network", "volume stalls", "volume fails"),
     *("crash", "crash", "crash for ever", "hang", "node fault", "slow to die", "checkpoint"),
 ]

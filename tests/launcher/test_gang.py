@@ -11,36 +11,17 @@ from pathlib import Path
 
 import pytest
 
+from tests.launcher.steering import (
+    UNDER_TORCHRUN,
+    WORKER,
+    assert_one_writer_at_a_time,
+    finish,
+    order,
+    saved,
+    wait_for_training,
+)
 from tests.pods import Pods
 from tests.support import SCRIPTS, TOOLS, wait_until
-
-WORKER = [sys.executable, str(SCRIPTS / "worker.py")]
-UNDER_TORCHRUN = ["torchrun", WORKER[1]]
-
-
-def order(pods, name, code=""):
-    (pods.directory / "draft").write_text(code)
-    (pods.directory / "draft").rename(pods.directory / name)
-
-
-def wait_for_training(pods, generation):
-    for pod in pods.current.values():
-        pod.wait_for(f"trains in generation {generation} ", int(pods.env["PET_NPROC_PER_NODE"]))
-
-
-def finish(pods):
-    order(pods, "finish")
-    assert pods.wait() == pods.nodes * [0]
-
-
-def saved(pods):
-    return sorted(file.name.removeprefix("saved-") for file in pods.output.glob("saved-*"))
-
-
-def assert_one_writer_at_a_time(pods):
-    generations = [int(line.split()[0]) for line in (pods.output / "steps.log").read_text().splitlines()]
-    assert len(set(generations)) > 1
-    assert generations == sorted(generations)
 
 
 def test_pods_arrive_in_any_order_and_say_who_is_missing(tmp_path):

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
@@ -21,7 +22,7 @@ FAULTS = st.builds(
 )
 
 
-def simulate(schedules, phases=tuple(Phase)):
+def simulate(schedules, phases=tuple(Phase), looking_for=""):
     @settings(
         max_examples=schedules,
         phases=phases,
@@ -33,7 +34,11 @@ def simulate(schedules, phases=tuple(Phase)):
     )
     @given(st.integers(1, 3), st.lists(FAULTS, min_size=1, max_size=10), st.integers(0, 2**16))
     def schedule(nodes, faults, seed):
-        World(nodes, seed).run(faults)
+        try:
+            World(nodes, seed).run(faults)
+        except AssertionError as error:
+            if re.search(looking_for, str(error)):
+                raise
 
     schedule()
 
@@ -55,7 +60,7 @@ def test_one_writer_no_false_success_no_endless_wait_and_no_budget_misspent():
 def test_a_planted_fault_is_found(monkeypatch, module, name, planted, found):
     monkeypatch.setattr(module, name, planted)
     with pytest.raises(AssertionError, match=found):
-        simulate(2000, phases=[Phase.generate])
+        simulate(2000, phases=[Phase.generate], looking_for=found)
 
 
 def test_a_step_leaves_the_state_that_it_was_given_alone():

@@ -7,8 +7,9 @@ import re
 import shutil
 import signal
 import subprocess
-import sys
+from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.support import (
@@ -16,6 +17,7 @@ from tests.support import (
     SCRIPTS,
     TINY,
     contents_of,
+    in_own_mounts,
     processes_with,
     put,
     read_summary,
@@ -69,7 +71,7 @@ def test_an_overlay_trains_on_two_ranks_and_the_same_command_does_not_train_agai
 
 def test_a_terminal_gets_a_progress_bar(tmp_path):
     script = (
-        "import os, time\nfrom torchgang_loop.progress import ProgressFile\nProgressFile(0, 10).write(7, 0)\n"
+        "import os, time\nfrom torchgang_runtime.progress import ProgressFile\nProgressFile(0, 10).write(7, 0)\n"
         "while not os.path.exists(os.environ['TORCHGANG_DATA_DIR'] + '/finish'): time.sleep(0.05)"
     )
     ours, theirs = pty.openpty()
@@ -87,6 +89,7 @@ def test_however_it_is_stopped_the_workers_save_and_no_process_stays(tmp_path, n
         for _ in range(2):
             next(line for line in process.stderr if "trains in generation 1" in line)
         assert len(processes_with(tmp_path / "data")) == 4
+        scratch = Path(psutil.Process(processes_with(tmp_path / "data")[0]).environ()["TMPDIR"]).parents[1]
         process.send_signal(number)
         rest = process.stderr.read()
     if number == signal.SIGINT:
@@ -94,6 +97,58 @@ def test_however_it_is_stopped_the_workers_save_and_no_process_stays(tmp_path, n
         assert "The same command resumes it" in rest
     wait_until(lambda: not processes_with(tmp_path / "data"), "the pods to end")
     assert len(list(tmp_path.glob("output/mine/*/saved-1-*"))) == 2
+    assert scratch.name.startswith("torchgang-")
+    wait_until(lambda: not scratch.exists(), "the pods' directory to go")
+
+
+def test_a_killed_pod_takes_with_it_what_was_started_with_another_environment(tmp_path):
+    script = f"""import os, subprocess, time
+if os.environ["TORCHGANG_GENERATION"] == "1":
+    subprocess.run("/bin/sleep 3600 &", shell=True, env={{"MARK": "{tmp_path}/mark"}}, start_new_session=True)
+    print("started")
+    time.sleep(3600)"""
+    done = run([*own_script(tmp_path, script, nodes=1), "--drill", "kill"])
+    assert (done.returncode, processes_with(tmp_path / "mark")) == (0, [])
+
+
+def test_output_with_no_newline_comes_through_in_pieces(tmp_path):
+    done = run(own_script(tmp_path, "print('x' * 5_000_000, end='')", nodes=1))
+    pieces = re.findall(r"(?m)^\[pod 0\] (x+)$", done.stderr)
+    assert (sum(map(len, pieces)), max(map(len, pieces))) == (5_000_000, 1 << 16)
+    assert "torchgang-event" not in done.stderr
+
+
+def test_a_run_that_follows_a_plain_overlay_is_told_the_experiment_to_go_on_in(tmp_path):
+    overlay = write_overlay(tmp_path / "plain", "local", patch=[*ONE_POD, put("trainer/args", ["echo", "train.py"])])
+    spec = {"platform": "local", "nodes": 1, "command": ["echo", "train.py"]}
+    run_file = {"apiVersion": "torchgang.dev/v1alpha1", "kind": "Run", "metadata": {"name": "train"}, "spec": spec}
+    (tmp_path / "run.yaml").write_text(json.dumps(run_file))
+    first, second = (run(local(path, tmp_path / "data", tmp_path / "out")) for path in (overlay, tmp_path / "run.yaml"))
+    assert f"set `experiment: {first.stdout.strip().rpartition('/')[2]}` in the Run" in second.stderr
+
+
+def test_a_model_beside_the_code_that_does_not_fit_fails_the_run_until_there_is_room(tmp_path):
+    (output := tmp_path / "output").mkdir()
+    command = own_script(tmp_path, "open('model.pt', 'wb').write(bytes(3 << 20))")
+    script = """
+        mount -t tmpfs -o size=1m tmpfs "$0"
+        "$@" 2>"$0.full"; echo "status $?"; ls -A "$0"/mine/*/working-folder; ls "$0"/mine/*/.generations/finished
+        mount -o remount,size=10m "$0" && "$@" >/dev/null && wc -c <"$0"/mine/$(ls "$0"/mine)/working-folder/model.pt
+    """
+    done = in_own_mounts(script, output, *command)
+    assert done.stdout == f"status 1\n{3 << 20}\n", done.stderr
+    assert re.search(
+        "error: .*results are not whole: .*model.pt.* No space left", output.with_suffix(".full").read_text()
+    )
+
+
+def test_a_volume_that_is_full_only_once_the_results_are_whole_does_not_fail_the_run(tmp_path):
+    (output := tmp_path / "output").mkdir()
+    fills = "import os; os.system('cat /dev/zero >$TORCHGANG_OUTPUT_DIR/filler')"
+    script = 'mount -t tmpfs -o size=1m tmpfs "$0" && "$@" && "$@"'
+    done = in_own_mounts(script, output, *own_script(tmp_path, fills, nodes=1))
+    assert done.returncode == 0, done.stderr
+    assert "had already finished" in done.stderr
 
 
 def test_a_container_that_keeps_dying_spends_the_jobs_budget(tmp_path):
@@ -161,13 +216,6 @@ def test_a_wrong_hyperparameter_is_one_message_from_two_pods(tmp_path, tiny_data
     assert done.stderr.count("unknown hyperparameter 'epoch'. Did you mean 'epochs'?") == 1
     assert "Traceback" not in done.stderr
     assert "generation 2" not in done.stderr
-
-
-def in_own_mounts(script, *arguments):
-    unshare = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
-    if sys.platform != "linux" or run([*unshare, "true"]).returncode:
-        pytest.skip("a really full or read-only volume needs a mount namespace")
-    return run([*unshare, "sh", "-c", script, *arguments])
 
 
 def test_a_read_only_volume_is_one_message(tmp_path):

@@ -1,4 +1,4 @@
-"""Folders that releases have left on users' volumes. Never edit or remake one: add a folder for each new format."""
+"""What releases have left on users' volumes. Never edit or remake it: add a directory for each new format."""
 
 import json
 import shutil
@@ -54,6 +54,6 @@ def test_the_plain_overlays_experiments_keep_their_names(tmp_path, platform, nam
     # Pod 1 never comes, so nothing is trained.
     with Pods(tmp_path, 2, built.container["args"], **env) as pods:
         pods.start(0)
-        (description,) = wait_until(lambda: list(pods.output.parent.glob("*/experiment.json")), "the folder")
+        (description,) = wait_until(lambda: list(pods.output.parent.glob("*/experiment.json")), "the directory")
 
     assert description.parent.name == name

@@ -26,7 +26,13 @@ from .results import Results
 from .runner import CommandRunner
 from .runner_hook import STACKS_SIGNAL
 from .settings import LEADER, Settings, read_settings
-from .setup_experiment import describe_experiment, name_experiment, read_params, warn_of_unused_params
+from .setup_experiment import (
+    describe_experiment,
+    name_experiment,
+    read_params,
+    warn_of_other_name,
+    warn_of_unused_params,
+)
 from .setup_requirements import install_requirements
 from .setup_source import enter_working_dir, unpack_source
 
@@ -74,6 +80,7 @@ def _run(command: list[str], log: Log) -> Ending:
             return exits.ALREADY_FINISHED
         volume.check_writable(experiment / lease.GENERATIONS_DIR)
         if settings.pod == LEADER:
+            warn_of_other_name(experiment, os.environ, params, command, log)
             describe_experiment(experiment, os.environ, params, command)
     log.files.open(experiment, settings)
 

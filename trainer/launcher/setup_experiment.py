@@ -30,9 +30,11 @@ def read_params(environment: Mapping[str, str]) -> dict[str, Any]:
 
 
 def name_experiment(environment: Mapping[str, str], params: dict[str, Any], command: list[str]) -> str:
+    return environment.get(contract.EXPERIMENT) or _name_without_function(environment, params, command)
+
+
+def _name_without_function(environment: Mapping[str, str], params: dict[str, Any], command: list[str]) -> str:
     """Plain Kustomize cannot tell an edit of the trainer or the image from an upgrade of the package. This can."""
-    if given := environment.get(contract.EXPERIMENT):
-        return given
     shipped = json.loads(SHIPPED.read_bytes())
     directory = environment.get(contract.CODE_DIR)
     found = {
@@ -49,6 +51,20 @@ def describe_experiment(
     """Once its Job is deleted, nothing else says what a directory's hash stands for."""
     about = {"params": params, "command": command, "image": environment.get(contract.IMAGE)}
     volume.create(directory / _DESCRIPTION, json.dumps(about, indent=2).encode() + b"\n")
+
+
+def warn_of_other_name(
+    directory: Path, environment: Mapping[str, str], params: dict[str, Any], command: list[str], log: Log
+) -> None:
+    """The function names the same training otherwise than a plain overlay does, and released names cannot change."""
+    others = volume.names_in(directory.parent) - {directory.name}
+    if not others or (directory / _DESCRIPTION).exists():
+        return
+    if (other := _name_without_function(environment, params, command)) in others:
+        log.say(
+            f"warning: a plain overlay has begun this same training as the experiment {other}, and this one starts "
+            f"at step 0. To go on from there, set `experiment: {other}` in the Run."
+        )
 
 
 def warn_of_unused_params(directory: Path, params: dict[str, Any], log: Log) -> None:

@@ -1,0 +1,33 @@
+"""Steers tests/scripts/worker.py in real pods."""
+
+import sys
+
+from tests.support import SCRIPTS
+
+WORKER = [sys.executable, str(SCRIPTS / "worker.py")]
+UNDER_TORCHRUN = ["torchrun", WORKER[1]]
+
+
+def order(pods, name, code=""):
+    (pods.directory / "draft").write_text(code)
+    (pods.directory / "draft").rename(pods.directory / name)
+
+
+def wait_for_training(pods, generation):
+    for pod in pods.current.values():
+        pod.wait_for(f"trains in generation {generation} ", int(pods.env["PET_NPROC_PER_NODE"]))
+
+
+def finish(pods):
+    order(pods, "finish")
+    assert pods.wait() == pods.nodes * [0]
+
+
+def saved(pods):
+    return sorted(file.name.removeprefix("saved-") for file in pods.output.glob("saved-*"))
+
+
+def assert_one_writer_at_a_time(pods):
+    generations = [int(line.split()[0]) for line in (pods.output / "steps.log").read_text().splitlines()]
+    assert len(set(generations)) > 1
+    assert generations == sorted(generations)

@@ -1,0 +1,96 @@
+"""Which packages a pod gets, and what it does when their index is down."""
+
+import functools
+import http.server
+import json
+import os
+import threading
+
+import pytest
+
+from launcher import setup_requirements
+from launcher.exits import Exit
+from launcher.log import Log
+from tests.function.runs import write_files
+from tests.function.test_in_pods import write_wheel
+from tests.support import BIN
+
+
+@pytest.fixture
+def installed_for(tmp_path, monkeypatch):
+    """Where the packages are, with no pip."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(setup_requirements, "_install", lambda lines, home, env: (home / "packages.done").touch())
+
+    def install(lines, experiment="first"):
+        env = {"TORCHGANG_REQUIREMENTS": json.dumps(lines), "TORCHGANG_SOURCE_DIR": str(tmp_path)}
+        env["TORCHGANG_OUTPUT_DIR"] = str(tmp_path / "run" / experiment)
+        setup_requirements.install_requirements(env, Log())
+        return env["PYTHONPATH"]
+
+    return install
+
+
+@pytest.mark.parametrize("line", ["-r deps/all.txt", "-rdeps/all.txt", "--requirement=deps/all.txt", "-c deps/all.txt"])
+def test_a_change_in_a_nested_file_means_new_packages(tmp_path, installed_for, line):
+    write_files(
+        tmp_path, {"deps/all.txt": "\ufeff-r base.pins  # and/or more\r\n-r all.txt", "deps/base.pins": "six==1"}
+    )
+    before = installed_for([line])
+    assert installed_for([line], "second") == before
+    write_files(tmp_path, {"deps/base.pins": "six==2"})
+    assert installed_for([line]) != before
+
+
+@pytest.mark.parametrize("line", [".", "libs/mine", "-e libs/mine[extra]", "mine @ file:///code/mine", "mine.tar.gz"])
+def test_a_local_package_is_installed_anew_for_other_code(tmp_path, installed_for, line):
+    first, second = installed_for([line]), installed_for([line], "second")
+    write_files(tmp_path, {"source.tar.gz.0": "changed under a pinned experiment"})
+    assert len({first, second, installed_for([line])}) == 3
+
+
+def test_packages_of_an_index_are_shared_by_a_runs_experiments(installed_for):
+    lines = ["--index-url https://mirror.example/simple", "six>=1.16", "a @ https://mirror.example/a.whl"]
+    assert installed_for(lines) == installed_for(lines, "second")
+
+
+class Index(http.server.SimpleHTTPRequestHandler):
+    def do_GET(self):
+        if self.server.refusals:
+            self.send_error(self.server.refusals.pop())
+        else:
+            super().do_GET()
+
+
+@pytest.fixture
+def index(tmp_path):
+    (tmp_path / "index").mkdir()
+    write_wheel(tmp_path / "index/extra", "extra")
+    handler = functools.partial(Index, directory=tmp_path / "index")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        server.refusals = []
+        server.env = {"PATH": str(BIN), "PIP_CONFIG_FILE": os.devnull, "PIP_RETRIES": "0"}
+        server.env["PIP_INDEX_URL"] = f"http://127.0.0.1:{server.server_port}"
+        server.env["TORCHGANG_OUTPUT_DIR"] = str(tmp_path / "run/experiment")
+        yield server
+        server.shutdown()
+
+
+def install_from(index, line):
+    setup_requirements.install_requirements(index.env | {"TORCHGANG_REQUIREMENTS": json.dumps([line])}, Log())
+
+
+def test_an_index_that_is_down_for_a_while_is_tried_again(tmp_path, index):
+    index.refusals += [502, 503]
+    install_from(index, "extra")
+    assert len(list(tmp_path.glob("run/.packages/*/*/extra.py"))) == 1
+
+
+def test_an_index_that_lacks_the_package_is_not_and_one_that_stays_down_is_named(index, monkeypatch):
+    monkeypatch.setattr(setup_requirements, "RETRY_SECONDS", 0)
+    with pytest.raises(Exit, match="pip could not install"):
+        install_from(index, "absent")
+    index.refusals += [503]
+    with pytest.raises(Exit, match="the package index has not answered"):
+        install_from(index, "extra")
