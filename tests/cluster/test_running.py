@@ -90,8 +90,8 @@ def said(state="training", reason="", message="", **fields):
         (said("finishing", "volume", "the output volume does not answer"), "volume", "volume does not answer"),
         (said("preparing", "requirements", "installing six"), "starting", "is preparing: installing six."),
         (said("waiting", "peers-missing", "waiting for pod 1"), "peers-missing", "is waiting for pod 1"),
-        (MET + CRASH + MET + "loss 0.3\n" * 5000, "healthy", "It reports no steps"),
-        (MET + "torchgang: warning: no worker has made progress\n  File a\n\nloss 0.3\n", "healthy", "no steps"),
+        (STARTED + CRASH + STARTED + "loss 0.3\n" * 5000, "healthy", "It reports no steps"),
+        (STARTED + "torchgang: warning: no worker has made progress\n  File a\n\nloss 0.3\n", "healthy", "no steps"),
     ],
 )
 def test_the_last_event_decides_and_trouble_that_is_past_does_not(log, reason, cause):

@@ -1,4 +1,4 @@
-"""The headline, on three ranks: two would hide the fault that settle_buckets mends."""
+"""The headline, on three ranks: two would hide the fault that settle_buckets fixes."""
 
 import json
 import subprocess
@@ -20,7 +20,7 @@ def test_evictions_and_a_sudden_death_change_no_bit(tmp_path):
     ):
         for pods in (calm, rough):
             write_fashion_mnist(pods.directory)
-        (rough.folder / "hold").touch()
+        (rough.directory / "hold").touch()
         rough.start()[0].wait_for_step(1, 3)
         assert rough[0].evict() == 143
         (stopped_at,) = {pod.progress(1).step for pod in rough.all}
@@ -31,7 +31,7 @@ def test_evictions_and_a_sudden_death_change_no_bit(tmp_path):
         wait_until(lambda: rough[0].progress(2).saved == 20, "the first epoch's checkpoint")
         rough[2].kill()
 
-        (rough.folder / "hold").unlink()
+        (rough.directory / "hold").unlink()
         assert rough.start(2).wait() == [0, 0, 0]
         assert rough[0].progress(3).resumed == 20
         assert calm.start().wait() == [0]
