@@ -35,7 +35,7 @@ replacements:
       - select: {group: batch, kind: Job, name: train}
         fieldPaths:
           - spec.template.metadata.labels.[torchgang.dev/run]
-      - select: {labelSelector: "torchgang.dev/role in (gang, launcher, loop, code, params)"}
+      - select: {labelSelector: "torchgang.dev/role in (gang, launcher, loop, pod-runtime, code, params)"}
         fieldPaths:
           - metadata.labels.[torchgang.dev/run]
         options: {create: true}

@@ -93,5 +93,6 @@ configMapGenerator:
       - torchgang_runtime/contract.py
       - torchgang_runtime/events.py
       - torchgang_runtime/lease.py
+      - torchgang_runtime/placeholders.py
       - torchgang_runtime/progress.py
       - torchgang_runtime/volume.py

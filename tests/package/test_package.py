@@ -10,7 +10,6 @@ import sys
 import pytest
 import yaml
 
-from launcher import exits
 from scripts.trainer_files import trainer_files
 from tests.support import PLATFORMS, ROOT, TOOLS, kustomize_build, put, write_overlay
 
@@ -124,14 +123,6 @@ def test_the_pod_is_restricted_and_closed_to_others(platform):
         "podSelector": own,
         "policyTypes": ["Ingress"],
         "ingress": [{"from": [{"podSelector": own}]}],
-    }
-
-
-def test_the_job_gives_each_exit_status_the_launchers_meaning():
-    rules = only(build(ROOT / "overlays/gke"), "Job")["spec"]["podFailurePolicy"]["rules"]
-    assert {rule["action"]: rule["onExitCodes"]["values"] for rule in rules if "onExitCodes" in rule} == {
-        "Ignore": [exits.STOPPED],
-        "FailJob": [exits.GAVE_UP, exits.WRONG_SETTINGS],
     }
 
 

@@ -11,7 +11,8 @@ import download as downloading
 import published
 from download import download
 from tests.support import ROOT, wait_until
-from torchgang_loop import SettingsError, volume
+from torchgang_loop import SettingsError
+from torchgang_runtime import volume
 
 FILES = {"a.gz": b"a" * 5000, "b.gz": b"b" * 5000}
 SUMS = {name: [hashlib.md5(content).hexdigest()] for name, content in FILES.items()}

@@ -14,7 +14,7 @@ from pathlib import Path
 _FAULT = re.compile(
     r"uncorrectable (ECC|NVLink) error|fallen off the bus|GPU is lost|Unable to determine the device handle"
     r"|CUDA unknown error|CUDA driver initialization failed|system not yet initialized|HW Exception by GPU"
-    r"|(CUDA error:|Cuda failure( \d+)?) '?(unknown error|unspecified launch failure)"
+    r"|(CUDA error:|Cuda failure( \d+)?) '?unknown error"
     r"|device(\(s\) is/are|s are| is) busy or unavailable"
 )
 _NONE_FOUND = re.compile(r"No (CUDA|HIP) GPUs are available|no CUDA-capable device is detected")

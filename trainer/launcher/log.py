@@ -41,7 +41,8 @@ class Log:
         """Each line begins with `label`. This may block, and then holds the workers up as a pipe would."""
         self._write(label, label, output)
         self._since_event += len(output)
-        if self._since_event > REPEAT_BYTES and output.endswith(b"\n"):
+        # At the end of a line, unless none comes.
+        if self._since_event > REPEAT_BYTES * (1 if output.endswith(b"\n") else 2):
             self._since_event = 0
             self._said.put("")
 

@@ -22,6 +22,7 @@ class Reason:
     FINISHED = "finished"
     STOPPED = "stopped"
     POD_LOST = "pod-lost"
+    GROWING = "growing"
     PEERS_MISSING = "peers-missing"
     SUPERSEDED = "superseded"
     CRASHED = "crashed"
@@ -51,10 +52,24 @@ class Straggler(NamedTuple):
     frames: tuple[str, ...] = ()  # the innermost first
 
 
+class Membership(NamedTuple):
+    """Who is there, in a run with a minimum or with spares. Other runs leave it out."""
+
+    nodes: int = 0  # the pods that have ranks now
+    wanted: int = 0  # the run's full size
+    least: int = 0
+    standby: int = 0  # the pods that are there, and have no rank
+    missing: tuple[int, ...] = ()  # the first 16 of those that are not there
+    head: int = 0  # the pod that has rank 0, and reports the progress
+
+    def __bool__(self) -> bool:
+        return self.wanted > 0
+
+
 class Event(NamedTuple):
     version: int
     kind: str  # what has happened: started, waiting, generation, progress, status, stacks, stopping or ended
-    state: str  # preparing, waiting, training, stopping, finishing or ended
+    state: str  # preparing, waiting, standby, training, stopping, finishing or ended
     time: float = 0.0
     pod: int = 0
     node: str = ""
@@ -67,6 +82,7 @@ class Event(NamedTuple):
     cause: Cause = Cause()  # of the state, or what troubles the training
     stragglers: tuple[Straggler, ...] = ()
     exit_status: int = 0
+    membership: Membership = Membership()
 
 
 def as_line(event: Event) -> str:

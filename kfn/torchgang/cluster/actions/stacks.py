@@ -3,7 +3,7 @@
 import time
 
 from torchgang.cluster.model import legacy_log
-from torchgang.cluster.model.launcher_log import read_log
+from torchgang.cluster.model.launcher_log import WORKING, read_log
 from torchgang.cluster.model.revisions import Revision
 from torchgang.cluster.model.status import head_of
 from torchgang.errors import InputError
@@ -20,7 +20,7 @@ _ANSWER_SECONDS = 30
 def take_stacks(kubectl: Kubectl, revision: Revision) -> Event:
     head = head_of(revision.read_pods(kubectl))
     before = read_log(kubectl, head) if head and head.is_active else None
-    if not (head and before and before.event and before.event.state == "training"):
+    if not (head and before and before.event and before.event.state in WORKING):
         raise InputError(f"no workers of {revision.name} run under torchgang's launcher now. Ask without --stacks.")
     if before.event.kind == legacy_log.KIND:
         raise InputError(f"the launcher of {revision.name} is too old to be asked for stacks. Ask without --stacks.")

@@ -4,6 +4,7 @@ import re
 
 from torchgang.cluster.diagnose.diagnosis import Diagnosis
 from torchgang.cluster.diagnose.evidence import Evidence
+from torchgang.cluster.model.launcher_log import WORKING
 from torchgang.cluster.model.pods import LivePod
 from torchgang.cluster.model.status import seconds_left
 from torchgang.format import duration, name_pods, one_line
@@ -53,7 +54,7 @@ def _trouble(evidence: Evidence, event: Event, running: list[LivePod]) -> Diagno
     waiting = f" The other ranks are waiting for {awaited}." if awaited else ""
     if reason == Reason.VOLUME:
         return Diagnosis(reason, f"The run is held up: {said}.", "See to the output volume's server or its CSI driver.")
-    if event.state == "training" and reason == Reason.STALLED:
+    if event.state in WORKING and reason == Reason.STALLED:
         fix = f"{evidence.command('logs')} shows where each rank stands."
         return Diagnosis("stalled", f"The run seems to hang: {said}.{waiting}", fix, stragglers)
     if stragglers:
