@@ -9,9 +9,10 @@ replacements:
       - select: {group: batch, kind: Job, name: train}
         fieldPaths:
           - spec.completions
-          - spec.successPolicy.rules.0.succeededCount
           - spec.template.metadata.annotations.[torchgang.dev/nodes]
           - spec.template.spec.containers.[name=trainer].env.[name=PET_NNODES].value
+      - select: {group: batch, kind: Job, name: train, annotationSelector: "!torchgang.dev/elastic"}
+        fieldPaths: [spec.successPolicy.rules.0.succeededCount]
       # These exist only with components/volcano or components/native-gang.
       - select: {group: batch, kind: Job, name: train, annotationSelector: scheduling.volcano.sh/group-min-member}
         fieldPaths: ["metadata.annotations.[scheduling.volcano.sh/group-min-member]"]

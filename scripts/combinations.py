@@ -36,6 +36,7 @@ _GROUPS = [
 _OWN_CODE = {"image": "registry.example.com/mine:1", "code": {"entrypoint": "main.py"}}
 KINDS: dict[str, Fields] = {
     "PyTorch": {"nodes": 3, "gpu": {"count": 4}},
+    "PyTorch elastic": {"nodes": 2, "minNodes": 1, "spares": 1, "gpu": {"count": 4}},
     "PyTorch groups": {"groups": _GROUPS},
     "TensorFlow": {"framework": "tensorflow", "nodes": 3, "gpu": {"count": 4}, **_OWN_CODE},
     "MPI": {"framework": "mpi", "groups": _GROUPS, **_OWN_CODE},
@@ -90,6 +91,8 @@ def combinations_page() -> str:
         "\n".join(f"{number}. {reason}" for number, reason in enumerate(reasons, 1)),
         "## Where a combination promises less",
         "\n".join(f"- **`{name}`**: {limit}" for name, api in WRITERS.items() for limit in api.limits)
+        + "\n- **Elastic runs under Kueue**: they need quota for all their pods, and by default are queued again "
+        "after 30 minutes with a pod missing."
         + "\n- **TensorFlow and MPI**: the launcher restarts the script after an eviction, but `torchgang_loop` is for "
         "torchrun. What is lost depends on the script's own checkpoints.",
     ]

@@ -43,7 +43,7 @@ For another, give `nodeSelector` the label of its nodes, or add it to the overla
 - In `params`, `true`, `false`, `null` and numbers such as `1e-3` are those. All else is text, `no` and `010` too.
 - `$` is never expanded, except in `podPatch`, which is Kubernetes' own text.
 - `--set a.b=v` starts below `spec`. A value that starts with a bracket or a quote is YAML, and `null` removes the
-  field. Write a dot in a key as `\\.`.
+  field. One that starts with `{{{{` is text. Write a dot in a key as `\\.`.
 - The limits are {kib} KiB, {values:,} values once aliases are expanded, and {depth} levels.
 """
 

@@ -170,7 +170,9 @@ HIGH = "{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name:
 
 
 def assert_they_can_rendezvous(pods, combination):
-    slots = {"TensorFlow": "111", "PyTorch": "444", "PyTorch groups": "442", "MPI": "0442"}[combination.kind]
+    slots = {"TensorFlow": "111", "PyTorch": "444", "PyTorch elastic": "444", "PyTorch groups": "442", "MPI": "0442"}[
+        combination.kind
+    ]
     envs, head = [description["env"] for _, description in pods], pods[0][0]["spec"]
     numbers = [int(env["PET_NODE_RANK"]) + int(env.get("TORCHGANG_FIRST_POD", 0)) for env in envs]
 

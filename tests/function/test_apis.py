@@ -64,7 +64,7 @@ def rendered_combinations():
 
 
 def test_every_combination_passes_the_schemas(rendered_combinations, real_crds):
-    assert len(rendered_combinations) == 84
+    assert len(rendered_combinations) == 105
     for combination, objects in rendered_combinations.items():
         gang = [each for each in objects if manifests.role(each) in ("gang", "runtime")]
         release = combination.scheduler[-4:] if combination.scheduler.startswith("Native") else "1.34"

@@ -49,6 +49,8 @@ SPECS = st.fixed_dictionaries(
     {"platform": st.sampled_from(["gke", "eks", "aks", "onprem"])},
     optional={
         "nodes": st.integers(1, 1000),
+        "minNodes": st.just(1),
+        "spares": st.integers(0, 2),
         "gpu": st.sampled_from([{"count": 0}, {"count": 8}, {"count": 2, "type": "h100"}]),
         "spot": st.booleans(),
         "code": st.just({"dir": "src"}),

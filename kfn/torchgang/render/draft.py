@@ -8,10 +8,11 @@ from torchgang import package
 from torchgang.errors import InputError
 from torchgang.kube import manifests
 from torchgang.kube.manifests import KUEUE_QUEUE, Manifest, digest
-from torchgang.kube.objects import FieldPath, labels_of
+from torchgang.kube.objects import FieldPath, integer, labels_of
 from torchgang.run.document import Document
 from torchgang.run.model import Nodes, Run, Spec
 from torchgang.run.platform import BASE, Platform, read_platform
+from torchgang_runtime import contract
 
 CONTAINER = "trainer"
 
@@ -74,6 +75,15 @@ class Draft:
     @property
     def size(self) -> int:
         return sum(part.job["spec"]["parallelism"] for part in self.parts)
+
+    @property
+    def is_elastic(self) -> bool:
+        return self.env(contract.MIN_NODES) is not None
+
+    @property
+    def minimum(self) -> int:
+        """The fewest pods that can train."""
+        return integer(self.env(contract.MIN_NODES)) or self.size
 
     @property
     def is_plain_job(self) -> bool:

@@ -16,15 +16,18 @@ from torchgang.render.steps.access import grant_api_access
 from torchgang.render.steps.code import set_code
 from torchgang.render.steps.command import set_command
 from torchgang.render.steps.derived_fields import copy_settings, protect_dollars
+from torchgang.render.steps.elastic import set_elasticity
 from torchgang.render.steps.environment import set_environment
 from torchgang.render.steps.frameworks import check_framework, set_framework
 from torchgang.render.steps.gpus import set_gpus
 from torchgang.render.steps.groups import check_mix, split_into_groups
 from torchgang.render.steps.metadata import set_metadata
 from torchgang.render.steps.params import set_params
+from torchgang.render.steps.placeholders import check_placeholders
 from torchgang.render.steps.placement import set_placement
 from torchgang.render.steps.pod import complete_field_references, patch_pod, set_pod_fields
 from torchgang.render.steps.resources import set_resources
+from torchgang.render.steps.resume import set_resume
 from torchgang.render.steps.schedulers import set_schedulers
 from torchgang.render.steps.size import set_size
 from torchgang.render.steps.storage import add_volumes, set_pvcs
@@ -52,12 +55,14 @@ STEPS: tuple[Step, ...] = (
     # Shape the Job: first what all nodes share.
     set_code,
     set_command,
+    set_resume,
     set_environment,
     set_pvcs,
     add_volumes,
     grant_api_access,
     split_into_groups,
     in_each_group(set_gpus, set_size, set_resources, set_placement, set_pod_fields, patch_pod, set_framework),
+    set_elasticity,
     set_params,
     # Schedule it.
     in_each_group(set_schedulers),
@@ -72,6 +77,7 @@ STEPS: tuple[Step, ...] = (
     # Check it.
     check_framework,
     check_mix,
+    check_placeholders,
     check_api,
     validate_draft,
 )

@@ -9,6 +9,7 @@ from torchgang import package
 from torchgang.run.kubernetes_types import kubernetes_type
 from torchgang.run.values import (
     EnvName,
+    Glob,
     GroupName,
     LabelKey,
     LabelName,
@@ -85,11 +86,18 @@ class Code(Block):
     """Patterns of files to send although they are ignored, look like credentials or are links out of the directory."""
 
 
+class Resume(Block):
+    checkpoint: Glob
+    """Your script's checkpoints, below the experiment's directory or below your code's. The newest match is used."""
+    args: list[Text] = []
+    """Appended to the command when there is a match. `{{checkpoint}}` is its path."""
+
+
 class EnvVar(Block):
     name: EnvName
     """The variable's name."""
     value: Text | None = None
-    """Reaches the process as written: `$(X)` is not expanded."""
+    """Placeholders are filled in, as in `args`. `$(X)` is not expanded."""
     value_from: Annotated[Piece, kubernetes_type("core.v1.EnvVarSource")] | None = None
     """As in a container, such as `{secretKeyRef: {name: wandb, key: token}}`."""
 
@@ -129,6 +137,8 @@ class Checkpoints(Block):
 class Launcher(Block):
     meet_seconds: int | None = Field(default=None, ge=1, le=INT32)
     """How long pods wait for each other. The default is 2700."""
+    gather_seconds: int | None = Field(default=None, ge=0, le=INT32)
+    """With `minNodes`: how long the pods that are there at the start wait for the rest. The default is 15."""
     silence_seconds: int | None = Field(default=None, ge=3, le=INT32)
     """A pod that is silent for this long counts as lost. The default is 20."""
     stall_seconds: int | None = Field(default=None, ge=1, le=INT32)
@@ -137,6 +147,8 @@ class Launcher(Block):
     """What follows a stall. The default is `warn`, which prints the workers' stacks."""
     max_restarts: int | None = Field(default=None, ge=0, le=INT32)
     """Restarts after crashes in a row with no progress. The default is 3."""
+    warm_workers: bool | None = None
+    """Import PyTorch ahead for the workers of the next restart, which costs memory. The default is `true`."""
 
 
 NodeSelector = dict[
@@ -224,7 +236,11 @@ class Spec(Block):
     platform: Annotated[str, *one_of(*package.platforms())] | None = None
     """The overlay to start from. The default is the one that your kustomization lists, or else `local`."""
     nodes: int | None = Field(default=None, ge=1, le=MAX_NODES)
-    """The number of pods. The default is the overlay's, 2."""
+    """The number of pods that train. The default is the overlay's, 2."""
+    min_nodes: int | None = Field(default=None, ge=1, le=MAX_NODES)
+    """Go on with as few as this while pods are away. The default is `nodes`."""
+    spares: int | None = Field(default=None, ge=0, le=MAX_NODES)
+    """Pods beyond `nodes` that wait, ready to take a lost pod's rank. The default is 0."""
     gpu: Gpu = Field(default_factory=Gpu)
     """The GPUs of each node."""
     processes_per_node: int | None = Field(default=None, ge=1, le=4096)
@@ -247,7 +263,9 @@ class Spec(Block):
     command: Annotated[list[Text], Field(min_length=1)] | None = None
     """Runs once per pod, in place of torchrun and `code.entrypoint`."""
     args: list[Text] = []
-    """Arguments for the entrypoint or the command."""
+    """For the entrypoint or the command. `{{output_dir}}`, `{{data_dir}}` and `{{params.X}}` are filled in."""
+    resume: Resume | None = None
+    """For a script that has a resume flag of its own."""
     working_dir: Location | None = None
     """A directory within `code.dir`, or an absolute path: where the code is, if it is in the image or on a volume."""
     params: dict[str, Untyped] = {}

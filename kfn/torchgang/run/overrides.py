@@ -48,7 +48,8 @@ def apply_override(document: Document, override: str) -> None:
 def _value(text: str) -> Any:
     """YAML if it starts as a list, a mapping or a quotation does. Otherwise `#` and `: ` are only text."""
     content = text.encode(errors="surrogateescape")
-    if not text.startswith(("[", "{", '"', "'")) and content.decode(errors="replace") == text:
+    is_yaml = text.startswith(("[", "{", '"', "'")) and not text.startswith("{{")  # which begins a placeholder
+    if not is_yaml and content.decode(errors="replace") == text:
         return bare(text) if text else ""
     parsed = parse(content, "--set")
     parsed.raise_errors()

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable
 from fractions import Fraction
+from pathlib import PurePosixPath
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, ValidationError, WithJsonSchema
@@ -71,6 +72,16 @@ def checked_size(text: str) -> str:
     return text
 
 
+def _checked_glob(text: str) -> str:
+    parts = PurePosixPath(text).parts
+    if text.startswith("/") or ".." in parts or "{{" in text:
+        fix = 'Give a pattern that starts at the experiment\'s directory and has no placeholder, such as "out/*.pt".'
+        raise wrong(f"{shown(text)} is not a plain relative pattern.", fix)
+    if not parts or any("**" in part and part != "**" for part in parts):
+        raise wrong(f"{shown(text)} is not a pattern.", 'Write one such as "*.pt", or "**/*.pt" for any depth.')
+    return text
+
+
 def _without_nul(text: str) -> str:
     if "\0" in text:
         raise wrong("A NUL character cannot be passed to a process.", "Remove it.")
@@ -104,6 +115,7 @@ _NUMBER_OR_TEXT = WithJsonSchema({"type": ["string", "number"]})
 Text = Annotated[str, AfterValidator(_without_nul), _SCALAR]
 Word = Annotated[str, _matching(r"[^\s\0]+", 1024, "one word", "Remove the spaces.")]
 Location = Annotated[str, _matching(r"[^\0]+", 4096, "a path", "Name a file or directory.")]
+Glob = Annotated[Location, AfterValidator(_checked_glob)]
 Untyped = Annotated[Any, BeforeValidator(untyped)]
 Quantity = Annotated[str, AfterValidator(checked_quantity), _NUMBER_OR_TEXT]
 Size = Annotated[str, AfterValidator(checked_size), _NUMBER_OR_TEXT]

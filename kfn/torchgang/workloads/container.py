@@ -1,7 +1,9 @@
-"""What the kubelet does to a container's command and environment."""
+"""A container's command and environment: what the kubelet does to them, and what a shell takes for its script."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from torchgang.kube.objects import Object, text_map
 
@@ -9,6 +11,30 @@ from .gang import PodIdentity
 
 _REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
 _FIELD = re.compile(r"metadata\.(labels|annotations)\['(.+)'\]")
+_SHELLS = {"sh", "bash", "dash", "ash", "zsh", "ksh"}
+
+
+class ShellCall(NamedTuple):
+    position: int  # of the shell's own name
+    is_inline: bool  # with -c
+    script: str  # its text if it is inline, or else its path; empty if there is none
+    rest: list[str]  # after an inline script, the first of these is its $0
+
+
+def shell_call(words: Sequence[str]) -> ShellCall | None:
+    """Of the first shell among the words."""
+    at = next((number for number, word in enumerate(words) if PurePosixPath(word).name in _SHELLS), None)
+    if at is None:
+        return None
+    is_inline, rest = False, iter(words[at + 1 :])
+    for word in rest:
+        if not word.startswith(("-", "+")):
+            return ShellCall(at, is_inline, word, list(rest))
+        if not word.startswith("--"):
+            is_inline = is_inline or "c" in word
+            if word.endswith("o"):
+                next(rest, None)
+    return ShellCall(at, False, "", [])
 
 
 def expand(text: str, env: Mapping[str, str]) -> str:

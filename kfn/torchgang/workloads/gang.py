@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from torchgang.kube.objects import FieldPath, Object, annotations_of, labels_of, mapping, mappings, text
+from torchgang.kube.objects import FieldPath, Object, annotations_of, integer, labels_of, mapping, mappings, text
 from torchgang.kube.resources import gpus_of
+from torchgang_runtime import contract
 
 from .api import LiveState, WorkloadApi
 
@@ -96,6 +97,12 @@ class Gang:
     @property
     def size(self) -> int:
         return sum(group.size for group in self.groups)
+
+    @cached_property
+    def minimum(self) -> int | None:
+        """The fewest pods that our launcher goes on with, if it is told that it may do without some."""
+        variables = (each for group in self.groups[:1] for each in mappings(group.container, "env"))
+        return next((integer(each, "value") for each in variables if text(each, "name") == contract.MIN_NODES), None)
 
     @property
     def live(self) -> LiveState:

@@ -6,6 +6,7 @@ from torchgang.kube.catalog import Catalog
 from torchgang.kube.objects import (
     Object,
     annotations_of,
+    condition,
     count,
     integer,
     mapping,
@@ -26,7 +27,9 @@ ACTIONS: dict[str, FailureAction] = {"Ignore": "ignore", "Count": "count", "Fail
 
 def _live_state(job: Object) -> LiveState:
     is_ready = (integer(job, "status", "ready") or 0) >= sizes(mapping(job, "spec"))[0]
-    return replace(by_conditions(job, "Complete"), is_ready=is_ready)
+    # Complete follows only once the last pod has gone, which one on a lost node may never do.
+    has_succeeded = condition(job, "Complete", "SuccessCriteriaMet") is not None
+    return replace(by_conditions(job, "Complete"), is_ready=is_ready, has_succeeded=has_succeeded)
 
 
 API = WorkloadApi(

@@ -11,9 +11,10 @@ from pathlib import PurePosixPath
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
+from torchgang.workloads.container import shell_call
+
 from .unknown import LONGEST, UNKNOWN, bounded
 
-_SHELLS = {"sh", "bash", "dash", "ash", "zsh", "ksh"}
 _BREAK = "\x1f"  # where an unquoted value splits into words
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _EXPANSION = re.compile(r"\$\{?(\w+|[@*])(\[[@*]\])?(?:(:?[-=?]|##?|%%?)(.*))?\}?", re.DOTALL)
@@ -78,19 +79,12 @@ class _Trace:
 
     def _script_of(self, words: list[str]) -> tuple[str | None, list[str]]:
         # A wrapper such as tini or env may come first.
-        at = next((n for n, word in enumerate(words[:4]) if PurePosixPath(word).name in _SHELLS), None)
-        if at is None:
+        if (call := shell_call(words)) is None or call.position > 3:
             script = self.read_file(words[0])
             return script if script and re.match(r"#!.*sh\b", script) else None, words[1:]
-        inline, rest = False, iter(words[at + 1 :])
-        for word in rest:
-            if not word.startswith(("-", "+")):
-                return (word, list(rest)[1:]) if inline else (self.read_file(word), list(rest))
-            if not word.startswith("--"):
-                inline = inline or "c" in word
-                if word.endswith("o"):
-                    next(rest, None)
-        return None, []
+        if call.is_inline:
+            return call.script, call.rest[1:]
+        return self.read_file(call.script) if call.script else None, call.rest
 
 
 class _Shell:

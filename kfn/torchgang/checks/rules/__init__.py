@@ -50,6 +50,7 @@ from . import (
     service_selects_no_pod,
     sigterm_swallowed,
     suspend_reapplied,
+    variable_not_expanded,
     webhook_refuses,
     world_size_mismatch,
 )
@@ -102,7 +103,15 @@ _TABLE = {
         pod_restarts_alone,
     ),
     "Never finishes, or runs again": (restart_always, server_never_ends, mesh_sidecar, gitops_ttl, suspend_reapplied),
-    "The pod itself": (no_shared_memory, claim_on_one_node, name_invalid, name_too_long, removed_api, webhook_refuses),
+    "The pod itself": (
+        variable_not_expanded,
+        no_shared_memory,
+        claim_on_one_node,
+        name_invalid,
+        name_too_long,
+        removed_api,
+        webhook_refuses,
+    ),
 }
 
 KINDS = {kind: [Rule.of(module) for module in modules] for kind, modules in _TABLE.items()}

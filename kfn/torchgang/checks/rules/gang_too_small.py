@@ -16,7 +16,7 @@ def check_gang(target: Target) -> Iterator[Fault]:
     for gang in pod_groups(target):
         # A pod that is made only after others run must stay out of the minimum. MPI's launcher may.
         members = [group for group in gang.groups if group.role == "worker" and not group.depends_on]
-        needed = min(gang.pods, sum(group.at_once for group in members))
+        needed = min(gang.pods, target.gang.minimum or sum(group.at_once for group in members))
         uses_fewer = any(
             launch.tool == "mpirun" and (integer(launch.world_size) or needed) < needed for _, launch in target.launches
         )

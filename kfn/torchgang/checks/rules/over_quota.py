@@ -2,6 +2,7 @@
 give, so it waits for good. Nothing is said if a ClusterQueue may borrow without limit."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from fractions import Fraction
 
 from torchgang.checks.model.context import Target
@@ -41,13 +42,19 @@ def _limits(target: Target) -> Iterator[tuple[str, Amounts, list[ReplicaGroup]]]
         name = text(own[0] if own else gang.place[0], "spec", "queue") or gang.groups[0].annotations(0).get(
             VOLCANO_QUEUE, ""
         )
-        if gang.minimum >= gang.pods and (queue := target.find((VOLCANO[0], "Queue"), name)):
-            yield f"the Queue {name}", amounts(mapping(queue, "spec", "capability")), gang.groups
+        if gang.minimum >= (target.gang.minimum or gang.pods) and (queue := target.find((VOLCANO[0], "Queue"), name)):
+            yield f"the Queue {name}", amounts(mapping(queue, "spec", "capability")), _needed(target, gang.groups)
     for quota in target.context.catalog.all(("", "ResourceQuota"))[:200] if target.trains_together else ():
         spec = mapping(quota, "spec")
         if namespace_of(quota) == namespace_of(target.gang.manifest) and not spec.keys() & {"scopes", "scopeSelector"}:
             hard = {name.removeprefix("requests."): amount for name, amount in amounts(mapping(spec, "hard")).items()}
-            yield f"the ResourceQuota {name_of(quota)}", hard, [group for group in groups if group.role != "helper"]
+            workers = [group for group in groups if group.role != "helper"]
+            yield f"the ResourceQuota {name_of(quota)}", hard, _needed(target, workers)
+
+
+def _needed(target: Target, groups: list[ReplicaGroup]) -> list[ReplicaGroup]:
+    """Only Kueue makes an elastic run wait for the quota of all its pods."""
+    return [replace(group, at_once=min(group.at_once, target.gang.minimum or group.at_once)) for group in groups]
 
 
 def _kueue_limits(queue: Object, combine: Callable[[list[Fraction]], Fraction | int]) -> Amounts:

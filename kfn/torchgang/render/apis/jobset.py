@@ -33,7 +33,7 @@ def job_set_spec(draft: Draft) -> Manifest:
         "network": {"enableDNSHostnames": True, "publishNotReadyAddresses": True},
         "successPolicy": {"operator": "All", "targetReplicatedJobs": targets},
         "failurePolicy": {
-            "maxRestarts": draft.job["spec"].get("backoffLimitPerIndex", 0),
+            "maxRestarts": 0 if draft.is_elastic else draft.job["spec"].get("backoffLimitPerIndex", 0),
             # Old and new pods would otherwise share their names for a while.
             "restartStrategy": "BlockingRecreate",
             "rules": [
@@ -51,10 +51,14 @@ def job_set_spec(draft: Draft) -> Manifest:
 def _replicated_job(part: Draft) -> Manifest:
     env_from_pod(part, contract.JOB_UID, "labels['jobset.sigs.k8s.io/jobset-uid']")
     spec = deepcopy(part.job["spec"])
-    for field in (*WORKLOAD_FIELDS, "backoffLimitPerIndex", "maxFailedIndexes", "successPolicy"):
+    for field in WORKLOAD_FIELDS:
         spec.pop(field, None)
-    # So that a pod that is killed whole fails its Job, and the JobSet counts the restart.
-    spec["backoffLimit"] = 0
+    # An elastic run's Job stays as it is: it replaces each lost pod alone, and ends once one has succeeded.
+    if not part.is_elastic:
+        for field in ("backoffLimitPerIndex", "maxFailedIndexes", "successPolicy"):
+            spec.pop(field, None)
+        # So that a pod that is killed whole fails its Job, and the JobSet counts the restart.
+        spec["backoffLimit"] = 0
     del spec["template"]["spec"]["subdomain"]
     template: Manifest = {"spec": spec}
     if size := annotations_of(part.job).get(VOLCANO_SIZE):

@@ -34,6 +34,11 @@ def _uses_torch_plugin(draft: Draft) -> bool:
     return draft.spec.framework == "pytorch" and draft.parts[0].group is None
 
 
+def _uses_volcano_plugin(draft: Draft) -> bool:
+    """Its gang is always all the pods. Without it Volcano makes the PodGroup, from the child Job's annotations."""
+    return draft.uses_volcano and not draft.is_elastic
+
+
 def _check(draft: Draft) -> None:
     jobset.check(draft)
     shared = draft.spec.train_job
@@ -44,6 +49,9 @@ def _check(draft: Draft) -> None:
     own_runtime = "Remove trainJob, and the run gets a runtime of its own."
     if not _uses_torch_plugin(draft):
         draft.refuse("trainJob", "A shared runtime serves one group of PyTorch nodes.", own_runtime)
+    if draft.is_elastic:
+        message = "A TrainJob cannot change a shared runtime's Job so that it ends while some pods are missing."
+        draft.refuse("trainJob", message, own_runtime)
     if native_gang_objects(draft):
         draft.refuse("trainJob", "A shared runtime cannot name each run's native gang.", own_runtime)
     handled = {*_POD_FIELDS, *_SCHEDULER_FIELDS, "containers", "subdomain", "schedulingGroup", "workloadRef"}
@@ -72,7 +80,7 @@ def _has_runtimes_grace(draft: Draft) -> bool:
 
 def _write(draft: Draft) -> list[Manifest]:
     job, first = draft.job["spec"], draft.parts[0]
-    queue = take_volcano_queue(draft)
+    queue = None if draft.is_elastic else take_volcano_queue(draft)
     shared = draft.spec.train_job
     spec = {key: job[key] for key in ("suspend", "managedBy", "activeDeadlineSeconds") if key in job}
     spec["trainer"] = {"numNodes": first.job["spec"]["parallelism"]}
@@ -113,7 +121,8 @@ def _write(draft: Draft) -> list[Manifest]:
 def _runtime_spec(draft: Draft) -> Manifest:
     job_set = jobset.job_set_spec(draft)
     for replicated in job_set["replicatedJobs"]:
-        replicated["template"] = {"spec": replicated["template"]["spec"]}
+        if _uses_volcano_plugin(draft):
+            replicated["template"].pop("metadata", None)
         child = replicated["template"]["spec"]
         child.pop("activeDeadlineSeconds", None)
         (named(child["template"]["spec"]["containers"], CONTAINER) or {})["name"] = NODE
@@ -122,11 +131,11 @@ def _runtime_spec(draft: Draft) -> Manifest:
                 rule["onExitCodes"]["containerName"] = NODE
     # Without this label Trainer silently ignores all that the TrainJob says.
     ancestor = {"labels": {"trainer.kubeflow.org/trainjob-ancestor-step": "trainer"}}
-    job_set["replicatedJobs"][0]["template"]["metadata"] = ancestor
+    job_set["replicatedJobs"][0]["template"].setdefault("metadata", {}).update(ancestor)
     policy: Manifest = {"numNodes": draft.job["spec"]["parallelism"]}
     if _uses_torch_plugin(draft):
         policy["torch"] = {}
-    gang: Manifest = {"podGroupPolicy": {"volcano": {}}} if draft.uses_volcano else {}
+    gang: Manifest = {"podGroupPolicy": {"volcano": {}}} if _uses_volcano_plugin(draft) else {}
     return {"mlPolicy": policy, "template": {"spec": job_set}} | gang
 
 

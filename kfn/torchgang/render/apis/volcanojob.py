@@ -16,6 +16,7 @@ from torchgang_runtime import contract
 
 # Volcano cannot restart for an eviction without counting it, so the budget is far above the other APIs'.
 MAX_RESTARTS = 100
+RESTART_DELAY_SECONDS = 30
 
 
 def _task_name(part: Draft) -> str:
@@ -39,22 +40,31 @@ def _write(draft: Draft) -> list[Manifest]:
     spec: Manifest = {
         "schedulerName": "volcano",
         "queue": take_volcano_queue(draft) or "default",
-        "minAvailable": draft.size,
+        "minAvailable": draft.minimum,
         # It counts attempts.
         "maxRetry": (MAX_RESTARTS if restarts is None else restarts) + 1,
         "plugins": {"env": [], "svc": ["--publish-not-ready-addresses=true", "--disable-network-policy=true"]},
         "policies": [
             *({"exitCode": status, "action": "TerminateJob"} for status in fatal_statuses(draft)),
-            {"event": "PodEvicted", "action": "RestartJob"},
-            {"event": "PodFailed", "action": "RestartJob"},
+            *_restart_policies(draft),
         ],
         "tasks": [_task(part) for part in draft.parts],
     }
     # Pod 0 exits only when the workers of all groups have ended, so this cannot cut a last save short.
     spec["tasks"][0]["policies"] = [{"event": "TaskCompleted", "action": "CompleteJob"}]
+    if draft.is_elastic:
+        spec["minSuccess"] = 1
     spec |= {key: draft.pod[key] for key in ("priorityClassName",) if key in draft.pod}
     spec |= {key: draft.job["spec"][key] for key in ("ttlSecondsAfterFinished",) if key in draft.job["spec"]}
     return [{"apiVersion": "batch.volcano.sh/v1alpha1", "kind": "Job", "metadata": metadata(draft), "spec": spec}]
+
+
+def _restart_policies(draft: Draft) -> list[Manifest]:
+    if not draft.is_elastic:
+        return [{"event": event, "action": "RestartJob"} for event in ("PodEvicted", "PodFailed")]
+    # A deleted pod is made again with no policy, and at no cost. It fails on its way out, so the restart is put off:
+    # Volcano drops it if the new pod runs by then.
+    return [{"event": "PodFailed", "action": "RestartPod", "timeout": f"{RESTART_DELAY_SECONDS}s"}]
 
 
 def _task(part: Draft) -> Manifest:
@@ -63,7 +73,8 @@ def _task(part: Draft) -> Manifest:
     env_from_pod(part, contract.JOB_UID, "annotations['scheduling.k8s.io/group-name']")
     del part.pod["subdomain"]
     size = last_index(part) + 1
-    return {"name": _task_name(part), "replicas": size, "minAvailable": size, "maxRetry": 3, "template": part.template}
+    least = part.minimum if part.is_elastic else size
+    return {"name": _task_name(part), "replicas": size, "minAvailable": least, "maxRetry": 3, "template": part.template}
 
 
 API = Writer(
@@ -72,8 +83,8 @@ API = Writer(
     # The svc plugin also makes a volume named <job>-svc.
     longest_suffix=lambda part: max(f"-{_task_name(part)}-{last_index(part)}", "-svc", key=len),
     limits=[
-        f"An eviction restarts every pod, and spends one of `volcano.maxRestarts` ({MAX_RESTARTS}). So does a pod that "
-        "runs out of memory, which other APIs give up on after 3.",
+        "Unless the run is elastic, an eviction restarts every pod, and spends one of `volcano.maxRestarts` "
+        f"({MAX_RESTARTS}). So does a pod that runs out of memory, which other APIs give up on after 3.",
         "There is no `suspend` and no `activeDeadlineSeconds`. A run that gives up ends as `Terminated`.",
     ],
 )

@@ -15,21 +15,21 @@ def copy_settings(draft: Draft) -> None:
         job = part.job["spec"]
         job["completions"] = job["parallelism"]
         for rule in job.get("successPolicy", {}).get("rules", [])[:1]:
-            rule["succeededCount"] = job["parallelism"]
+            rule["succeededCount"] = 1 if draft.is_elastic else job["parallelism"]
         part.template["metadata"].setdefault("annotations", {})["torchgang.dev/nodes"] = str(draft.size)
         part.set_env("PET_NNODES", str(draft.size))
         if pods_before:
             part.set_env(contract.FIRST_POD, str(pods_before))
         pods_before += job["parallelism"]
         if VOLCANO_SIZE in annotations_of(part.job):
-            part.job["metadata"]["annotations"][VOLCANO_SIZE] = str(draft.size)
+            part.job["metadata"]["annotations"][VOLCANO_SIZE] = str(draft.minimum)
         part.set_env(contract.GRACE_SECONDS, str(part.pod.get("terminationGracePeriodSeconds", 30)))
         part.set_env(contract.IMAGE, part.container.get("image", ""))
 
     for gang in native_gang_objects(draft):
         spec = gang["spec"]
         policy = spec["podGroups"][0]["policy"] if gang["kind"] == "Workload" else spec["schedulingPolicy"]
-        policy["gang"]["minCount"] = draft.size
+        policy["gang"]["minCount"] = draft.minimum
         if "priorityClassName" in draft.pod and gang["kind"] == "PodGroup":
             spec["priorityClassName"] = draft.pod["priorityClassName"]
 

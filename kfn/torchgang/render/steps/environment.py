@@ -7,13 +7,16 @@ from torchgang_runtime import contract
 OUR_VARIABLES = ("TORCHGANG_", "PET_")
 SETTINGS = {
     contract.MEET_SECONDS: "launcher.meetSeconds",
+    contract.GATHER_SECONDS: "launcher.gatherSeconds",
     contract.SILENCE_SECONDS: "launcher.silenceSeconds",
     contract.STALL_SECONDS: "launcher.stallSeconds",
     contract.STALL_ACTION: "launcher.stallAction",
     contract.MAX_RESTARTS: "launcher.maxRestarts",
+    contract.WARM_WORKERS: "launcher.warmWorkers",
     contract.CHECKPOINT_SECONDS: "checkpoints.intervalSeconds",
     contract.KEEP_CHECKPOINTS: "checkpoints.keep",
 }
+_FIELDS = SETTINGS | {contract.MIN_NODES: "minNodes", contract.SPARES: "spares", contract.RESUME: "resume"}
 # Set anew at each rendezvous, by the launcher or by torchrun.
 _RENDEZVOUS = {
     *("MASTER_ADDR", "MASTER_PORT", "PET_MASTER_PORT", "NODE_RANK", "NNODES", "NPROC_PER_NODE"),
@@ -29,15 +32,14 @@ def set_environment(draft: Draft) -> None:
     for name, field in SETTINGS.items():
         block, key = field.split(".")
         if written[block][key] is not None:
-            draft.set_env(name, str(written[block][key]))
+            draft.set_env(name, str(written[block][key]).lower())
 
     ours = {entry["name"] for entry in base_container()["env"] if entry["name"].startswith(OUR_VARIABLES)}
     seen = set()
     for index, variable in enumerate(draft.spec.env):
-        name = variable.name
-        path: FieldPath = ("env", name if isinstance(draft.document.value["spec"]["env"], dict) else index)
-        if name in SETTINGS:
-            draft.refuse(path, f"{name} has a field of its own.", f"Set spec.{SETTINGS[name]}.")
+        name, path = variable.name, path_of_variable(draft, index)
+        if name in _FIELDS:
+            draft.refuse(path, f"{name} has a field of its own.", f"Set spec.{_FIELDS[name]}.")
         elif name in (ours | _RENDEZVOUS) - _ADJUSTABLE:
             draft.refuse(path, f"torchgang sets {name} in every pod.", "Remove it.")
         elif name in seen:
@@ -50,3 +52,8 @@ def set_environment(draft: Draft) -> None:
             put(draft.container["env"], {"name": name, "valueFrom": variable.value_from})
         seen.add(name)
     extend(draft.container, "envFrom", draft.spec.env_from)
+
+
+def path_of_variable(draft: Draft, index: int) -> FieldPath:
+    is_mapping = isinstance(draft.document.value["spec"]["env"], dict)
+    return "env", draft.spec.env[index].name if is_mapping else index
