@@ -17,9 +17,12 @@ def one_line(message: str, longest: int = 400) -> str:
     return line if len(line) <= longest else f"{line[:longest]}..."
 
 
-def name_pods(labels: Iterable[str]) -> str:
+def name_pods(labels: Iterable[str], count: int = 0) -> str:
+    """`count` is for labels that are only the first of more."""
     names = list(labels)
-    return f"pod{'s' * (len(names) != 1)} {', '.join(names[:8])}{f' and {len(names) - 8} more' * (len(names) > 8)}"
+    count = max(count, len(names))
+    more = count - len(names[:8])
+    return f"pod{'s' * (count != 1)} {', '.join(names[:8])}{f' and {more} more' * (more > 0)}"
 
 
 def counted(number: int, noun: str) -> str:

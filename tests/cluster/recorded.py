@@ -19,12 +19,12 @@ def resource_of(manifest):
 
 
 class Recorded(Kubectl):
-    """Lists what it is given, and notes every change that it is asked for."""
+    """Lists what it is given, and notes every change that it is asked for. `log` may have one for each pod."""
 
     def __init__(self, objects, *, forbidden=(), log="", refusal=""):
         super().__init__(namespace="default", context=None, kubeconfig=None)
         self.objects, self.forbidden, self.log, self.changes = objects, forbidden, log, []
-        self.refusal, self._config = refusal, {}
+        self.refusal, self._config, self.asked = refusal, {}, []
         self.resources = {"pods", "events", "nodes", *map(resource_of, objects)}
 
     def get(self, resource, *flags):
@@ -50,7 +50,7 @@ class Recorded(Kubectl):
         return next(iter(self.get(resource, f"--field-selector=metadata.name={name}")), None)
 
     def start(self, *arguments, stderr=None):
-        command = (
-            ["sh", "-c", 'printf %s "$0" >&2; exit 1', self.refusal] if self.refusal else ["printf", "%s", self.log]
-        )
+        self.asked.append(arguments[:2])
+        log = self.log.get(arguments[1], "") if isinstance(self.log, dict) else self.log
+        command = ["sh", "-c", 'printf %s "$0" >&2; exit 1', self.refusal] if self.refusal else ["printf", "%s", log]
         return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=stderr)

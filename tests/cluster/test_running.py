@@ -84,6 +84,7 @@ def said(state="training", reason="", message="", **fields):
     ("log", "reason", "cause"),
     [
         (said(progress=Progress(0, 100, 50, 700, 1), steps_per_second=0.5), "healthy", "100/700, with about 20 min"),
+        (said(progress=Progress(0, 100, 50, 0, 1), steps_per_second=0.5), "healthy", "it is at step 100/?."),
         (said(reason="stalled") + said(), "healthy", "It reports no steps"),
         (said(reason="crashed", message="restart 1 of 3"), "crashed", "have crashed: this is restart 1 of 3"),
         (said(reason="stalled", stragglers=(Straggler(5, 2),)), "stalled", "are waiting for rank 5 (pod 2)."),

@@ -16,7 +16,20 @@ from torchgang.format import duration
 from torchgang.kube import manifests
 from torchgang.programs.kubectl import Kubectl
 
-_COLUMNS = ("RUN", "STATE", "REVISION", "PODS", "STEP", "PROGRESS", "LEFT", "RESTARTS", "AGE", "EXPERIMENT")
+_COLUMNS = (
+    "RUN",
+    "STATE",
+    "REVISION",
+    "PODS",
+    "NODES",
+    "MISSING",
+    "STEP",
+    "PROGRESS",
+    "LEFT",
+    "RESTARTS",
+    "AGE",
+    "EXPERIMENT",
+)
 _COLOURS = {"Running": "green", "Succeeded": "green", "Failed": "red"}
 
 
@@ -40,28 +53,38 @@ def command(kubectl: Kubectl, name: str | None, output: str) -> None:
             map(status_of, revisions, pods, pool.map(functools.partial(read_event, kubectl), revisions, pods))
         )
     if output == "json":
-        click.echo(json.dumps({"runs": list(map(dataclasses.asdict, statuses))}, indent=2))
+        click.echo(json.dumps({"runs": list(map(_as_json, statuses))}, indent=2))
     elif not statuses:
         say(f"There are no runs in the namespace {kubectl.namespace}.")
     else:
-        table = Table(*_COLUMNS, box=None, pad_edge=False)
-        for status in statuses:
-            table.add_row(*_row(status))
+        rows = list(map(_row, statuses))
+        columns = [column for column in _COLUMNS if any(column in row for row in rows)]
+        table = Table(*columns, box=None, pad_edge=False)
+        for row in rows:
+            table.add_row(*(row.get(column, "-") for column in columns))
         # Wide, so that no name is cut short.
         Console(width=400, highlight=False).print(table)
 
 
-def _row(status: Status) -> list[str]:
+def _as_json(status: Status) -> dict[str, object]:
+    return dataclasses.asdict(status) | {"membership": status.membership._asdict() if status.membership else None}
+
+
+def _row(status: Status) -> dict[str, str]:
     step, total = status.step, status.total_steps
-    return [
-        status.run,
-        f"[{_COLOURS.get(status.state, 'yellow')}]{status.state}",
-        status.revision,
-        f"{status.pods}/{status.size}",
-        "-" if step is None else f"{step}/{total or '?'}",
-        f"{100 * step // total}%" if step is not None and total else "-",
-        "-" if status.seconds_left is None else duration(status.seconds_left),
-        str(status.restarts),
-        duration((datetime.now(UTC) - datetime.fromisoformat(status.created)).total_seconds()),
-        status.experiment or "-",
-    ]
+    row = {
+        "RUN": status.run,
+        "STATE": f"[{_COLOURS.get(status.state, 'yellow')}]{status.state}",
+        "REVISION": status.revision,
+        "PODS": f"{status.pods}/{status.size}",
+        "STEP": "-" if step is None else f"{step}/{total or '?'}",
+        "PROGRESS": f"{100 * step // total}%" if step is not None and total else "-",
+        "LEFT": "-" if status.seconds_left is None else duration(status.seconds_left),
+        "RESTARTS": str(status.restarts),
+        "AGE": duration((datetime.now(UTC) - datetime.fromisoformat(status.created)).total_seconds()),
+        "EXPERIMENT": status.experiment or "-",
+    }
+    if present := status.membership:
+        row["NODES"] = f"{present.nodes}/{present.wanted}" + f" +{present.standby}" * bool(present.standby)
+        row["MISSING"] = ",".join(map(str, present.missing[:4])) + ",..." * (len(present.missing) > 4) or "-"
+    return row

@@ -123,7 +123,7 @@ def _follow(kubectl: Kubectl, revision: Revision, output: str) -> None:
         ) from None
     if logs.revision is None:
         raise InputError(f"{revision.name} was stopped or deleted before it had finished.")
-    if not logs.revision.has_succeeded:
+    if logs.revision.state(logs.pods) != "Succeeded":
         answer = diagnose(Evidence(kubectl, logs.revision))
         raise InputError(f"{revision.name} did not finish. {answer.cause} {answer.fix}".strip())
     say(f"{revision.name} has finished. `torchgang results {revision.run}{kubectl.flags}` copies its files here.")

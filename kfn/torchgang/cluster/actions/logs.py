@@ -135,8 +135,8 @@ class Logs:
         reached = time.monotonic()
         try:
             while True:
-                is_over = self.revision is None or (self.revision.is_over and all(pod.has_ended for pod in self.pods))
-                self._connect()
+                is_over = self._is_over()
+                self._connect(is_over)
                 if is_over and not self._streams and self._lines.empty():
                     return
                 yield from filter(self._selection.shows, self._waiting_lines(0.2 if is_over else POLL_SECONDS))
@@ -151,6 +151,12 @@ class Logs:
             for process, _ in self._streams.values():
                 process.kill()
 
+    def _is_over(self) -> bool:
+        if self.revision is None:
+            return True
+        has_ended = self.revision.is_over or self.revision.state(self.pods) == "Succeeded"
+        return has_ended and all(pod.has_ended or (pod.is_overdue and not pod.is_ready) for pod in self.pods)
+
     def _poll(self, on_poll: Callable[[Revision, list[LivePod]], None]) -> None:
         assert self.revision is not None
         self.revision = refreshed(self._kubectl, self.revision)
@@ -164,11 +170,20 @@ class Logs:
             self._selection.pods |= {pod.label for pod in chosen}
         return chosen
 
-    def _connect(self) -> None:
+    def _connect(self, is_over: bool) -> None:
+        # What is left then is on a node that is down, and its stream would never end.
+        lost = {pod.name for pod in self.pods if is_over and not pod.has_ended}
+        for name in lost & self._streams.keys():
+            self._streams[name][0].kill()
         self._streams = {name: stream for name, stream in self._streams.items() if stream[1].is_alive()}
         for pod in self._chosen():
             life = pod.name, integer(pod.status, "restartCount") or 0
-            if pod.name in self._streams or life in self._drained or len(self._streams) >= MOST_PODS:
+            if (
+                pod.name in self._streams
+                or pod.name in lost
+                or life in self._drained
+                or len(self._streams) >= MOST_PODS
+            ):
                 continue
             # The log of a container that has ended is read one last time.
             if pod.has_ended or "running" not in mapping(pod.status, "state"):

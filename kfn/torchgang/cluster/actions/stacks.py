@@ -5,7 +5,7 @@ import time
 from torchgang.cluster.model import legacy_log
 from torchgang.cluster.model.launcher_log import WORKING, read_log
 from torchgang.cluster.model.revisions import Revision
-from torchgang.cluster.model.status import head_of
+from torchgang.cluster.model.status import head_of, log_reader
 from torchgang.errors import InputError
 from torchgang.kube.objects import text
 from torchgang.programs.kubectl import Kubectl
@@ -18,7 +18,7 @@ _ANSWER_SECONDS = 30
 
 
 def take_stacks(kubectl: Kubectl, revision: Revision) -> Event:
-    head = head_of(revision.read_pods(kubectl))
+    head = head_of(revision, revision.read_pods(kubectl), log_reader(kubectl))
     before = read_log(kubectl, head) if head and head.is_active else None
     if not (head and before and before.event and before.event.state in WORKING):
         raise InputError(f"no workers of {revision.name} run under torchgang's launcher now. Ask without --stacks.")

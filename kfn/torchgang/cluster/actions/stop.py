@@ -11,7 +11,7 @@ from torchgang.cluster.model.launcher_log import PodLog
 from torchgang.cluster.model.pods import LivePod
 from torchgang.cluster.model.queues import kueue_workloads
 from torchgang.cluster.model.revisions import RECORD, STOPPED, Revision, record_name
-from torchgang.cluster.model.status import head_of, read_event
+from torchgang.cluster.model.status import head_of, log_reader, newest_event
 from torchgang.errors import InputError
 from torchgang.kube import manifests
 from torchgang.kube.gitops import gitops_tool
@@ -38,7 +38,8 @@ def refuse_under_gitops(revision: Revision) -> None:
 def stop(kubectl: Kubectl, revision: Revision) -> Progress:
     """Returns how far it got, once the pods have gone. They get SIGTERM and their whole grace period."""
     pods = revision.read_pods(kubectl)
-    before = read_event(kubectl, revision, pods)
+    log_of = log_reader(kubectl)
+    before = newest_event(revision, pods, log_of)
     suspended, doomed = list[Object](), list[Object]()
     for gang in revision.gangs:
         suspends = _can_suspend(gang) and (not revision.is_queued or _deactivate(kubectl, gang.manifest))
@@ -51,7 +52,7 @@ def stop(kubectl: Kubectl, revision: Revision) -> Progress:
         for workload in doomed:
             kubectl.run("apply", "--server-side", objects=[_record(revision, workload, note)])
 
-    with _listening(kubectl, head_of(pods)) as last_words:
+    with _listening(kubectl, head_of(revision, pods, log_of)) as last_words:
         mark(before)
         kubectl.delete(doomed, seconds=revision.seconds_to_end)
         deadline = time.monotonic() + revision.seconds_to_end

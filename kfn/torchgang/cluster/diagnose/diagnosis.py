@@ -14,4 +14,4 @@ class Diagnosis:
 
     @property
     def is_fine(self) -> bool:
-        return self.reason in ("healthy", "starting", "finished")
+        return self.reason in ("healthy", "below-size", "starting", "finished")

@@ -14,6 +14,8 @@ from torchgang.kube.objects import Object, labels_of, mapping, moment, name_of, 
 from torchgang.programs.kubectl import ClusterError, Forbidden, Kubectl
 from torchgang_runtime.events import Event
 
+from .diagnosis import Diagnosis
+
 STORED_LINES = 200
 
 
@@ -134,6 +136,9 @@ class Evidence:
     def command(self, verb: str) -> str:
         """By the revision's name, since the run's stands for its newest."""
         return f"`torchgang {verb} {self.revision.name}{self.kubectl.flags}`"
+
+
+Explainer = Callable[[Evidence], Diagnosis | None]
 
 
 def happened(event: Object) -> datetime:

@@ -12,8 +12,8 @@ from torchgang_runtime.events import Event
 from .legacy_log import LegacyReader
 from .pods import LivePod
 
-# The states in which some pod may have workers: one that has finished waits for the others.
-WORKING = ("training", "finishing")
+# The states in which some pod may have workers: one that has finished, or has no rank, waits for the others.
+WORKING = ("training", "standby", "finishing")
 
 
 @dataclass

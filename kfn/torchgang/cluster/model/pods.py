@@ -1,7 +1,7 @@
 """A workload's pod, as the cluster reports it."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 
 from torchgang.kube.objects import (
     Object,
@@ -54,6 +54,16 @@ class LivePod:
     @property
     def is_active(self) -> bool:
         return not self.has_ended and not is_going(self.manifest)
+
+    @property
+    def is_ready(self) -> bool:
+        """Without a probe, a running pod is unready only while its node does not answer."""
+        return condition(self.manifest, "Ready", status="False") is None
+
+    @property
+    def is_overdue(self) -> bool:
+        """Whether it was deleted and has outlasted its grace period, as on a node that is down."""
+        return is_going(self.manifest) and moment(self.manifest, "metadata", "deletionTimestamp") < datetime.now(UTC)
 
     @property
     def container(self) -> Object:

@@ -94,6 +94,15 @@ class Revision:
         return sum(min(group.size, group.at_once) for group in groups)
 
     @property
+    def is_elastic(self) -> bool:
+        return self.gangs[0].minimum is not None
+
+    @property
+    def minimum(self) -> int:
+        """The fewest pods that can train."""
+        return self.gangs[0].minimum or self.size
+
+    @property
     def created(self) -> datetime:
         return min(map(created, self.workloads))
 
@@ -134,7 +143,8 @@ class Revision:
         return self.has_succeeded or self.failure is not None or self.is_stopped
 
     def state(self, pods: Sequence[LivePod]) -> RunState:
-        if self.has_succeeded:
+        # An elastic run's pod exits 0 only at the end. Its controller may still wait for one on a lost node.
+        if self.has_succeeded or (self.is_elastic and any(pod.phase == "Succeeded" for pod in pods)):
             return "Succeeded"
         if self.failure:
             return "Failed"
@@ -145,7 +155,7 @@ class Revision:
         there = {pod.label for pod in pods if pod.phase == "Succeeded" or (pod.is_active and pod.phase == "Running")}
         # With MultiKueue the pods are on another cluster.
         elsewhere = all(is_left_to_multikueue(gang.manifest) and gang.live.is_ready for gang in self.gangs)
-        return "Running" if len(there) >= self.size or elsewhere else "Pending"
+        return "Running" if len(there) >= self.minimum or elsewhere else "Pending"
 
     def pods_among(self, candidates: Sequence[Object]) -> list[LivePod]:
         """By group and index, and at one index the oldest first."""

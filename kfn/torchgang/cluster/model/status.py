@@ -4,15 +4,18 @@ import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from torchgang.kube.objects import annotations_of, integer
+from torchgang.kube.objects import annotations_of, created, integer
 from torchgang.programs.kubectl import ClusterError, Kubectl
-from torchgang_runtime.events import Event
+from torchgang_runtime.events import Event, Membership
 from torchgang_runtime.progress import Progress
 
 from . import legacy_log
-from .launcher_log import PodLog, read_log
+from .launcher_log import WORKING, PodLog, read_log
 from .pods import LivePod
 from .revisions import STOPPED, Revision, RunState
+
+LogReader = Callable[[LivePod], PodLog]
+_PODS_ASKED = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +27,7 @@ class Status:
     state: RunState
     pods: int  # that are running
     size: int
+    membership: Membership | None  # while an elastic run has pods
     step: int | None
     total_steps: int | None
     saved_step: int | None
@@ -32,16 +36,31 @@ class Status:
     created: str
 
 
-def head_of(pods: Sequence[LivePod]) -> LivePod | None:
-    """The pod that speaks for the run: the first that runs, or else the newest at the first index that has a log."""
+def head_of(revision: Revision, pods: Sequence[LivePod], log_of: LogReader) -> LivePod | None:
+    """The pod that speaks for the run: the one with rank 0, or else the newest at the first index that has a log."""
     with_log = [pod for pod in pods if pod.has_log]
+    active = [pod for pod in with_log if pod.is_active]
+    if revision.is_elastic:
+        # Any pod may have rank 0. A pod that has just come, or whose node is down, cannot say which.
+        active.sort(key=lambda pod: (not pod.is_ready, created(pod.manifest)))
+        for pod in active[:_PODS_ASKED]:
+            index = _head_known_to(log_of(pod))
+            # What a pod on standby has last said may be many generations old.
+            for named in (each for each in active if each.index == index and each.is_ready):
+                if index is not None and _head_known_to(log_of(named)) == index:
+                    return named
     ended = (pod for pod in reversed(with_log) if pod.label == with_log[0].label)
-    return next((pod for pod in with_log if pod.is_active), None) or next(ended, None)
+    return next(iter(active), None) or next(ended, None)
 
 
-def newest_event(revision: Revision, pods: Sequence[LivePod], log_of: Callable[[LivePod], PodLog]) -> Event | None:
+def _head_known_to(log: PodLog) -> int | None:
+    event = log.event
+    return event.membership.head if event and event.membership and event.state in WORKING else None
+
+
+def newest_event(revision: Revision, pods: Sequence[LivePod], log_of: LogReader) -> Event | None:
     """The run's status, as its launchers have it."""
-    head = head_of(pods)
+    head = head_of(revision, pods, log_of)
     own = log_of(head).event if head else None
     if own and head and head.is_active and own.generation:
         return own
@@ -55,19 +74,26 @@ def newest_event(revision: Revision, pods: Sequence[LivePod], log_of: Callable[[
     return best
 
 
-def read_event(kubectl: Kubectl, revision: Revision, pods: Sequence[LivePod]) -> Event | None:
+def log_reader(kubectl: Kubectl) -> LogReader:
+    """Reads each pod's log once."""
+    logs: dict[str, PodLog] = {}
+
     def log_of(pod: LivePod) -> PodLog:
         # A state or a stop must not depend on one node's answer.
         with contextlib.suppress(ClusterError):
-            return read_log(kubectl, pod)
-        return PodLog()
+            logs[pod.name] = logs.get(pod.name) or read_log(kubectl, pod)
+        return logs.setdefault(pod.name, PodLog())
 
-    return newest_event(revision, pods, log_of)
+    return log_of
+
+
+def read_event(kubectl: Kubectl, revision: Revision, pods: Sequence[LivePod]) -> Event | None:
+    return newest_event(revision, pods, log_reader(kubectl))
 
 
 def seconds_left(event: Event) -> float | None:
     steps = event.progress.total - event.progress.step
-    return steps / event.steps_per_second if event.progress and event.steps_per_second else None
+    return steps / event.steps_per_second if event.progress.total and event.steps_per_second else None
 
 
 def status_of(revision: Revision, pods: Sequence[LivePod], event: Event | None) -> Status:
@@ -83,8 +109,9 @@ def status_of(revision: Revision, pods: Sequence[LivePod], event: Event | None) 
         state=state,
         pods=sum(pod.is_active and pod.phase == "Running" for pod in pods),
         size=revision.size,
+        membership=(event.membership or None) if event and state in ("Running", "Pending") else None,
         step=(progress.total if is_behind else progress.step) if progress else None,
-        total_steps=progress.total if progress else None,
+        total_steps=progress.total or None,
         saved_step=progress.saved if progress else None,
         seconds_left=None if left is None else round(left),
         restarts=_restarts(revision, pods, event),

@@ -1,18 +1,14 @@
 """One module for each family of causes. The first that has an answer gives it."""
 
-from collections.abc import Callable
+from functools import partial
 
 from torchgang.cluster.diagnose.diagnosis import Diagnosis
-from torchgang.cluster.diagnose.evidence import Evidence
+from torchgang.cluster.diagnose.evidence import Evidence, Explainer
 
-from . import backoff, containers, controller, ended, kueue, nodes, pvcs, running, runtime, scheduler, volcano
+from . import backoff, containers, controller, elastic, ended, kueue, nodes, pvcs, running, runtime, scheduler, volcano
 
 # In the order in which a run meets them, since an earlier obstacle explains the later ones.
-CAUSES: tuple[Callable[[Evidence], Diagnosis | None], ...] = (
-    runtime.explain,
-    ended.explain,
-    kueue.explain,
-    volcano.explain_queue,
+_OF_PODS: tuple[Explainer, ...] = (
     controller.explain,
     pvcs.explain,
     scheduler.explain,
@@ -20,6 +16,14 @@ CAUSES: tuple[Callable[[Evidence], Diagnosis | None], ...] = (
     nodes.explain,
     containers.explain,
     backoff.explain,
+)
+CAUSES: tuple[Explainer, ...] = (
+    runtime.explain,
+    ended.explain,
+    kueue.explain,
+    volcano.explain_queue,
+    partial(elastic.explain, obstacles=_OF_PODS),
+    *_OF_PODS,
     running.explain,
 )
 

@@ -15,7 +15,7 @@ _DUMP = re.compile(r": Invalid value: (\[|\{|\w+\.\w+\{).*", re.DOTALL)
 
 def explain(evidence: Evidence) -> Diagnosis | None:
     revision = evidence.revision
-    if not evidence.lacks_pods or evidence.state != "Pending":
+    if not evidence.lacks_pods or evidence.state not in ("Pending", "Running"):
         return None
     # Events have whole seconds. A refusal older than the last pod is over.
     last_made = max([created(pod.manifest) for pod in evidence.pods], default=revision.created)

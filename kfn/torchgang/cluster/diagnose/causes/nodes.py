@@ -54,6 +54,9 @@ def from_nodes(evidence: Evidence) -> Diagnosis | None:
         pods = [pod.spec for pod in evidence.pods if pod.is_active]
     else:
         pods = [group.pod for gang in evidence.revision.gangs for group in gang.groups for _ in range(group.at_once)]
+    # An elastic run that cannot train yet waits only for its minimum.
+    if evidence.revision.is_elastic and evidence.state != "Running":
+        pods = sorted(pods, key=lambda pod: not text(pod, "nodeName"))[: evidence.revision.minimum]
     waiting = {_needs(pod): pod for pod in pods if not text(pod, "nodeName")}
     answers = (_for_pod(evidence, pod, pods, nodes) for pod in waiting.values())
     return next(filter(None, answers), None) or _all_together(pods, nodes)

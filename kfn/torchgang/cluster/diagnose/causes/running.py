@@ -5,7 +5,6 @@ import re
 from torchgang.cluster.diagnose.diagnosis import Diagnosis
 from torchgang.cluster.diagnose.evidence import Evidence
 from torchgang.cluster.model.launcher_log import WORKING
-from torchgang.cluster.model.pods import LivePod
 from torchgang.cluster.model.status import seconds_left
 from torchgang.format import duration, name_pods, one_line
 from torchgang.kube.objects import created, mapping, text
@@ -19,11 +18,14 @@ _HANGS = re.compile(
 )
 _LOGS_READ = 4
 _STARTING_SECONDS = 60
+HOW_ELASTIC_PODS_MEET = "that all pods share the output volume, and that no NetworkPolicy keeps them apart"
 
 
 def explain(evidence: Evidence) -> Diagnosis | None:
     if evidence.pending:
-        return _starting(evidence, evidence.pending[0])
+        waiting = name_pods(each.label for each in evidence.pending)
+        age = duration(evidence.since(created(evidence.pending[0].manifest)))
+        return Diagnosis("starting", f"The run waits for {waiting} to start, for {age} now: {start_of(evidence)}.")
     if evidence.state != "Running":
         new = evidence.since(evidence.revision.created) < _STARTING_SECONDS
         return Diagnosis("starting", "The run is new, and its pods are being made.") if new else None
@@ -31,23 +33,32 @@ def explain(evidence: Evidence) -> Diagnosis | None:
     if not running:
         return Diagnosis("healthy", "The run's pods have finished, or run on another cluster.")
     event = evidence.event
-    if event and (trouble := _trouble(evidence, event, running)):
-        return trouble
+    if event and (found := trouble(evidence, event)):
+        return found
     for pod in [] if event else running[:_LOGS_READ]:
         if stuck := next((line for line in list(evidence.log(pod).tail)[-3:] if _HANGS.search(line)), None):
             cause = f"Pod {pod.label} cannot reach the others: {one_line(stuck, 250)}."
             return Diagnosis("peers-missing", cause, "Run `torchgang check` on the manifests.")
     pods = f"all {len(running)} pods run" if len(running) > 1 else "its pod runs"
-    fix = f"No rank waits for another. {evidence.command('logs')} has their stacks." if evidence.stacks else ""
     if event and event.progress:
-        left = f", with about {duration(seconds)} left" if (seconds := seconds_left(event)) is not None else ""
-        at = f"step {event.progress.step}/{event.progress.total}"
-        return Diagnosis("healthy", f"The run is healthy: {pods}, and it is at {at}{left}.", fix)
+        return Diagnosis("healthy", f"The run is healthy: {pods}{position(event)}.", after_stacks(evidence))
     cause = f"The run looks healthy: {pods}. It reports no steps, so a hang would not show here."
-    return Diagnosis("healthy", cause, fix)
+    return Diagnosis("healthy", cause, after_stacks(evidence))
 
 
-def _trouble(evidence: Evidence, event: Event, running: list[LivePod]) -> Diagnosis | None:
+def position(event: Event) -> str:
+    """The end of a sentence, which is empty if the script reports no steps."""
+    if not event.progress:
+        return ""
+    left = f", with about {duration(seconds)} left" if (seconds := seconds_left(event)) is not None else ""
+    return f", and it is at step {event.progress.step}/{event.progress.total or '?'}{left}"
+
+
+def after_stacks(evidence: Evidence) -> str:
+    return f"No rank waits for another. {evidence.command('logs')} has their stacks." if evidence.stacks else ""
+
+
+def trouble(evidence: Evidence, event: Event) -> Diagnosis | None:
     reason, said = event.cause.reason, one_line(event.cause.message)
     stragglers = (evidence.stacks or event).stragglers if evidence.stacks or reason == Reason.STALLED else ()
     awaited = " and ".join(f"rank {each.rank} (pod {each.pod})" for each in stragglers)
@@ -60,26 +71,30 @@ def _trouble(evidence: Evidence, event: Event, running: list[LivePod]) -> Diagno
     if stragglers:
         fix = f"If that lasts, it is a hang. {evidence.command('logs')} has each rank's stack."
         return Diagnosis("straggler", waiting.strip(), fix, stragglers)
-    if event.state == "training":
+    if event.state in ("training", "standby"):
         crash = event.cause._replace(message=f"the workers have crashed: this is {event.cause.message}")
         return from_launcher(evidence, crash) if crash else None
     if reason != Reason.PEERS_MISSING:
-        return Diagnosis("starting", _doing(event))
-    for pod in running[:_LOGS_READ]:
+        return Diagnosis("starting", doing(event))
+    for pod in [pod for pod in evidence.latest if pod.is_active and pod.has_log][:_LOGS_READ]:
         if (own := evidence.log(pod).event) and own.state == "preparing":
-            return Diagnosis("starting", f"The others wait for pod {pod.label}. {_doing(own)}")
+            return Diagnosis("starting", f"The others wait for pod {pod.label}. {doing(own)}")
+    if evidence.revision.is_elastic:
+        if event.membership and event.membership.nodes + event.membership.standby >= event.membership.least:
+            return Diagnosis("starting", doing(event))
+        cause = f"Enough pods run, but the launcher is {said}."
+        return Diagnosis("peers-missing", cause, f"See {HOW_ELASTIC_PODS_MEET}.")
     fix = "See that the headless Service exists, and that no NetworkPolicy keeps the pods apart."
     return Diagnosis("peers-missing", f"All pods run, but the launcher is {said}.", fix)
 
 
-def _doing(event: Event) -> str:
+def doing(event: Event) -> str:
     return f"The launcher is {event.state}" + (f": {one_line(event.cause.message)}." if event.cause else ".")
 
 
-def _starting(evidence: Evidence, pod: LivePod) -> Diagnosis:
-    age = duration(evidence.since(created(pod.manifest)))
+def start_of(evidence: Evidence) -> str:
+    """How far the first pending pod is."""
+    pod = evidence.pending[0]
     init = next((text(each, "name") for each in pod.statuses if "running" in mapping(each, "state")), None)
     events = evidence.events_of(pod.manifest)
-    doing = f"its init container {init} runs" if init else one_line(text(events, 0, "message")) or "it waits for a node"
-    waiting = name_pods(each.label for each in evidence.pending)
-    return Diagnosis("starting", f"The run waits for {waiting} to start, for {age} now: {doing}.")
+    return f"its init container {init} runs" if init else one_line(text(events, 0, "message")) or "it waits for a node"
