@@ -118,8 +118,8 @@ class Run:
             seconds=180,
         )
 
-    def ends_exactly(self):
-        """Lets it finish: with an undisturbed run's weights, and each step trained once."""
+    def ends_exactly(self, *, repeats=False):
+        """Lets it finish: with an undisturbed run's weights, and each step trained once, unless it `repeats` some."""
         self.release()
         results = self.space.output / self.name
         wait_until(lambda: list(results.glob("*/summary.json")), f"{self.name} to finish", seconds=180)
@@ -127,7 +127,8 @@ class Run:
         summary = read_summary(results)
         assert summary["ranks"] == (3 if "groups" in self.spec else 2)
         assert summary == undisturbed(self.space.lab, summary["ranks"])
-        assert [step for _, step in self.marks()] == list(range(STEPS))
+        steps = [step for _, step in self.marks()]
+        assert (sorted(set(steps)) if repeats else steps) == list(range(STEPS))
 
 
 def undisturbed(lab, ranks):

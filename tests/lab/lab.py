@@ -164,6 +164,12 @@ class Namespace:
         path = f"/api/v1/namespaces/{self.name}/pods/{name}/eviction"
         self.lab.kubectl("create", "--raw", path, "--filename=-", stdin=json.dumps(eviction))
 
+    def kill(self, pod):
+        """SIGKILL for its container, as when the node runs out of memory."""
+        container = pod["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2]
+        socket = self.lab.state / pod["spec"]["nodeName"] / "containerd.sock"
+        self.lab.run("ctr", f"--address={socket}", "--namespace=k8s.io", "tasks", "kill", "--signal=KILL", container)
+
     def wait_for_jobs(self, outcome="Complete", seconds=150):
         """Wait until every Job has ended, see that all ended so, and return them."""
 
