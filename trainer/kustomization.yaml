@@ -34,12 +34,15 @@ configMapGenerator:
       - launcher/__init__.py
       - launcher/__main__.py
       - launcher/agent.py
+      - launcher/agent_election.py
+      - launcher/agent_link.py
       - launcher/agent_state.py
       - launcher/agent_status.py
       - launcher/connection.py
       - launcher/coordinator.py
       - launcher/coordinator_budgets.py
       - launcher/coordinator_lease.py
+      - launcher/coordinator_members.py
       - launcher/coordinator_stalls.py
       - launcher/event_loop.py
       - launcher/exits.py
@@ -50,6 +53,7 @@ configMapGenerator:
       - launcher/main.py
       - launcher/protocol.py
       - launcher/results.py
+      - launcher/resume.py
       - launcher/runner.py
       - launcher/runner_environment.py
       - launcher/runner_failures.py
@@ -59,11 +63,17 @@ configMapGenerator:
       - launcher/runner_processes.py
       - launcher/runner_stacks.py
       - launcher/runner_tensorflow.py
+      - launcher/runner_warm.py
       - launcher/settings.py
       - launcher/setup_experiment.py
       - launcher/setup_requirements.py
       - launcher/setup_source.py
+      - launcher/warm_ranks.py
+      - launcher/warm_script.py
+      - launcher/warm_server.py
+      - launcher/whole_files.py
       - launcher/wording.py
+      - launcher/working_folder.py
       - launcher/shipped.json
   - name: loop
     options:

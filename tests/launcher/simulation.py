@@ -8,14 +8,15 @@ from typing import NamedTuple
 
 from launcher import agent_state as agent
 from launcher import coordinator
-from launcher.coordinator_lease import LeaseRead, ReadLease, RecordWritten, VolumeFailed
+from launcher.agent_election import Deposed, Dial, ReadTerm, Stand, Stood, TermRead, Unreachable
+from launcher.coordinator_lease import Keeper, LeaseRead, ReadLease, RecordWritten, VolumeFailed, leader_record
 from launcher.protocol import Certainty, Endpoint, Failure, Tick
 from launcher.settings import read_settings
 from torchgang_runtime.events import Reason
-from torchgang_runtime.lease import FINISHED, read_lease
+from torchgang_runtime.lease import FINISHED, newest_term, read_lease, term_file
 from torchgang_runtime.progress import Progress
 
-TICK = 0.5
+TICK = 0.25
 TRAINING_SECONDS = 6
 MAX_RESTARTS = 2
 SETTINGS = read_settings(
@@ -29,6 +30,7 @@ SETTINGS = read_settings(
         "TORCHGANG_OUTPUT_ROOT": "/output",
         "TORCHGANG_GRACE_SECONDS": "8",
         "TORCHGANG_SILENCE_SECONDS": "4",
+        "TORCHGANG_GATHER_SECONDS": "3",
         "TORCHGANG_MEET_SECONDS": "120",
         "TORCHGANG_STALL_SECONDS": "8",
         "TORCHGANG_STALL_ACTION": "restart",
@@ -37,6 +39,19 @@ SETTINGS = read_settings(
     ["train"],
 )
 LOST = None  # in place of a message: the connection is closed
+
+
+class Shape(NamedTuple):
+    nodes: int
+    least: int
+    spares: int = 0
+    has_own_code: bool = False
+
+
+SHAPES = [
+    *(Shape(1, 1), Shape(2, 2, has_own_code=True), Shape(3, 3)),
+    *(Shape(2, 1), Shape(3, 1, has_own_code=True), Shape(3, 2), Shape(1, 1, 1), Shape(2, 2, 1), Shape(3, 2, 1, True)),
+]
 
 
 class Fault(NamedTuple):
@@ -66,14 +81,25 @@ class Workers:
 class Pod:
     def __init__(self, world, job, index):
         self.world, self.job, self.index = world, job, index
-        settings = job.settings._replace(pod=index)
+        self.settings = settings = job.settings._replace(pod=index, address=f"pod{index}")
         self.agent = agent.begin(settings, Endpoint(), next(world.numbers), world.now)
-        self.leader = coordinator.begin(settings, str(next(world.numbers)), world.now) if index == 0 else None
-        self.link = self.workers = self.signal_at = self.operation = self.copy = None
+        self.leader = self.link = self.workers = self.signal_at = self.operation = self.copy = self.search = None
         self.links = {}
-        self.is_dialling = self.has_retired = self.is_gone = False
+        self.has_retired = self.is_gone = False
+        self.warm_at = world.now + world.chance.choice([0, 0, 2])
+        if index == 0 and not settings.is_elastic:
+            self.lead(0, 0)
         self.kill_at = math.inf
         self.deaf_until = self.mute_until = self.slow_to_die_for = 0
+
+    def lead(self, port, term):
+        keeper = Keeper(self.settings, str(next(self.world.numbers)), port, term)
+        self.leader = coordinator.begin(keeper, self.world.now, self.agent.waiting_since)
+
+    def stop_leading(self):
+        for link in self.links.values():
+            link.answer(LOST)
+        self.leader, self.operation, self.links = None, None, {}
 
     def feed_agent(self, event):
         if self.agent.may_exit:
@@ -82,8 +108,9 @@ class Pod:
         for effect in effects:
             if isinstance(effect, agent.Tell):
                 self.link.send(self, effect.report)
-            elif isinstance(effect, agent.Dial):
-                self.is_dialling = True
+            elif isinstance(effect, (Dial, ReadTerm, Stand)):
+                assert self.search is None
+                self.search = effect
             elif isinstance(effect, agent.HangUp):
                 self.hang_up()
             elif isinstance(effect, agent.Start):
@@ -92,7 +119,7 @@ class Pod:
             elif isinstance(effect, agent.Stop):
                 self.signal_workers(self.world.chance.choice([0.5, 2, 100]), effect.deadline)
             elif isinstance(effect, agent.KeepResults):
-                self.copy = effect.generation
+                self.copy = effect
             elif isinstance(effect, agent.DropResults):
                 self.copy = None
 
@@ -140,7 +167,7 @@ class Pod:
             self.end_workers(were_killed=True)
         elif now >= workers.peer_lost_at and not workers.is_signalled:
             self.fail_workers(Reason.CRASHED, "Connection closed by peer", Certainty.SECONDARY)
-        elif self.world.always_crashes and self.index == self.job.settings.nodes - 1:
+        elif self.world.always_crashes and workers.assignment.node_rank == workers.assignment.nodes - 1:
             self.world.crash(self)
         elif now >= workers.ends_at and not workers.hangs and (workers.is_signalled or not self.is_cut_off):
             self.end_workers(exited_0=True)
@@ -161,11 +188,14 @@ class Pod:
             if seen != workers.told:
                 workers.told = seen
                 self.feed_agent(agent.Observed(now, seen))
-        if self.copy and world.has_volume:
-            generation, self.copy, self.workers.has_results = self.copy, None, True
+        if self.copy and world.has_volume and world.chance.random() < 0.5:
+            (generation, self.workers.has_results), self.copy = self.copy, None
             self.feed_agent(agent.ResultsKept(now, generation, ""))
-        if self.is_dialling and not self.agent.may_exit:
-            self.dial()
+        if self.agent.report.is_warm != (now >= self.warm_at):
+            self.feed_agent(agent.Warmed(now, now >= self.warm_at))
+        while self.search is not None and not self.agent.may_exit and (answer := self.answer_search(self.search)):
+            self.search = None
+            self.feed_agent(answer)
         self.feed_agent(Tick(now))
         if self.agent.may_exit and not self.has_retired:
             self.has_retired = True
@@ -178,17 +208,41 @@ class Pod:
             while self.operation is not None and now >= world.volume_stalls_until and world.chance.random() < 0.9:
                 operation, self.operation = self.operation, None
                 self.feed_leader(world.use_volume(self, operation))
+            if self.leader.is_deposed:
+                self.stop_leading()
+                self.feed_agent(Deposed(now))
         if self.has_retired and (self.leader is None or self.leader.may_exit):
             self.die(self.agent.ending.status)
 
-    def dial(self):
-        # DNS has the newest pod 0, and that one reaches itself by loopback.
-        leader = self if self.leader else self.job.pods.get(0)
+    def answer_search(self, search):
+        """None while the volume stalls."""
+        world, now, job = self.world, self.world.now, self.settings.job
+        if isinstance(search, Dial):
+            return self.dial(search.port)
+        if not world.has_volume:
+            return None if now < world.volume_stalls_until else Unreachable(now)
+        if isinstance(search, ReadTerm):
+            term = newest_term(world.files, job)
+            found = TermRead(now, term, world.files.get(term_file(term, job)))
+            return agent.FoundFinished(now) if FINISHED in world.files else found
+        if term_file(search.term, job) in world.files:
+            return Stood(now, search.term, 0)
+        port = next(world.numbers)
+        world.files[term_file(search.term, job)] = leader_record(self.settings, port)
+        self.lead(port, search.term)
+        return Stood(now, search.term, port)
+
+    def dial(self, port):
+        if self.settings.is_elastic:
+            leader = next((pod for pod in self.world.pods if pod.leader and pod.leader.keeper.port == port), None)
+        else:
+            # DNS has the newest pod 0, and that one reaches itself by loopback.
+            leader = self if self.leader else self.job.pods.get(0)
         if leader and not leader.is_gone and (leader is self or not (self.is_cut_off or leader.is_cut_off)):
-            self.is_dialling, self.link = False, Link(self, leader)
-            self.feed_agent(agent.Connected(self.world.now, f"pod{self.index}", "pod0"))
-        elif self.world.has_volume and FINISHED in self.world.files:
-            self.feed_agent(agent.FoundFinished(self.world.now))
+            self.link = Link(self, leader)
+            return agent.Connected(self.world.now, f"pod{self.index}", "pod0")
+        has_finished = self.world.has_volume and FINISHED in self.world.files
+        return (agent.FoundFinished if has_finished else Unreachable)(self.world.now)
 
     @property
     def is_cut_off(self):
@@ -199,8 +253,7 @@ class Pod:
         self.end_workers(were_killed=True)
         if not with_its_node:
             self.hang_up()
-            for link in self.links.values():
-                link.answer(LOST)
+            self.stop_leading()
         self.world.pods.remove(self)
         assert status != 0 or FINISHED in self.world.files, "a pod has exited 0 before the run has finished"
         self.job.note_exit(self, status)
@@ -247,8 +300,10 @@ class Link:
 
 
 class Job:
-    def __init__(self, world, name, nodes):
-        self.world, self.settings = world, SETTINGS._replace(nodes=nodes, job=name, revision=name, gang=name)
+    def __init__(self, world, name, shape):
+        self.world, nodes = world, shape.nodes + shape.spares
+        sizes = {"nodes": nodes, "min_nodes": shape.least, "spares": shape.spares}
+        self.settings = SETTINGS._replace(**sizes, job=name, revision=name, gang=name, has_own_code=shape.has_own_code)
         self.pods, self.failure = {}, None
         self.due = {index: world.now + world.chance.choice([0, 0, 2]) for index in range(nodes)}
 
@@ -262,11 +317,17 @@ class Job:
     def replace(self, pod, seconds):
         if self.pods.get(pod.index) is pod and self.failure is None:
             del self.pods[pod.index]
-            self.due[pod.index] = self.world.now + seconds
+            # The capacity may be gone for good, and the others must then finish alone.
+            if len(self.pods) + len(self.due) < self.settings.min_nodes or self.world.chance.random() < 0.7:
+                self.due[pod.index] = self.world.now + seconds
 
     def note_exit(self, pod, status):
         if status in (70, 78) and self.pods.get(pod.index) is pod and self.failure is None:
             self.failure, self.due = pod.agent.ending.cause, {}
+            for other in self.pods.values():
+                other.signal_at = self.world.now
+        elif status == 0 and self.settings.is_elastic:
+            self.due = {}  # one success completes such a Job
             for other in self.pods.values():
                 other.signal_at = self.world.now
         elif status:
@@ -274,14 +335,14 @@ class Job:
 
 
 class World:
-    def __init__(self, nodes, seed):
+    def __init__(self, shape, seed):
         self.now, self.chance, self.numbers = 0.0, random.Random(seed), itertools.count(1)
         self.pods, self.links, self.files = [], [], {}
         self.generations = collections.defaultdict(list)
         self.lossy_until = self.volume_stalls_until = self.volume_fails_until = 0
         self.saved, self.always_crashes = 0, False
         self.crashed = set()  # the generations that have really crashed or hung since the last checkpoint
-        self.jobs = [Job(self, "first", nodes)]
+        self.jobs = [Job(self, "first", shape)]
 
     @property
     def has_volume(self):
@@ -296,7 +357,9 @@ class World:
         if operation.name == FINISHED and is_new:
             everyone = self.generations[max(self.generations)]
             ranks = sorted(each.assignment.node_rank for each in everyone if each.has_succeeded)
-            assert ranks == list(range(pod.job.settings.nodes)), "a false success"
+            size = everyone[0].assignment.nodes
+            assert ranks == list(range(size)), "a false success"
+            assert pod.settings.min_nodes <= size <= pod.settings.full_size
         self.files.setdefault(operation.name, operation.record)
         return RecordWritten(self.now, is_new)
 
@@ -315,7 +378,7 @@ class World:
                 pod.signal_at = self.now
             case "signal all processes":
                 pod.signal_workers(0, math.inf)
-                pod.signal_at = self.now + TICK
+                pod.signal_at = self.now + 0.5
                 pod.tick()
             case "kill":
                 pod.die(137)
@@ -350,13 +413,13 @@ class World:
             case "hang" if trains:
                 self.crashed.add(pod.workers.generation)
                 pod.workers.hangs = True
-            case "checkpoint" if trains and pod.index == 0 and not pod.workers.hangs:
+            case "checkpoint" if trains and pod.workers.assignment.node_rank == 0 and not pod.workers.hangs:
                 self.saved += 10
                 self.crashed &= {pod.workers.generation}
                 progress = pod.workers.seen.progress._replace(step=self.saved, saved=self.saved)
                 pod.workers.seen = pod.workers.seen._replace(progress=progress)
             case "new revision" if len(self.jobs) == 1:
-                self.jobs.append(Job(self, "second", fault.pod % 3 + 1))
+                self.jobs.append(Job(self, "second", SHAPES[(fault.pod + fault.seconds) % len(SHAPES)]))
 
     def tick(self):
         self.now += TICK
@@ -368,6 +431,7 @@ class World:
             link.deliver()
         self.links = [link for link in self.links if link.pod.link is link or link.reports]
         writing = {pod.workers.generation for pod in self.pods if pod.workers and pod.workers.gone_at is None}
+        writing |= {pod.copy.generation for pod in self.pods if pod.copy}
         assert len(writing) <= 1, f"two writers: the generations {writing}"
         for pod in self.pods:
             if (pod.leader and pod.leader.restart) or (pod.leader and self._has_given_up(pod.leader.ending)):

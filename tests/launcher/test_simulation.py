@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 
 from launcher import agent_state, coordinator
 from launcher.protocol import Tick
-from tests.launcher.simulation import KINDS, Fault, World
+from tests.launcher.simulation import KINDS, SHAPES, Fault, Shape, World
 from torchgang_runtime.events import Reason
 
 FAULTS = st.builds(
     Fault,
     after=st.sampled_from([3, 0, 0.5, 1, 2, 5, 6.5]),
     kind=st.sampled_from(KINDS),
-    pod=st.integers(0, 2),
+    pod=st.integers(0, 3),
     seconds=st.sampled_from([1, 3, 5, 8, 15]),
 )
 
@@ -32,10 +32,10 @@ def simulate(schedules, phases=tuple(Phase), looking_for=""):
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
-    @given(st.integers(1, 3), st.lists(FAULTS, min_size=1, max_size=10), st.integers(0, 2**16))
-    def schedule(nodes, faults, seed):
+    @given(st.sampled_from(SHAPES), st.lists(FAULTS, min_size=1, max_size=10), st.integers(0, 2**16))
+    def schedule(shape, faults, seed):
         try:
-            World(nodes, seed).run(faults)
+            World(shape, seed).run(faults)
         except AssertionError as error:
             if re.search(looking_for, str(error)):
                 raise
@@ -64,8 +64,8 @@ def test_a_planted_fault_is_found(monkeypatch, module, name, planted, found):
 
 
 def test_a_step_leaves_the_state_that_it_was_given_alone():
-    world = World(3, seed=0)
-    for _ in range(12):
+    world = World(Shape(3, 3), seed=0)
+    for _ in range(24):
         world.tick()
     leader = world.jobs[0].pods[0]
     assert leader.leader.stage is coordinator.Stage.RUNNING

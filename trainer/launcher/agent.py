@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
-import socket
-import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-from torchgang_runtime import lease
+from torchgang_runtime import contract
+from torchgang_runtime.events import Reason
 
 from . import agent_state as decisions
+from .agent_link import Link
 from .agent_status import Narrator
-from .connection import Connection
 from .event_loop import Background, EventLoop
+from .exits import Ending
 from .log import Log
-from .protocol import Command, Phase, Tick
-from .results import Results
-from .runner import Runner
-from .settings import LEADER, Settings
+from .protocol import Failure, Phase, Tick
+from .results import PodGeneration, Results
+from .runner import Launch, Runner
+from .settings import Settings
 
 POLL_SECONDS = 0.05
 # While all is well. On CPUs, each look takes a core from a rank that all the others wait for.
@@ -30,21 +29,15 @@ class Agent:
     def __init__(
         self, settings: Settings, experiment: Path, runner: Runner, results: Results, log: Log, loop: EventLoop
     ) -> None:
-        self._settings, self._experiment, self._loop = settings, experiment, loop
-        self._runner, self._results = runner, results
+        self._settings, self._loop, self._runner, self._results = settings, loop, runner, results
         self.state = decisions.begin(settings, runner.prepare(), time.time(), time.monotonic())
         self.narrator = Narrator(log)
-        self._connection: Connection[Command] | None = None
-        self._dial_problem = "it does not answer"
-        self._is_dialling = threading.Event()
-        self._dropped = threading.Event()
-        self._is_polling = False  # only the runner's thread uses this
+        self._link = Link(settings, experiment, loop, self._handle)
+        self._current = PodGeneration()
+        self._is_polling, self._is_warm = False, runner.is_warm  # only the runner's thread uses these
+        self.state.report = self.state.report._replace(is_warm=self._is_warm)
         self._runner_thread = Background(loop, self._poll_runner)
-        self._dial_thread, self._volume_thread = Background(loop), Background(loop)
-
-    @property
-    def is_steady(self) -> bool:
-        return self.state.report.phase is not Phase.FINISHING and not self.state.stop and not self.state.report.failure
+        self._volume_thread = Background(loop, self._tend_results)
 
     def post(self, kind: Callable[..., decisions.Input], *fields: object) -> None:
         """From any thread, or from a signal handler."""
@@ -53,106 +46,97 @@ class Agent:
     def poll_soon(self) -> None:
         self._runner_thread.submit(lambda: None)
 
-    def tick(self) -> None:
-        self._handle(Tick(time.monotonic()))
+    def run(self) -> Ending:
+        while True:
+            self._handle(Tick(time.monotonic()))
+            if self.state.may_exit:
+                break
+            self._link.tick()
+            self._loop.run_once(self._seconds_to_wait())
+        deadline = (self.state.signalled_at or time.monotonic()) + self._settings.grace_seconds - 1
+        self._link.leave(deadline, POLL_SECONDS)
+        assert self.state.ending
+        return self.state.ending
 
-    def hang_up(self) -> None:
-        if self._connection:
-            self._loop.close(self._connection.socket)
-            self._connection = None
+    @property
+    def _are_workers_steady(self) -> bool:
+        state = self.state
+        return state.report.phase is Phase.RUNNING and not state.stop and not state.report.failure
+
+    def _seconds_to_wait(self) -> float:
+        state = self.state
+        is_steady = self._link.is_steady and (self._are_workers_steady or not state.is_busy)
+        wait = min(STEADY_POLL_SECONDS if is_steady else POLL_SECONDS, self._settings.heartbeat_seconds)
+        silent_at = state.heard_at and state.heard_at + self._settings.silence_seconds
+        deadlines = (at - state.now for at in (state.fence_at, silent_at, state.election.search_at) if at)
+        return min([wait, *(seconds + 0.001 for seconds in deadlines if seconds >= 0)])
 
     def _handle(self, event: decisions.Input) -> None:
         if self.state.may_exit:
             return
         before = self.state
         self.state, effects = decisions.step(before, event)
-        self.narrator.follow(before, self.state, self._dial_problem)
+        self.narrator.follow(before, self.state, self._link.problem)
         for effect in effects:
             self._carry_out(effect)
 
     def _carry_out(self, effect: decisions.Effect) -> None:
-        if isinstance(effect, decisions.Tell) and self._connection:
-            self._connection.send(effect.report)
-        elif isinstance(effect, decisions.Dial):
-            self._is_dialling.set()
-            self._dial_thread.submit(self._dial)
-            self._volume_thread.submit(self._look_for_marker)
-        elif isinstance(effect, decisions.HangUp):
-            self.hang_up()
-        elif isinstance(effect, decisions.Start):
-            self._runner_thread.submit(lambda: self._start(effect))
+        current = self._current
+        if isinstance(effect, decisions.Start):
+            self._current = started = PodGeneration(effect.generation, effect.assignment.has_rank_0)
+            self._runner_thread.submit(lambda: self._start(effect, started))
         elif isinstance(effect, decisions.Stop):
+            current.stopped.set()
             self._runner_thread.submit(lambda: self._runner.stop(effect.deadline) if self._is_polling else None)
         elif isinstance(effect, decisions.TakeStacks):
             self._runner_thread.submit(lambda: self._runner.take_stacks(effect.round) if self._is_polling else None)
         elif isinstance(effect, decisions.KeepResults):
-            self._dropped = dropped = threading.Event()
-            self._volume_thread.submit(lambda: self._keep_results(effect, dropped))
+            current.stopped.set()
+            self._volume_thread.submit(lambda: self._keep_results(current, has_succeeded=effect.has_succeeded))
         elif isinstance(effect, decisions.DropResults):
-            self._dropped.set()
-
-    def _adopt(self, peer: socket.socket, address: str, leader_address: str) -> None:
-        if self.state.may_exit:
-            peer.close()
-            return
-        self._connection = Connection(peer, Command, self._settings.gang)
-        self._loop.watch(peer, self._read)
-        self._handle(decisions.Connected(time.monotonic(), address, leader_address))
-
-    def _read(self) -> None:
-        connection = self._connection
-        assert connection
-        for command in connection.receive()[-1:]:
-            self._handle(decisions.Commanded(time.monotonic(), command))
-        if connection.is_closed and self._connection:
-            self._handle(decisions.Disconnected(time.monotonic()))
+            current.stopped.set()
+            current.dropped.set()
+        else:
+            self._link.carry_out(effect, self.state.waiting_since)
 
     # In the other threads.
 
-    def _dial(self) -> None:
-        settings = self._settings
-        host = "127.0.0.1" if settings.pod == LEADER else settings.leader_host
-        while True:
-            try:
-                peer = socket.create_connection((host, settings.port), timeout=1)
-                addresses = peer.getsockname()[0], peer.getpeername()[0]
-                break
-            except (socket.gaierror, UnicodeError):
-                self._dial_problem = f"{host} is not in DNS"
-            except OSError as error:
-                self._dial_problem = f"{host}:{settings.port} does not answer ({error.strerror or error})"
-            # Each try is several DNS queries, from every pod.
-            time.sleep(0.2 if settings.nodes <= 64 else 1.0)
-        self._dial_problem = "it does not answer"
-        self._is_dialling.clear()
-        self._loop.post(lambda: self._adopt(peer, *addresses))
-
-    def _look_for_marker(self) -> None:
-        """A leader that has finished the run is gone for good."""
-        time.sleep(0.5)
-        if self._is_dialling.is_set():
-            with contextlib.suppress(OSError):
-                if lease.is_finished(self._experiment):
-                    self.post(decisions.FoundFinished)
-            self._volume_thread.submit(self._look_for_marker)
-
-    def _start(self, start: decisions.Start) -> None:
-        self._runner.start(start.generation, start.assignment)
-        self._is_polling = True
+    def _start(self, start: decisions.Start, current: PodGeneration) -> None:
+        failure = Failure()
+        try:
+            checkpoint = self._results.prepare(current)
+            launch = Launch(start.generation, start.assignment, checkpoint, current.writes, current.stopped)
+            self._is_polling = not current.stopped.is_set() and self._runner.start(launch)
+        except contract.SettingsError as error:
+            failure = Failure(Reason.VOLUME, f"pod {self._settings.pod}", str(error))
+        if self._is_polling:
+            self._volume_thread.submit(lambda: None)
+        else:
+            self.post(decisions.Observed, decisions.Observation(failure=failure, are_gone=True))
 
     def _poll_runner(self) -> float | None:
+        if self._is_warm != self._runner.is_warm:
+            self._is_warm = not self._is_warm
+            self.post(decisions.Warmed, self._is_warm)
         if not self._is_polling:
-            return None
+            return None if self._is_warm else POLL_SECONDS
         seen = self._runner.poll()
         if seen.are_gone:
             self._is_polling = False
             self.post(decisions.Prepared, self._runner.prepare())
         self.post(decisions.Observed, seen)
-        is_steady = self.is_steady and self.state.stacks_round == seen.stacks_round
+        is_steady = self._are_workers_steady and self.state.stacks_round == seen.stacks_round
         return min(STEADY_POLL_SECONDS, self._settings.progress_seconds) if is_steady else POLL_SECONDS
 
-    def _keep_results(self, order: decisions.KeepResults, dropped: threading.Event) -> None:
+    def _tend_results(self) -> float | None:
+        current = self._current
+        return self._results.tend(current, lambda: self.post(decisions.CheckpointFound, current.generation))
+
+    def _keep_results(self, current: PodGeneration, *, has_succeeded: bool) -> None:
         error = self._results.keep(
-            order.node_rank, dropped, lambda: self.post(decisions.ResultsAdvanced, order.generation)
+            current,
+            lambda: self.post(decisions.ResultsAdvanced, current.generation),
+            lambda: self.post(decisions.CheckpointFound, current.generation),
+            has_succeeded=has_succeeded,
         )
-        self.post(decisions.ResultsKept, order.generation, error)
+        self.post(decisions.ResultsKept, current.generation, error)

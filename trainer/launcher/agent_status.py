@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import math
 
-from torchgang_runtime.events import Cause, Event, Reason, Straggler
+from torchgang_runtime.events import Cause, Event, Membership, Reason, Straggler
 from torchgang_runtime.progress import Progress
 
 from .agent_state import AgentState
 from .log import Log
 from .protocol import Action, Phase
-from .settings import LEADER
 from .wording import waits_for
 
 REMINDER_SECONDS = 30.0
 QUIET_SECONDS = 2.0  # a shorter wait is not worth a line
+
+
+def _describe(progress: Progress) -> str:
+    return f"progress: step {progress.step}/{progress.total or '?'}, saved {progress.saved}"
 
 
 class Narrator:
@@ -22,6 +25,8 @@ class Narrator:
         self._log = log
         self._progress = Progress()
         self._restarts = 0
+        self._membership = Membership()
+        self._is_standing_by = False
         self._stragglers: tuple[Straggler, ...] = ()
         self._idle_since = self._reminded_at = math.nan
         self._reminder = self._trouble = Cause()
@@ -38,10 +43,10 @@ class Narrator:
             self._started(state)
         elif state.is_busy and state.stop and not before.stop:
             self._emit(state, "stopping", state.stop, f"stopping the workers: {state.stop.message}")
-        if state.report.phase is Phase.RUNNING and not state.stop:
-            self._training(before, state)
-        elif before.report.phase is Phase.RUNNING and state.report.phase is not Phase.RUNNING:
+        if before.report.phase is Phase.RUNNING and state.report.phase is not Phase.RUNNING:
             self._ended(state)
+        elif state.report.phase in (Phase.RUNNING, Phase.FINISHING, Phase.SUCCEEDED) and not state.stop:
+            self._training(before, state)
         if not state.is_busy and not state.ending:
             self._waiting(state, dial_problem)
         else:
@@ -50,12 +55,14 @@ class Narrator:
     def status(self, state: AgentState) -> Event:
         """The part of an event that does not depend on what has happened."""
         report, first = state.report, state.assignment.first_rank
-        if report.phase is Phase.RUNNING:
-            doing = "stopping" if state.stop else "training"
+        if report.phase in (Phase.RUNNING, Phase.SAVING):
+            doing = "stopping" if state.stop or report.phase is Phase.SAVING else "training"
+        elif self._is_standing_by:
+            doing = "standby"
         else:
             doing = "waiting" if report.phase is Phase.IDLE else "finishing"
         # mpirun prints for the ranks of all pods.
-        has_ranks = report.generation and state.settings.framework != "mpi"
+        has_ranks = report.generation and state.settings.framework != "mpi" and not self._is_standing_by
         return self._log.status._replace(
             state=doing,
             generation=report.generation,
@@ -64,12 +71,14 @@ class Narrator:
             progress=self._progress,
             steps_per_second=round(self._rate, 4),
             stragglers=(),
+            membership=self._membership,
         )
 
     def _learn(self, state: AgentState) -> None:
         command, own = state.command, state.report.progress
         if command:
-            self._restarts = max(self._restarts, command.restarts)
+            self._restarts, self._membership = max(self._restarts, command.restarts), command.membership
+        self._is_standing_by = command is not None and command.action is Action.STAND_BY and not state.is_busy
         # A new leader may know less than this pod, which was there.
         if command and command.progress and (command.action is not Action.WAIT or not self._progress):
             self._progress = command.progress
@@ -84,11 +93,13 @@ class Narrator:
         if self._trouble:
             self._log.say(self._trouble.message)
         nodes, ranks = state.assignment.nodes, state.assignment.world_size
-        message = f"generation {state.report.generation}: all {nodes} pods are here, {ranks} ranks start"
+        wanted = state.settings.full_size
+        pods = f"all {nodes}" if nodes == wanted else f"{nodes} of {wanted}"
+        message = f"generation {state.report.generation}: {pods} pods are here, {ranks} ranks start"
         self._emit(state, "generation", self._trouble, message)
 
     def _training(self, before: AgentState, state: AgentState) -> None:
-        command = state.command
+        command = state.command if state.command and state.command.generation else None
         if command and command.cause != self._trouble:
             self._trouble, self._stragglers = command.cause, ()
             is_warning = command.cause.reason in (Reason.STALLED, Reason.VOLUME)
@@ -98,8 +109,10 @@ class Narrator:
             self._emit(state, "stacks", self._trouble, waits_for(command.stragglers))
             if self._trouble.reason != Reason.STALLED:
                 self._stragglers = ()
-        if state.assignment.node_rank > 0:
+        if state.assignment.node_rank > 0 or state.report.phase is not Phase.RUNNING:
             return
+        if self._membership != self._log.status.membership:
+            self._emit(state, "status", self._trouble, "")
         if state.report.progress != before.report.progress:
             self._warn_of_slow_step(state, before.report.progress)
         if self._progress != self._log.status.progress or (state.report.progress and not self._said_at):
@@ -116,12 +129,17 @@ class Narrator:
             self._rate = max(progress.step - self._said_at[1], 0) / (now - self._said_at[0])
             rate = f", {self._rate:.3f} steps/s"
         self._said_at = now, progress.step
-        return f"progress: step {progress.step}/{progress.total}, saved {progress.saved}{rate}"
+        return _describe(progress) + rate
 
     def _warn_of_slow_step(self, state: AgentState, last: Progress) -> None:
         seconds, self._stepped_at = state.now - self._stepped_at, state.now
         # A process's first step chooses kernels, and says little about the rest.
-        if last.resumed < last.step < last.total and seconds > state.settings.save_seconds and not self._has_warned:
+        if (
+            last.resumed < last.step
+            and last.is_training
+            and seconds > state.settings.save_seconds
+            and not self._has_warned
+        ):
             self._has_warned = True
             self._log.say(
                 f"warning: a step took {seconds:.0f} s, and a pod that is told to stop has "
@@ -133,7 +151,7 @@ class Narrator:
         progress, message = state.report.progress, ""
         if progress and state.stop and state.assignment.node_rank == 0:
             if progress.saved == progress.step > progress.resumed:
-                message = f"progress: step {progress.step}/{progress.total}, saved {progress.saved}"
+                message = _describe(progress)
             elif state.observation.were_killed and state.stop.reason in (Reason.STOPPED, Reason.SUPERSEDED):
                 message = (
                     f"warning: the workers did not stop within {state.settings.save_seconds:g} s, so the steps after "
@@ -145,10 +163,14 @@ class Narrator:
         if math.isnan(self._idle_since):
             self._idle_since = self._reminded_at = state.now
             self._reminder = Cause()
+        if self._is_standing_by:
+            self._idle_since = math.nan
+            if self._log.status.state != "standby":
+                self._emit(state, "status", Cause(), "standing by: the other pods train")
+            return
         if state.command is None:
-            cause = Cause(
-                Reason.PEERS_MISSING, f"waiting for pod {LEADER} of {state.settings.revision}: {dial_problem}"
-            )
+            leader = f"pod {state.election.pod} of {state.settings.revision}"
+            cause = Cause(Reason.PEERS_MISSING, f"waiting for {leader}: {dial_problem}")
         else:
             cause = state.command.cause if state.command.action is Action.WAIT else Cause()
         if cause and state.now - self._reminded_at > (REMINDER_SECONDS if cause == self._reminder else QUIET_SECONDS):
@@ -156,5 +178,5 @@ class Narrator:
             self._emit(state, "waiting", cause, f"{cause.message} ({state.now - self._idle_since:.0f} s so far)")
 
     def _emit(self, state: AgentState, kind: str, cause: Cause, message: str) -> None:
-        stragglers = self._stragglers if state.report.phase is Phase.RUNNING else ()
+        stragglers = self._stragglers if state.report.phase is not Phase.IDLE else ()
         self._log.emit(self.status(state)._replace(kind=kind, cause=cause, stragglers=stragglers), message)

@@ -11,23 +11,33 @@ from enum import Enum
 from typing import NamedTuple, Union
 
 from torchgang_runtime import contract
-from torchgang_runtime.events import Cause, Reason
+from torchgang_runtime.events import Cause, Membership, Reason
 from torchgang_runtime.lease import FINISHED, Tally
 from torchgang_runtime.progress import Progress
 
 from . import coordinator_budgets as budgets
+from . import coordinator_members as members
 from . import exits
-from .coordinator_lease import Keeper, LeaseRead, ReadLease, RecordWritten, VolumeFailed, WriteRecord
+from .coordinator_lease import ANSWER_SECONDS, Keeper, LeaseRead, ReadLease, RecordWritten, VolumeFailed, WriteRecord
 from .coordinator_stalls import Watchdog
 from .exits import Ending
-from .protocol import ABORT_SECONDS, Action, Assignment, Certainty, Command, Failure, Phase, Report, Tick
+from .protocol import (
+    ABORT_SECONDS,
+    FENCE_MARGIN_SECONDS,
+    Action,
+    Assignment,
+    Certainty,
+    Command,
+    Failure,
+    Phase,
+    Report,
+    Tick,
+)
 from .settings import Settings
-from .wording import did_not_arrive, name_pods
+from .wording import did_not_arrive, name_pods, waiting_for
 
-# For a pod that is cut off to notice, and for its workers to die.
-FENCE_MARGIN_SECONDS = 2.0
 # Of two causes of one stop, the later in this list explains the other. A worker's own error comes before all.
-_DISRUPTIONS = (Reason.POD_LOST, Reason.NODE_FAULT, Reason.STOPPED, Reason.SUPERSEDED)
+_DISRUPTIONS = (Reason.GROWING, Reason.POD_LOST, Reason.NODE_FAULT, Reason.STOPPED, Reason.SUPERSEDED)
 
 
 class Heard(NamedTuple):
@@ -82,6 +92,7 @@ class Participant(NamedTuple):
 
     report: Report
     assignment: Assignment
+    echo: float  # it has heard from us since then
     was_lost: bool = False
     over_at: float | None = None  # while it is lost: by when its workers are surely gone
 
@@ -94,20 +105,30 @@ class Coordinator:
     keeper: Keeper
     now: float
     since: float  # the stage began
+    leads_since: float
     stage: Stage = Stage.RENDEZVOUS
     peers: dict[int, Peer] = field(default_factory=dict)  # by pod
     participants: dict[int, Participant] = field(default_factory=dict)  # by pod, in the order of their ranks
     watchdog: Watchdog = field(default_factory=Watchdog)
+    growth: members.Growth = field(default_factory=members.Growth)
+    membership: Membership = Membership()
+    oldest_echo: float = 0.0
+    lost: dict[int, float] = field(default_factory=dict)  # by pod: when the one that we lost had started
     tally: Tally = Tally()
     progress: Progress = Progress()
     cause: Cause = Cause()  # of the wait or the stop
     grace: float = 0.0
     lasted: float = 0.0  # how long the last generation ran
     restart: Cause = Cause()  # the last crash, until the run has got over it
-    gathered_at: float | None = None
+    gathered_at: float | None = None  # since when the minimum is there
+    settled_at: float | None = None  # since when no other pod is waited for
     ending: Ending | None = None
     retire_by: float | None = None
     announced: Command | None = None
+
+    @property
+    def is_deposed(self) -> bool:
+        return self.stage is Stage.ENDED and self.ending == exits.DEPOSED and self.keeper.is_done
 
     @property
     def may_exit(self) -> bool:
@@ -122,9 +143,9 @@ class Coordinator:
         return self.now >= self.retire_by or (self.stage is Stage.RENDEZVOUS and self.keeper.is_done)
 
 
-def begin(settings: Settings, writer: str, now: float) -> Coordinator:
-    """`writer` tells this leader's records from those of any other."""
-    return Coordinator(settings, Keeper(settings, writer), now, now)
+def begin(keeper: Keeper, now: float, waiting_since: float) -> Coordinator:
+    """An elected leader goes on with the wait that its pod was in, so that a change of leader puts off no time-out."""
+    return Coordinator(keeper.settings, keeper, now, waiting_since, now)
 
 
 def step(before: Coordinator, event: Input) -> tuple[Coordinator, list[Effect]]:
@@ -172,7 +193,8 @@ def _hear(state: Coordinator, connection: int, report: Report) -> list[Effect]:
         state.watchdog.ask_for_stacks(state.now)
     state.peers = {**state.peers, pod: Peer(connection, report, state.now)}
     if participant := _participant(state, report):
-        state.participants = {**state.participants, pod: participant._replace(report=report, over_at=None)}
+        echo = participant.echo if participant.was_lost else max(participant.echo, report.echo)
+        state.participants = {**state.participants, pod: participant._replace(report=report, echo=echo, over_at=None)}
     return [*effects, _send(state, _command(state), pod)]
 
 
@@ -187,12 +209,14 @@ def _lose(state: Coordinator, pod: int, *, is_silent: bool) -> None:
     # A pod that is cut off kills its workers once its reports have gone unanswered for as long as we allow.
     over_at = peer.heard_at + state.settings.silence_seconds + FENCE_MARGIN_SECONDS if is_silent else state.now
     state.participants = {**state.participants, pod: participant._replace(was_lost=True, over_at=over_at)}
+    state.lost = {**state.lost, pod: report.started_at}
     failure = _failure(state, participant)
     if report.is_leaving:
         _stop_for_leaving(state, [participant])
     elif not is_silent:
         message = f"pod {pod} died without a word: it was killed, perhaps for lack of memory"
-        _stop(state, Cause(Reason.POD_LOST, message), ABORT_SECONDS)
+        # The next leader counts on it, should only the connection have ended.
+        _stop(state, Cause(Reason.POD_LOST, message), 0.0 if state.settings.is_elastic else ABORT_SECONDS)
     elif failure and failure.certainty is Certainty.PRIMARY:
         _stop(state, failure.cause, 0.0)  # its own crash came first, and stays one
     else:
@@ -201,7 +225,8 @@ def _lose(state: Coordinator, pod: int, *, is_silent: bool) -> None:
 
 def _hear_volume(state: Coordinator, event: LeaseRead | RecordWritten | VolumeFailed) -> None:
     keeper = state.keeper
-    ending = keeper.hear(event)
+    has_quorum = len(state.peers) >= max(state.settings.min_nodes, keeper.last_size / 2)
+    ending = keeper.hear(event, has_following=has_quorum or state.stage in (Stage.RUNNING, Stage.FINISHING))
     if not keeper.generation:
         state.tally = keeper.inherited_tally()
         state.progress = state.tally.progress
@@ -230,6 +255,10 @@ def _decide(state: Coordinator) -> None:
         _finish(state)
     elif state.stage is Stage.RENDEZVOUS:
         _rendezvous(state)
+    elif state.stage is Stage.ENDED:
+        state.keeper.release(state.tally)  # one that was on its way to the volume
+    if state.settings.is_elastic:
+        _note_membership(state)
 
 
 def _rendezvous(state: Coordinator) -> None:
@@ -240,61 +269,71 @@ def _rendezvous(state: Coordinator) -> None:
     reports = {pod: peer.report for pod, peer in sorted(state.peers.items())}
     ready = {pod: each for pod, each in reports.items() if _is_available(each)}
     keeper.ask_predecessor()
-    if missing := [pod for pod in range(settings.nodes) if pod not in ready]:
-        state.gathered_at = None
-        state.cause = Cause(Reason.PEERS_MISSING, f"waiting for {name_pods(missing)} of {settings.revision}")
-        if state.now - state.since > settings.meet_seconds:
+    missing = [pod for pod in range(settings.nodes) if pod not in ready]
+    if len(ready) < settings.min_nodes or settings.pod in missing:
+        state.gathered_at = state.settled_at = None
+        state.cause = Cause(Reason.PEERS_MISSING, waiting_for(missing, settings))
+        # A leader that is alone may be about to learn that the others train without it.
+        has_led = not settings.is_elastic or state.now - state.leads_since > ANSWER_SECONDS
+        if state.now - state.since > settings.meet_seconds and has_led:
             _end(state, did_not_arrive(missing, settings))
-    elif keeper.holds:
-        _start(state, ready)
-    else:
-        state.gathered_at = state.now if state.gathered_at is None else state.gathered_at
-        others = [report for pod, report in ready.items() if pod != settings.pod]
-        if keeper.has_read_since(state.gathered_at):
-            keeper.acquire(others, state.tally._replace(generations=state.tally.generations + 1))
-        state.cause = keeper.obstacle(state.now)
-        _give_up_on_volume(state)
+        return
+    state.gathered_at = state.now if state.gathered_at is None else state.gathered_at
+    chosen = members.choose(settings, list(ready.values()))
+    patience = members.patience(settings, list(reports.values()), keeper.last_size, has_led=bool(keeper.generation))
+    if keeper.holds:
+        _start(state, chosen[: keeper.nodes])
+        return
+    # The time since the election counts, as the pods have had it to find this leader.
+    if state.now - (state.gathered_at if keeper.generation or not keeper.last_size else state.leads_since) < patience:
+        keeper.has_read_since(state.gathered_at)
+        state.cause = Cause(Reason.PEERS_MISSING, f"giving {name_pods(missing)} a moment to arrive")
+        return
+    state.settled_at = state.now if state.settled_at is None else state.settled_at
+    if keeper.has_read_since(state.settled_at):
+        tally = state.tally._replace(generations=state.tally.generations + 1)
+        keeper.acquire(list(ready.values()), len(chosen), _parted_for(state), tally)
+    state.cause = keeper.obstacle(state.now)
+    _give_up_on_volume(state)
 
 
-def _start(state: Coordinator, ready: dict[int, Report]) -> None:
+def _parted_for(state: Coordinator) -> float:
+    """The longest that a pod of the newest generation has not heard from that one's leader."""
+    return max(
+        (
+            state.now - heard_at + report.sent_at - report.parted_at
+            for _, report, heard_at in state.peers.values()
+            if report.parted_at and report.generation == state.keeper.lease.generation
+            if report.phase is Phase.IDLE and not report.is_leaving
+        ),
+        default=0.0,
+    )
+
+
+def _start(state: Coordinator, chosen: list[Report]) -> None:
     # A pod that was lost and is back was not killed, so no budget of the Job's has counted that.
-    came_back = any(each.was_lost and _participant(state, ready[pod]) for pod, each in state.participants.items())
+    came_back = any(state.lost.get(each.pod) == each.started_at for each in chosen)
     state.tally = state.tally._replace(generations=state.tally.generations + 1)
     if came_back:
         state.tally, ending = budgets.count_silence(state.settings, state.tally)
         if ending:
             _end(state, ending)
             return
-    assignments = _assign(state.settings, list(ready.values()))
-    state.participants = {pod: Participant(ready[pod], each) for pod, each in zip(ready, assignments)}
-    state.watchdog = Watchdog(warned_at=state.now)
+    assigned = members.assign(state.settings, chosen)
+    state.participants = {report.pod: Participant(report, assignment, state.now) for report, assignment in assigned}
+    state.lost = {pod: started_at for pod, started_at in state.lost.items() if pod not in state.participants}
+    state.watchdog, state.growth = Watchdog(warned_at=state.now), members.Growth()
     _enter(state, Stage.RUNNING)
-
-
-def _assign(settings: Settings, reports: list[Report]) -> list[Assignment]:
-    # The leader's agent reaches it by loopback, which is of no use to the others.
-    leader = next((each for each in reports if each.pod != settings.pod), reports[0]).leader_address
-    endpoints = tuple(
-        each.endpoint._replace(address=leader) if each.pod == settings.pod else each.endpoint for each in reports
-    )
-    shared = Assignment(
-        nodes=len(endpoints),
-        world_size=sum(each.processes for each in endpoints),
-        master_address=endpoints[0].address,
-        master_port=endpoints[0].store_port,
-        peers=endpoints if settings.framework != "pytorch" else (),
-    )
-    assignments, first_rank = [], 0
-    for node_rank, endpoint in enumerate(endpoints):
-        assignments.append(shared._replace(node_rank=node_rank, first_rank=first_rank))
-        first_rank += endpoint.processes
-    return assignments
 
 
 def _note_progress(state: Coordinator) -> None:
     # Only rank 0 knows what is saved, and it is on the first pod that has workers.
     state.progress = next(filter(None, (each.progress for each in _reports(state))), state.progress)
-    if budgets.has_progressed(state.tally, state.progress) and any(each.progress for each in _reports(state)):
+    checkpoints = sum(each.checkpoints for each in _reports(state))
+    has_saved = checkpoints > state.growth.checkpoints
+    if has_saved:
+        state.growth = state.growth._replace(checkpoints=checkpoints, saved_at=state.now)
+    if has_saved or (budgets.has_progressed(state.tally, state.progress) and any(e.progress for e in _reports(state))):
         had_spent = state.tally.crashes or state.tally.silences
         state.tally = Tally(generations=state.tally.generations, progress=state.progress)
         if had_spent:
@@ -307,13 +346,17 @@ def _supervise(state: Coordinator) -> None:
     done = (Phase.FINISHING, Phase.SUCCEEDED)
     if leaving := [each for each in everyone if each.report.is_leaving and _phase(state, each) not in done]:
         _stop_for_leaving(state, leaving)
+    elif any(each.was_fenced for each in _reports(state)) and not _has_crashed(state):
+        pod = min(everyone, key=lambda each: each.echo).report.pod
+        state.lost = {**state.lost, pod: state.participants[pod].report.started_at}
+        _stop(state, Cause(Reason.POD_LOST, f"pod {pod} has gone silent"), 0.0)
     elif state.stage is Stage.STOPPING:
         return
     elif failure := _first_failure(state):
         # A fatal error is said once, as the run's last words.
         cause = Cause(failure.reason, f"{failure.who} has met an error") if failure.is_fatal else failure.cause
         _stop(state, cause, ABORT_SECONDS)
-    elif any(_phase(state, each) is Phase.IDLE for each in everyone):
+    elif any(_phase(state, each) in (Phase.IDLE, Phase.SAVING) for each in everyone):
         _stop(state, Cause(Reason.CRASHED, "a pod's workers have ended"), ABORT_SECONDS)
     else:
         if state.now - state.since > budgets.seconds_to_recover(state.lasted):
@@ -321,6 +364,16 @@ def _supervise(state: Coordinator) -> None:
         running = [each for each in _reports(state) if each.phase is Phase.RUNNING]
         if stall := state.watchdog.watch(state.settings, state.now, running):
             _stop(state, stall, ABORT_SECONDS)
+        elif len(running) == len(everyone) < state.settings.full_size:
+            _grow(state, running)
+
+
+def _grow(state: Coordinator, running: list[Report]) -> None:
+    waiting = [peer.report for peer in state.peers.values() if not _participant(state, peer.report)]
+    state.growth = state.growth.noting(state.now, list(filter(_is_available, waiting)))
+    if state.growth.is_due(state.settings, state.now, state.since, running):
+        message = f"taking in {name_pods(state.growth.warm)}"
+        _stop(state, Cause(Reason.GROWING, message), state.settings.save_seconds)
 
 
 def _stop_for_leaving(state: Coordinator, leaving: list[Participant]) -> None:
@@ -387,16 +440,32 @@ def _end(state: Coordinator, ending: Ending) -> None:
 
 
 def _enter(state: Coordinator, stage: Stage) -> None:
-    state.stage, state.since, state.cause, state.gathered_at = stage, state.now, Cause(), None
+    state.stage, state.since, state.cause = stage, state.now, Cause()
+    state.gathered_at = state.settled_at = None
 
 
 # What the pods are told.
 
 
+def _note_membership(state: Coordinator) -> None:
+    ranked = state.participants if state.stage in (Stage.RUNNING, Stage.STOPPING, Stage.FINISHING) else {}
+    state.membership = members.describe(state.settings, state.peers.keys(), list(ranked))
+    # One that has succeeded or is leaving may fall silent, and never vouches for the generation's end.
+    echoes = (e.echo for e in ranked.values() if not e.report.is_leaving and _phase(state, e) is not Phase.SUCCEEDED)
+    state.oldest_echo = min(echoes, default=0.0)
+
+
+def _wait(state: Coordinator, cause: Cause) -> Command:
+    restarts = max(state.tally.generations - 1, 0)
+    return Command(
+        state.settings.gang, cause=cause, restarts=restarts, term=state.keeper.term, membership=state.membership
+    )
+
+
 def _command(state: Coordinator) -> Command:
     """The part that is the same for all."""
-    command = Command(state.settings.gang, cause=state.cause, restarts=max(state.tally.generations - 1, 0))
-    if state.stage is Stage.ENDED and state.ending:
+    command = _wait(state, state.cause)
+    if state.stage is Stage.ENDED and state.ending and state.ending != exits.DEPOSED:
         return command._replace(action=Action.EXIT, ending=state.ending)
     if state.stage is Stage.STOPPING:
         return command._replace(action=Action.STOP, generation=state.keeper.generation, grace=state.grace)
@@ -417,11 +486,14 @@ def _command(state: Coordinator) -> Command:
 def _send(state: Coordinator, command: Command, pod: int) -> Send:
     peer = state.peers[pod]
     if command.generation and (participant := _participant(state, peer.report)):
-        command = command._replace(assignment=participant.assignment)
+        lag = state.now - state.oldest_echo if state.oldest_echo else 0.0
+        command = command._replace(assignment=participant.assignment, lag=lag)
+    elif command.generation and state.settings.is_elastic:
+        command = _wait(state, Cause())._replace(action=Action.STAND_BY)
     elif command.generation:
-        cause = Cause(Reason.HANDOVER, "waiting for the other pods' workers to end")
-        command = Command(command.gang, cause=cause, restarts=command.restarts)
-    return Send(peer.connection, command._replace(acknowledged=peer.report.sent_at, progress=state.progress))
+        command = _wait(state, Cause(Reason.HANDOVER, "waiting for the other pods' workers to end"))
+    command = command._replace(acknowledged=peer.report.sent_at, stamp=state.now, progress=state.progress)
+    return Send(peer.connection, command)
 
 
 def _announce(state: Coordinator) -> list[Send]:
@@ -461,6 +533,10 @@ def _reports(state: Coordinator) -> list[Report]:
 
 def _first_failure(state: Coordinator) -> Failure:
     return min(filter(None, (each.failure for each in _reports(state))), key=Failure.precedence, default=Failure())
+
+
+def _has_crashed(state: Coordinator) -> bool:
+    return bool(failure := _first_failure(state)) and failure.certainty is Certainty.PRIMARY
 
 
 def _is_over(state: Coordinator, participant: Participant) -> bool:

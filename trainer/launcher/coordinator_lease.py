@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from torchgang_runtime import contract
 from torchgang_runtime.events import Cause, Reason
-from torchgang_runtime.lease import FINISHED, Lease, Record, Tally
+from torchgang_runtime.lease import FINISHED, Lease, Record, Tally, term_file
 
 from . import exits
 from .exits import Ending
-from .protocol import Report
+from .protocol import FENCE_MARGIN_SECONDS, Phase, Report
 from .settings import Settings
 
 WATCH_SECONDS = 1.0
@@ -46,13 +46,21 @@ class VolumeFailed(NamedTuple):
     is_lasting: bool  # full or read-only
 
 
+def leader_record(settings: Settings, port: int) -> Record:
+    record = Record(settings.job, settings.revision, grace=settings.grace_seconds)
+    return record._replace(pod=settings.pod, address=settings.address, port=port) if settings.is_elastic else record
+
+
 @dataclass
 class Keeper:
     """One operation at a time is on its way to the volume, which may take any time over it."""
 
     settings: Settings
     writer: str
-    generation: int = 0  # the last that this leader has held
+    port: int = 0
+    term: int = 0
+    generation: int = 0  # the last that this leader has held,
+    nodes: int = 0  # and the most pods that it may have
     holds: bool = False
     is_yielding: bool = False
     lease: Lease = Lease()
@@ -73,6 +81,12 @@ class Keeper:
     @property
     def problem(self) -> str:
         return f"the output volume fails: {self.error}" if self.error else "the output volume does not answer"
+
+    @property
+    def last_size(self) -> int:
+        """Of this Job's last generation, or 0 before its first."""
+        holder = self.lease.holder
+        return holder.nodes if holder and holder.job == self.settings.job else 0
 
     def stuck_seconds(self, now: float) -> float:
         return now - min(each for each in (now, self.busy_since, self.failing_since) if each is not None)
@@ -99,16 +113,20 @@ class Keeper:
 
     def ask_predecessor(self) -> None:
         """A leader that this one replaces is asked at once. Another Job trains on until all our pods are here."""
-        if self.lease.holder and self.lease.holder.job == self.settings.job and self._is_held_by_another():
+        if self.last_size and self._is_held_by_another():
             self._ask()
 
-    def acquire(self, others: list[Report], tally: Tally) -> None:
-        """Begin a generation, unless the last one may still be writing. `others` are all pods but the leader's."""
-        if self._is_held_by_another() and not self._is_surely_over(others):
+    def acquire(self, ready: list[Report], nodes: int, parted_for: float, tally: Tally) -> None:
+        """Begin a generation of `nodes` pods, unless the last one may still be writing.
+
+        `parted_for` is the longest that one of its pods has been without its leader.
+        """
+        if self._is_held_by_another() and not self._is_surely_over(ready, parted_for):
             self._ask()
             return
         # The pods may know of later ones than the volume, if someone has removed the directory.
-        newest = max(self.lease.generation, self.generation, *(each.generation for each in others))
+        newest = max(self.lease.generation, self.generation, *(each.generation for each in ready))
+        self.nodes = nodes
         self.write(f"{newest + 1}.json", tally)
 
     def note_progress(self, tally: Tally) -> None:
@@ -120,10 +138,7 @@ class Keeper:
             self.write(f"{self.generation}.ended", tally)
 
     def write(self, name: str, tally: Tally = Tally()) -> None:
-        settings = self.settings
-        record = Record(
-            settings.job, settings.revision, self.writer, 0.0, settings.grace_seconds, settings.nodes, tally
-        )
+        record = leader_record(self.settings, self.port)._replace(writer=self.writer, nodes=self.nodes, tally=tally)
         self.writes += (WriteRecord(name, record),)
 
     def next_operation(self, now: float) -> list[ReadLease | WriteRecord]:
@@ -132,7 +147,7 @@ class Keeper:
         self.busy_since, self.is_writing = now, bool(self.writes)
         return [self.writes[0] if self.writes else ReadLease()]
 
-    def hear(self, event: LeaseRead | RecordWritten | VolumeFailed) -> Ending | None:
+    def hear(self, event: LeaseRead | RecordWritten | VolumeFailed, *, has_following: bool) -> Ending | None:
         """How to end, if someone else wants the lease or has taken it, or the experiment has finished."""
         assert self.busy_since is not None
         began, self.busy_since = self.busy_since, None
@@ -144,7 +159,7 @@ class Keeper:
         # While the volume stalls for us, it may do so for the holder too. That time is not held against it.
         self.waited += min(began - self.read_at, WATCH_SECONDS)
         self.lease, self.read_at, self.next_at = event.lease, began, event.now + WATCH_SECONDS
-        return self._heed(event.lease)
+        return self._heed(event.lease) or self._meet_rival(has_following=has_following)
 
     def _written(self, is_new: bool) -> Ending | None:
         name, self.writes = self.writes[0].name, self.writes[1:]
@@ -153,6 +168,8 @@ class Keeper:
             self.generation, self.holds = int(number), True
         elif kind == "json":
             self.read_at = -math.inf
+        elif kind.startswith("leader") and is_new:
+            self.term = int(number)
         elif kind == "wanted":
             self.waited = -WATCH_SECONDS  # the next read covers time before the question
         elif name == FINISHED:
@@ -165,7 +182,7 @@ class Keeper:
         self.error, self.next_at = event.message, event.now + WATCH_SECONDS
         kind = self.writes[0].name.partition(".")[2] if self.is_writing else None
         # These must not keep the lease from being watched. The next generation can do without them.
-        if kind in ("progress", "yielding") or (kind == "ended" and event.is_lasting):
+        if (kind or "").startswith(("progress", "yielding", "leader")) or (kind == "ended" and event.is_lasting):
             self.writes = self.writes[1:]
         elif kind is not None and event.is_lasting:
             self.writes, self.is_yielding = (), False
@@ -187,28 +204,50 @@ class Keeper:
             return self._superseded_by(lease.wanted_by)
         return None
 
+    def _meet_rival(self, *, has_following: bool) -> Ending | None:
+        """A pod that cannot reach this leader has elected itself. A still newer term tells it that this one lives."""
+        if self.lease.term <= self.term:
+            return None
+        if not has_following or self._is_held_by_another():
+            self.is_yielding = False
+            return exits.DEPOSED
+        self.write(term_file(self.lease.term + 1, self.settings.job))
+        return None
+
     def _is_held_by_another(self) -> bool:
         return not self.lease.has_ended and self.lease.generation > self.generation
 
     def _ask(self) -> None:
-        if self.asked != self.lease.generation:
-            self.asked, self.waited = self.lease.generation, -math.inf
+        if self.asked == self.lease.generation:
+            return
+        self.asked, self.waited = self.lease.generation, -WATCH_SECONDS
+        # Among the leaders of one elastic Job, the newer term is the question.
+        if not (self.settings.is_elastic and self.last_size):
+            self.waited = -math.inf
             self.write(f"{self.asked}.wanted")
 
-    def _is_surely_over(self, others: list[Report]) -> bool:
-        lease, holder = self.lease, self.lease.holder or Record("")
-        is_ours = holder.job == self.settings.job
-        all_are_here = is_ours and all(each.generation == lease.generation for each in others)
-        if all_are_here and others and all(each.saw_leader_end for each in others):
+    def _is_surely_over(self, ready: list[Report], parted_for: float) -> bool:
+        settings, lease, holder = self.settings, self.lease, self.lease.holder or Record("")
+        members = [each for each in ready if self.last_size and each.generation == lease.generation]
+        idle = [each for each in members if each.phase is Phase.IDLE]
+        followers = [each for each in idle if each.pod != holder.pod]
+        if idle and len(idle) == holder.nodes:
+            return True
+        if followers and len(followers) == holder.nodes - 1 and all(each.saw_leader_end for each in followers):
+            return True
+        is_fenced = settings.is_elastic and parted_for > settings.silence_seconds + FENCE_MARGIN_SECONDS
+        # A minority lets the leader answer first, or it could take the run from the many.
+        if is_fenced and 2 * len(idle) >= holder.nodes:
             return True
         # If its leader has died, its other pods train on until they notice.
-        has_orphans = not all_are_here and holder.nodes != 1 and not self.settings.is_on_one_machine
-        patience = ANSWER_SECONDS + (self.settings.silence_seconds if has_orphans else 0)
+        all_are_here = sum(each.pod != holder.pod for each in members) == holder.nodes - 1
+        has_orphans = not (all_are_here or is_fenced or settings.is_on_one_machine)
+        patience = ANSWER_SECONDS + (settings.silence_seconds if has_orphans else 0)
         return self.asked == lease.generation and self.waited > patience + (holder.grace if lease.is_yielding else 0)
 
     def _superseded_by(self, record: Record) -> Ending:
         if record.job == self.settings.job:
-            return exits.REPLACED
+            return exits.DEPOSED if self.settings.is_elastic else exits.REPLACED
         return exits.gave_up(
             Reason.SUPERSEDED,
             f"{record.revision or 'another revision'} has taken over this experiment, and goes on from its "

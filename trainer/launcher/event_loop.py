@@ -55,17 +55,22 @@ class Background:
         """`between_tasks` returns how soon it is to be called again, if no task comes first."""
         self._loop, self._between_tasks = loop, between_tasks
         # Its put is safe in a signal handler.
-        self._tasks: queue.SimpleQueue[Task] = queue.SimpleQueue()
+        self._tasks: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
         threading.Thread(target=self._work, daemon=True).start()
 
     def submit(self, task: Task) -> None:
         self._tasks.put(task)
 
+    def stop(self) -> None:
+        self._tasks.put(None)
+
     def _work(self) -> None:
         try:
             while True:
                 with contextlib.suppress(queue.Empty):
-                    self._tasks.get(timeout=self._between_tasks())()
+                    if (task := self._tasks.get(timeout=self._between_tasks())) is None:
+                        return
+                    task()
         except BaseException as error:
             self._loop.post(lambda error=error: _raise(error))  # type: ignore[misc]
 

@@ -17,7 +17,7 @@ from torchgang_runtime.lease import FINISHED, GENERATIONS_DIR, Record, read_leas
 from . import coordinator
 from .connection import Connection
 from .coordinator import Close, Closed, Heard, Retire, Send, Stage
-from .coordinator_lease import LeaseRead, ReadLease, RecordWritten, VolumeFailed, WriteRecord
+from .coordinator_lease import Keeper, LeaseRead, ReadLease, RecordWritten, VolumeFailed, WriteRecord
 from .event_loop import Background, EventLoop
 from .exits import Exit
 from .protocol import Report, Tick
@@ -28,32 +28,46 @@ SPARE_CONNECTIONS = 64
 
 
 class Leader:
-    def __init__(self, settings: Settings, experiment: Path, loop: EventLoop) -> None:
+    def __init__(
+        self, settings: Settings, experiment: Path, loop: EventLoop, listener: socket.socket, term: int, since: float
+    ) -> None:
         self._settings, self._experiment, self._loop = settings, experiment, loop
-        self.state = coordinator.begin(settings, os.urandom(8).hex(), time.monotonic())
-        self._listener = _listen(settings)
+        keeper = Keeper(settings, os.urandom(8).hex(), listener.getsockname()[1], term)
+        self.state = coordinator.begin(keeper, time.monotonic(), since)
+        self._listener = listener
         loop.watch(self._listener, self._accept)
         self._volume = Background(loop)
         self._records: dict[str, Record] = {}  # each is written once, so it is read once
         self._numbers = itertools.count()
         self._connections: dict[int, Connection[Report]] = {}
         self._pods: dict[int, int] = {}  # by connection, once it has said who it is
-        self._ticked_at = 0.0
-        self._has_news = False
+        self._tick_at = 0.0
+        self._has_news = self._is_closed = False
 
     @property
     def is_steady(self) -> bool:
         return self.state.stage is Stage.RUNNING and not self._has_news
 
     def tick(self) -> None:
-        if (now := time.monotonic()) - self._ticked_at >= TICK_SECONDS:
-            self._ticked_at, self._has_news = now, False
+        if (now := time.monotonic()) >= self._tick_at:
+            self._has_news = False
             self._handle(Tick(now))
+            # A small gang's news is acted on at once, and a large one's in batches.
+            self._tick_at = now + min(TICK_SECONDS, self._settings.nodes / 10_000)
 
     def retire(self, deadline: float) -> None:
         self._handle(Retire(time.monotonic(), deadline))
 
+    def close(self) -> None:
+        self._is_closed = True
+        self._volume.stop()
+        self._loop.close(self._listener)
+        for number in list(self._connections):
+            self._close(number)
+
     def _handle(self, event: coordinator.Input) -> None:
+        if self._is_closed:
+            return
         self.state, effects = coordinator.step(self.state, event)
         for effect in effects:
             if isinstance(effect, Send):
@@ -112,7 +126,8 @@ class Leader:
         return self._records.get(name)
 
 
-def _listen(settings: Settings) -> socket.socket:
+def listen(settings: Settings) -> socket.socket:
+    port = 0 if settings.is_elastic else settings.port
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 2 * (settings.nodes + SPARE_CONNECTIONS)
     if 0 < soft < wanted:
@@ -121,12 +136,12 @@ def _listen(settings: Settings) -> socket.socket:
     both = not is_local and socket.has_dualstack_ipv6()
     try:
         listener = socket.create_server(
-            (settings.leader_host if is_local else "", settings.port),
+            (settings.leader_host if is_local else "", port),
             family=socket.AF_INET6 if both else socket.AF_INET,
             dualstack_ipv6=both,
             backlog=wanted,
         )
     except (OSError, OverflowError) as error:
-        raise Exit(f"cannot listen on port {settings.port}: {error}. Set {contract.PORT}.") from None
+        raise Exit(f"cannot listen on port {port}: {error}. Set {contract.PORT}.") from None
     listener.setblocking(False)
     return listener

@@ -15,15 +15,15 @@ from torchgang_runtime import contract, events, lease, volume
 from torchgang_runtime.events import Cause, Reason
 
 from . import exits, runner_processes
-from .agent import POLL_SECONDS, STEADY_POLL_SECONDS, Agent
+from .agent import Agent
 from .agent_state import Signalled, StacksAsked
 from .coordinator_lease import SLOW_SECONDS
 from .event_loop import EventLoop
 from .exits import Ending, Exit
-from .leader import Leader
 from .log import Log
 from .results import Results
 from .runner import CommandRunner
+from .runner_environment import Environment, fill_at_start
 from .runner_hook import STACKS_SIGNAL
 from .settings import LEADER, Settings, read_settings
 from .setup_experiment import (
@@ -79,23 +79,27 @@ def _run(command: list[str], log: Log) -> Ending:
             warn_of_unused_params(experiment, params, log)
             return exits.ALREADY_FINISHED
         volume.check_writable(experiment / lease.GENERATIONS_DIR)
-        if settings.pod == LEADER:
+        if settings.pod == LEADER or settings.is_elastic:
             warn_of_other_name(experiment, os.environ, params, command, log)
             describe_experiment(experiment, os.environ, params, command)
     log.files.open(experiment, settings)
 
-    env = {**os.environ, contract.OUTPUT_DIR: str(experiment)}
+    templates = {**os.environ, contract.OUTPUT_DIR: str(experiment)}
+    env = fill_at_start(settings, templates, params)
     unpack_source(env)
     enter_working_dir(env)
     install_requirements(env, log)
     # Hidden, to be out of the way of `rm -rf $TMPDIR/*`. Not removed: the pod's /tmp goes with the pod.
     scratch = Path(tempfile.mkdtemp(prefix=".torchgang-"))
-    runner = _runner_for(settings)(settings, env, params, scratch, log)
+    runner = _runner_for(settings)(settings, Environment(settings, templates, env, params, scratch), log)
 
     loop = EventLoop()
-    leader = Leader(settings, experiment, loop) if settings.pod == LEADER else None
-    agent = Agent(settings, experiment, runner, Results(env, log), log, loop)
-    ending = _take_part(settings, loop, agent, leader)
+    agent = Agent(settings, experiment, runner, Results(settings, env, log), log, loop)
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda *_: agent.post(Signalled))
+    signal.signal(STACKS_SIGNAL, lambda *_: agent.post(StacksAsked))
+    signal.signal(signal.SIGCHLD, lambda *_: agent.poll_soon())
+    ending = agent.run()
     log.status = agent.narrator.status(agent.state)
     return ending
 
@@ -109,31 +113,11 @@ def _runner_for(settings: Settings) -> type[CommandRunner]:
         from .runner_tensorflow import TensorFlowRunner
 
         return TensorFlowRunner
+    if settings.warm_workers:
+        from .runner_warm import WarmRunner
+
+        return WarmRunner
     return CommandRunner
-
-
-def _take_part(settings: Settings, loop: EventLoop, agent: Agent, leader: Leader | None) -> Ending:
-    for number in STOP_SIGNALS:
-        signal.signal(number, lambda *_: agent.post(Signalled))
-    signal.signal(STACKS_SIGNAL, lambda *_: agent.post(StacksAsked))
-    signal.signal(signal.SIGCHLD, lambda *_: agent.poll_soon())
-    while True:
-        agent.tick()
-        if agent.state.may_exit:
-            break
-        if leader:
-            leader.tick()
-        is_steady = agent.is_steady and (leader is None or leader.is_steady)
-        loop.run_once(STEADY_POLL_SECONDS if is_steady else POLL_SECONDS)
-    agent.hang_up()
-    # The leader stays until the generation is on record as ended, and the others have had its last command.
-    if leader:
-        leader.retire((agent.state.signalled_at or time.monotonic()) + settings.grace_seconds - 1)
-        while not leader.state.may_exit:
-            loop.run_once(POLL_SECONDS)
-            leader.tick()
-    assert agent.state.ending
-    return agent.state.ending
 
 
 @contextlib.contextmanager

@@ -8,14 +8,15 @@ from __future__ import annotations
 from enum import Enum
 from typing import NamedTuple
 
-from torchgang_runtime.events import Cause, Reason, Straggler
+from torchgang_runtime.events import Cause, Membership, Reason, Straggler
 from torchgang_runtime.progress import Progress
 
 from .exits import Ending
 
-HEARTBEAT_SECONDS = 1.0
 # With a rank gone, no new checkpoint can be agreed on. This lets one in flight finish, and torchrun report.
 ABORT_SECONDS = 3.0
+# For a pod that is cut off to notice, and for its workers to die.
+FENCE_MARGIN_SECONDS = 1.0
 
 
 class Tick(NamedTuple):
@@ -29,6 +30,7 @@ class Phase(str, Enum):
 
     IDLE = "idle"
     RUNNING = "running"
+    SAVING = "saving"  # the workers have ended otherwise, and what they have left is being put on the volume
     FINISHING = "finishing"  # the workers have exited 0, and their results are being put on the volume
     SUCCEEDED = "succeeded"
 
@@ -99,10 +101,17 @@ class Report(NamedTuple):
     sent_at: float = 0.0  # by the agent's own clock
     endpoint: Endpoint = Endpoint()
     leader_address: str = ""
+    is_warm: bool = True  # its workers would start at once
+    echo: float = 0.0  # the `stamp` of the last command heard
     generation: int = 0  # the last one that it took part in
+    node_rank: int = 0
     phase: Phase = Phase.IDLE
     is_leaving: bool = False
     saw_leader_end: bool = False  # that generation's leader closed the connection, and did not just fall silent
+    parted_at: float = 0.0  # once it has left that leader: when it last heard from it,
+    company: int = 0  # and how many pods were there
+    was_fenced: bool = False
+    checkpoints: int = 0  # new ones of a script with `resume`
     idle_seconds: float = 0.0
     progress: Progress = Progress()
     failure: Failure = Failure()
@@ -122,9 +131,15 @@ class Assignment(NamedTuple):
     master_port: int = 0
     peers: tuple[Endpoint, ...] = ()  # by node rank, for TensorFlow and MPI
 
+    @property
+    def has_rank_0(self) -> bool:
+        """MPI's launcher may have no ranks of its own."""
+        return self.first_rank == 0 and (not self.peers or self.peers[self.node_rank].processes > 0)
+
 
 class Action(str, Enum):
     WAIT = "wait"
+    STAND_BY = "stand-by"  # the others train
     RUN = "run"
     RELEASE = "release"  # MPI: mpirun has succeeded, so the pods that only serve it are done
     STOP = "stop"
@@ -136,9 +151,12 @@ class Command(NamedTuple):
 
     gang: str
     action: Action = Action.WAIT
-    acknowledged: float = (
-        0.0  # the `sent_at` of the last report heard. The pod's workers may run only for so long after
-    )
+    # The `sent_at` of the last report heard. The pod's workers may run for `silence_seconds` after it, less `lag`.
+    acknowledged: float = 0.0
+    stamp: float = 0.0  # by the leader's own clock
+    lag: float = 0.0  # elastic: the age of the oldest echo. So any pod that has left knows by when all have stopped
+    term: int = 0
+    membership: Membership = Membership()
     generation: int = 0
     assignment: Assignment = Assignment()
     cause: Cause = Cause()  # of a wait or a stop, or what troubles the training

@@ -7,9 +7,10 @@ import os
 import signal
 import socket
 import subprocess
+import threading
 import time
 from pathlib import Path
-from typing import Any, Protocol
+from typing import NamedTuple, Protocol
 
 from torchgang_runtime.events import Reason
 from torchgang_runtime.progress import open_progress, read_progress
@@ -19,20 +20,40 @@ from . import runner_processes as processes
 from .agent_state import Observation
 from .log import Log
 from .protocol import ABORT_SECONDS, Assignment, Certainty, Endpoint, Failure
-from .runner_environment import for_generation
+from .runner_environment import Environment
 from .runner_failures import Notes
 from .runner_output import Relay
 from .runner_stacks import Stacks
 from .settings import Settings
+from .whole_files import Writes
 
 REPORT_SECONDS = 10.0  # for torchrun to say how its ranks ended
 
 
+class Launch(NamedTuple):
+    generation: int
+    assignment: Assignment
+    checkpoint: str  # to resume from
+    writes: Writes | None  # is told what the workers have open
+    stopped: threading.Event
+
+
+class Process(Protocol):
+    pid: int
+
+    def poll(self) -> int | None: ...
+
+
 class Runner(Protocol):
+    @property
+    def is_warm(self) -> bool:
+        """Whether its workers would start at once."""
+
     def prepare(self) -> Endpoint:
         """Before each rendezvous."""
 
-    def start(self, generation: int, assignment: Assignment) -> None: ...
+    def start(self, launch: Launch) -> bool:
+        """False if it was stopped before any worker had started."""
 
     def stop(self, deadline: float) -> None:
         """SIGTERM now and SIGKILL at the deadline, which a later call may bring forward."""
@@ -47,12 +68,15 @@ class Runner(Protocol):
 class CommandRunner:
     """Runs torchrun or any other command, once in each pod. The runners of TensorFlow and MPI build on it."""
 
-    def __init__(
-        self, settings: Settings, env: dict[str, str], params: dict[str, Any], scratch: Path, log: Log
-    ) -> None:
-        self.settings, self._env, self._params, self._scratch, self._log = settings, env, params, scratch, log
+    def __init__(self, settings: Settings, environment: Environment, log: Log) -> None:
+        self.settings, self.environment, self.log = settings, environment, log
+        self.helper: int | None = None  # a process of the runner's own, which outlives the workers
         self._reserved: list[socket.socket] = []
         processes.adopt_orphans()
+
+    @property
+    def is_warm(self) -> bool:
+        return True
 
     def prepare(self) -> Endpoint:
         # Held until the workers start, which may be long from now.
@@ -65,18 +89,23 @@ class CommandRunner:
         """Add to `env`, and return what this pod runs. `directory` is this generation's own."""
         return command
 
-    def start(self, generation: int, assignment: Assignment) -> None:
-        # Made whole each time, in case the last generation has emptied /tmp.
-        directory = self._scratch / f"generation-{generation}"
-        directory.mkdir(parents=True)
-        command, env = for_generation(self.settings, self._env, self._params, generation, assignment, directory)
+    def spawn(self, command: list[str], env: dict[str, str], output: int) -> Process:
+        return subprocess.Popen(
+            command, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+        )
+
+    def start(self, launch: Launch) -> bool:
+        assignment = launch.assignment
+        command, env, directory = self.environment.of_generation(launch.generation, assignment, launch.checkpoint)
         command = self.adapt(command, env, assignment, directory)
         for each in self._reserved:
             each.close()
         # mpirun gathers the output of all pods' ranks, so there they get no pipes.
         count = 0 if self.settings.framework == "mpi" else self.settings.processes
         ranks = range(assignment.first_rank, assignment.first_rank + count)
-        self._workers = _Workers(self.settings, command, env, directory, ranks, self._log)
+        self._workers = _Workers(self, directory, ranks, launch.writes)
+        self._workers.start(command, env)
+        return True
 
     def stop(self, deadline: float) -> None:
         self._workers.stop(deadline)
@@ -91,10 +120,9 @@ class CommandRunner:
 class _Workers:
     """One generation's command, with every process that it starts."""
 
-    def __init__(
-        self, settings: Settings, command: list[str], env: dict[str, str], directory: Path, ranks: range, log: Log
-    ) -> None:
-        self._settings, self._log = settings, log
+    def __init__(self, runner: CommandRunner, directory: Path, ranks: range, writes: Writes | None) -> None:
+        settings, log = runner.settings, runner.log
+        self._runner, self._settings, self._log, self._writes = runner, settings, log, writes
         self._relay = Relay(directory, ranks, log)
         self._notes = Notes(directory, settings.pod, self._relay.tail)
         self.stacks = Stacks(directory, self._notes, log)
@@ -104,18 +132,17 @@ class _Workers:
         self._frozen_since: dict[int, float] = {}
         self._kill_at: float | None = None
         self._is_signalled = self._is_left_to_torchrun = self._has_told_daemons = self._is_killing = False
-        self._command: subprocess.Popen[bytes] | None = None
-        pipe = self._relay.command_pipe
+        self._command: Process | None = None
+
+    def start(self, command: list[str], env: dict[str, str]) -> None:
         try:
-            self._command = subprocess.Popen(
-                command, env=env, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, start_new_session=True
-            )
+            self._command = self._runner.spawn(command, env, self._relay.command_pipe)
         except OSError as error:
             is_nodes = error.errno in (errno.ENOMEM, errno.EAGAIN)
             what = f"cannot start {command[0]}: {error.strerror}." + (
                 "" if is_nodes else " Check the command and the image."
             )
-            self._note(Failure(Reason.NODE_FAULT if is_nodes else Reason.SETTINGS, f"pod {settings.pod}", what))
+            self._note(Failure(Reason.NODE_FAULT if is_nodes else Reason.SETTINGS, f"pod {self._settings.pod}", what))
 
     def stop(self, deadline: float) -> None:
         is_first, self._kill_at = self._kill_at is None, deadline
@@ -124,6 +151,7 @@ class _Workers:
         if self._command is None or self._command.poll() is not None:
             return
         self._is_signalled = True
+        self._look_at_writes(self._command, interrupts=True)
         # Once a rank has died, torchrun stops the others itself, and only undisturbed does it say how that one died.
         self._is_left_to_torchrun = is_first and 0 < grace <= ABORT_SECONDS and self._notes.a_rank_has_ended
         if is_first and grace > 0 and not self._is_left_to_torchrun:
@@ -138,6 +166,8 @@ class _Workers:
         processes.reap_orphans(self._command.pid)
         self._notes.gather()
         self._read_progress(now)
+        if self._writes and self._writes.is_look_due:
+            self._look_at_writes(self._command)
         if not self._seen.failure:
             self._note(self._notes.error_of_a_rank() or self._find_frozen(now, self._command.pid))
         is_due = self._kill_at is not None and now >= self._kill_at
@@ -145,33 +175,53 @@ class _Workers:
             self._is_killing = True
         elif is_due and self._is_left_to_torchrun:
             self._notes.note_stop()
+            self._look_at_writes(self._command)
             for pid in self._notes.living(ranks_only=True):
                 processes.send(pid, signal.SIGKILL)
             self._kill_at, self._is_left_to_torchrun = now + REPORT_SECONDS, False
         elif is_due and not self._is_killing:
             self._log.say("killing the workers that are left")
+            self._look_at_writes(self._command, interrupts=True)
             self._is_killing, self._seen = True, self._seen._replace(were_killed=True)
         # Until they are really gone, they hold the GPUs' memory and may be writing.
         if self._is_killing and self._kill(self._command):
-            return self._finish(self._command.returncode)
+            return self._finish(self._command.poll())
         return self._observation()
+
+    def _look_at_writes(self, command: Process, *, interrupts: bool = False) -> None:
+        if self._writes is None:
+            return
+        began = self._writes.now()
+        found = processes.open_for_writing(self._living())
+        # A writer that has died has closed its files, and they are no more whole for that.
+        writers = self._notes.writers or [command.pid]
+        is_valid = all(pid in found or self._notes.has_exited(pid) for pid in writers)
+        self._writes.note_open(began, set().union(*found.values()), is_valid=is_valid, interrupts=interrupts)
+
+    def _living(self) -> list[int]:
+        ours = (
+            pid for pid in processes.descendants() if pid != self._runner.helper and not processes.is_a_visitor(pid)
+        )
+        return list({*self._notes.living(), *ours})
 
     def _read_progress(self, now: float) -> None:
         if (progress := read_progress(self._progress_file)) != self._seen.progress:
             self._seen, self._stepped_at = self._seen._replace(progress=progress), now
 
     def _observation(self) -> Observation:
-        is_training = self._seen.progress.step < self._seen.progress.total
+        is_training = self._seen.progress.is_training
         active_at = self._stepped_at if is_training else max(self._stepped_at, self._relay.printed_at)
         stacks_round, traces = self.stacks.poll()
-        return self._seen._replace(active_at=active_at, stacks_round=stacks_round, traces=traces)
+        return self._seen._replace(
+            is_killing=self._is_killing, active_at=active_at, stacks_round=stacks_round, traces=traces
+        )
 
-    def _kill(self, command: subprocess.Popen[bytes]) -> bool:
+    def _kill(self, command: Process) -> bool:
         """Whether none is left."""
         self._notes.note_stop()
         if command.poll() is None:
             processes.signal_group(command.pid, signal.SIGKILL)
-        left = {*self._notes.living(), *processes.descendants()}
+        left = self._living()
         for pid in left:
             processes.send(pid, signal.SIGKILL)
         return not left and command.poll() is not None
@@ -181,6 +231,9 @@ class _Workers:
         self._notes.gather()
         self._read_progress(time.monotonic())
         os.close(self._progress_file)
+        writers = self._notes.writers
+        if self._writes and (all(map(self._notes.has_exited, writers)) if writers else 0 <= (status or 0) < 128):
+            self._writes.note_orderly_end()
         if status or self._seen.failure:
             self._note(self._notes.first_failure(None if self._is_signalled else status))
         failure = self._seen.failure
@@ -196,7 +249,7 @@ class _Workers:
 
     def _is_anyone_saving(self, group: int) -> bool:
         """A shell dies of SIGTERM at once, while the workers that it started are still saving."""
-        left = processes.descendants()
+        left = self._living()
         if self._notes.living(ranks_only=True) or any(processes.group_of(pid) == group for pid in left):
             return True
         # Those in sessions of their own have had no signal yet. Earlier, it could have cost a rank its DataLoader.

@@ -2,64 +2,101 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
-import re
 import shutil
 from pathlib import Path
 from typing import Any
 
 from torchgang_runtime import contract
+from torchgang_runtime.placeholders import CHECKPOINT, fill, unknown_params
 
+from .exits import Exit
 from .protocol import Assignment
 from .settings import Settings
 
 _HERE = Path(__file__).absolute().parent
+_PATHS = ("PATH", "PYTHONPATH")  # the set-up adds to these
+
+Env = dict[str, str]
 
 
-def for_generation(
-    settings: Settings,
-    pod_env: dict[str, str],
-    params: dict[str, Any],
-    generation: int,
-    assignment: Assignment,
-    directory: Path,
-) -> tuple[list[str], dict[str, str]]:
-    """The command with its {{placeholders}} filled in, and its environment."""
-    facts = {
-        "master_addr": (assignment.master_address, "MASTER_ADDR"),
-        "master_port": (str(assignment.master_port), "MASTER_PORT"),
-        "node_rank": (str(assignment.node_rank), "NODE_RANK"),
-        "nodes": (str(assignment.nodes), "NNODES"),
-        "processes_per_node": (str(settings.processes), "NPROC_PER_NODE"),
-    }
-    values = {name: value for name, (value, _) in facts.items()} | {"world_size": str(assignment.world_size)}
-    placeholder = re.compile(r"\{\{(" + "|".join(values) + r")\}\}")
-    command = [placeholder.sub(lambda found: values[found[1]], argument) for argument in settings.command]
+class Environment:
+    def __init__(
+        self, settings: Settings, templates: Env, at_start: Env, params: dict[str, Any], scratch: Path
+    ) -> None:
+        """`at_start` comes from fill_at_start, with what the set-up has added since."""
+        self._settings, self._params, self._scratch = settings, params, scratch
+        self._values = _pod_values(templates)
+        # Filled anew in each generation, and from the template, so that no value is read as a placeholder.
+        self._templates = {name: text for name, text in _with_placeholders(templates).items() if name not in _PATHS}
+        # Left alone, each worker sizes its thread pool for the whole node and is throttled.
+        cores = min(settings.cpus, os.cpu_count() or 1)
+        self._pod = {
+            "OMP_NUM_THREADS": str(max(1, cores // (settings.processes or 1))),
+            "PYTHONUNBUFFERED": "1",
+            **at_start,
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(scratch / "site"), at_start.get("PYTHONPATH")])),
+        }
 
-    (directory / "params.json").write_text(json.dumps(params))
-    # Left alone, each worker sizes its thread pool for the whole node and is throttled.
-    cores = min(settings.cpus, os.cpu_count() or 1)
-    return command, {
-        "OMP_NUM_THREADS": str(max(1, cores // (settings.processes or 1))),
-        "PYTHONUNBUFFERED": "1",
-        **pod_env,
-        **{prefix + variable: value for value, variable in facts.values() for prefix in ("", "PET_")},
-        "WORLD_SIZE": str(assignment.world_size),
-        "PET_SHUTDOWN_TIMEOUT": str(int(settings.save_seconds)),
-        "PYTHONPATH": os.pathsep.join(filter(None, [str(_make_site(directory)), pod_env.get("PYTHONPATH")])),
-        contract.PARAMS: str(directory / "params.json"),
-        contract.SAVE_SECONDS: f"{settings.save_seconds:g}",
-        contract.GENERATION: str(generation),
-        contract.STATUS_DIR: str(directory),
-    }
+    def of_pod(self) -> Env:
+        """The part that is the same in every generation."""
+        # A directory of its own, so that the launcher's modules cannot shadow the user's.
+        site = self._scratch / "site"
+        # Made whole each time, in case the last generation has emptied /tmp.
+        site.mkdir(parents=True, exist_ok=True)
+        for package in ("torchgang_loop", "torchgang_runtime"):
+            with contextlib.suppress(FileExistsError):
+                (site / package).symlink_to(_HERE.parent / package)
+        if not (site / "sitecustomize.py").exists():
+            shutil.copyfile(_HERE / "runner_hook.py", site / "sitecustomize.py")
+        return dict(self._pod)
+
+    def of_generation(self, generation: int, assignment: Assignment, checkpoint: str) -> tuple[list[str], Env, Path]:
+        """The command with its {{placeholders}} filled in, its environment, and a directory for its notes."""
+        settings, directory = self._settings, self._scratch / f"generation-{generation}"
+        facts = {
+            "master_addr": (assignment.master_address, "MASTER_ADDR"),
+            "master_port": (str(assignment.master_port), "MASTER_PORT"),
+            "node_rank": (str(assignment.node_rank), "NODE_RANK"),
+            "nodes": (str(assignment.nodes), "NNODES"),
+            "processes_per_node": (str(settings.processes), "NPROC_PER_NODE"),
+        }
+        values = self._values | {name: value for name, (value, _) in facts.items()}
+        values["world_size"] = str(assignment.world_size)
+        command = [fill(word, values, self._params) for word in settings.command]
+        if settings.resume and checkpoint:
+            command += [fill(word, values | {CHECKPOINT: checkpoint}, self._params) for word in settings.resume.args]
+        directory.mkdir(parents=True)
+        (directory / "params.json").write_text(json.dumps(self._params))
+        env = {
+            **self.of_pod(),
+            **{name: fill(text, values, self._params) for name, text in self._templates.items()},
+            **{prefix + variable: value for value, variable in facts.values() for prefix in ("", "PET_")},
+            "WORLD_SIZE": str(assignment.world_size),
+            "PET_SHUTDOWN_TIMEOUT": str(int(settings.save_seconds)),
+            contract.PARAMS: str(directory / "params.json"),
+            contract.SAVE_SECONDS: f"{settings.save_seconds:g}",
+            contract.GENERATION: str(generation),
+            contract.STATUS_DIR: str(directory),
+        }
+        return command, env, directory
 
 
-def _make_site(directory: Path) -> Path:
-    """A directory of its own, so that the launcher's modules cannot shadow the user's."""
-    site = directory / "site"
-    site.mkdir()
-    for package in ("torchgang_loop", "torchgang_runtime"):
-        (site / package).symlink_to(_HERE.parent / package)
-    shutil.copyfile(_HERE / "runner_hook.py", site / "sitecustomize.py")
-    return site
+def fill_at_start(settings: Settings, templates: Env, params: dict[str, Any]) -> Env:
+    """The pod's variables, with the placeholders that are known before any rendezvous."""
+    own = _with_placeholders(templates)
+    words = [*settings.command, *(settings.resume.args if settings.resume else ()), *own.values()]
+    if unknown := unknown_params(words, params):
+        raise Exit(f"{{{{params.{unknown[0]}}}}} has no value. The params are: {', '.join(sorted(params)) or 'none'}.")
+    return templates | {name: fill(text, _pod_values(templates), params) for name, text in own.items()}
+
+
+def _pod_values(env: Env) -> dict[str, str]:
+    directories = {"output_dir": contract.OUTPUT_DIR, "data_dir": contract.DATA_DIR}
+    return {name: env[variable] for name, variable in directories.items() if variable in env}
+
+
+def _with_placeholders(env: Env) -> Env:
+    return {name: text for name, text in env.items() if "{{" in text and not name.startswith("TORCHGANG_")}

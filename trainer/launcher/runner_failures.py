@@ -56,6 +56,15 @@ class Notes:
     def a_rank_has_ended(self) -> bool:
         return any(self._ranks[pid] is not None for pid in self._ended_at)
 
+    @property
+    def writers(self) -> list[int]:
+        """The ranks or, under a command that has none, all Python processes."""
+        return [pid for pid, rank in self._ranks.items() if rank is not None] or list(self._ranks)
+
+    def has_exited(self, pid: int) -> bool:
+        """In good order, even if by an exception."""
+        return (self._directory / f"{pid}.exited").exists()
+
     def note_stop(self) -> None:
         """What ends from now on was ended by us."""
         self._stopped_at = min(self._stopped_at, time.time())

@@ -1,12 +1,13 @@
 """Runs first in every Python process of the pod's command, as its `sitecustomize`, so that no script needs changes.
 
-It leaves notes in the status directory: PID.process (the rank), PID.error (an uncaught exception), and, when the
-launcher asks, PID.stacks and PID.collectives.
+It leaves notes in the status directory: PID.process (the rank), PID.error (an uncaught exception), PID.exited (it
+was not cut short), and, when the launcher asks, PID.stacks and PID.collectives.
 """
 
 from __future__ import annotations
 
 import _thread
+import atexit
 import contextlib
 import faulthandler
 import json
@@ -32,10 +33,11 @@ def pipe_of(local_rank: str) -> str:
 
 
 def is_users_own(file: str) -> bool:
-    return "-packages/" not in file and "/lib/python3" not in file and not file.startswith("<")
+    is_ours = file.startswith("<") or "/launcher/warm_" in file
+    return "-packages/" not in file and "/lib/python3" not in file and not is_ours
 
 
-def _note(directory: Path, suffix: str, content: object) -> None:
+def note(directory: Path, suffix: str, content: object) -> None:
     draft = directory / f"{os.getpid()}{suffix}-draft"
     with contextlib.suppress(OSError):
         directory.mkdir(parents=True, exist_ok=True)  # the script may have emptied /tmp
@@ -43,7 +45,7 @@ def _note(directory: Path, suffix: str, content: object) -> None:
         draft.replace(draft.with_suffix(suffix))
 
 
-def _watch(directory: Path) -> None:
+def watch(directory: Path) -> None:
     pid = os.getpid()
     rank = int(os.environ.get("RANK", "0")) if "LOCAL_RANK" in os.environ else None
     earlier_hook = sys.excepthook
@@ -59,7 +61,7 @@ def _watch(directory: Path) -> None:
             else {}
         )
         if os.getpid() == pid:
-            _note(directory, ".error", {"time": time.time(), "text": text, "ours": ours, "children": children})
+            note(directory, ".error", {"time": time.time(), "text": text, "ours": ours, "children": children})
         if from_torchrun:
             # Its workers are gone, and unloading torch would take half a second of every recovery.
             os._exit(1)
@@ -74,7 +76,8 @@ def _watch(directory: Path) -> None:
     with contextlib.suppress(FileExistsError):  # left by an earlier process with this id
         os.mkfifo(directory / f"{pid}.ask")
     _thread.start_new_thread(_answer_questions, (directory, os.open(directory / f"{pid}.ask", os.O_RDWR)))
-    _note(directory, ".process", rank)
+    note(directory, ".process", rank)
+    atexit.register(lambda: note(directory, ".exited", None) if os.getpid() == pid else None)
     if rank is None:
         import logging
 
@@ -104,7 +107,7 @@ def _answer_questions(directory: Path, questions: int) -> None:
             before = _collectives()
             time.sleep(SAMPLE_SECONDS)
             after = _collectives()
-            _note(directory, ".collectives", {**after, "is_moving": after != before})
+            note(directory, ".collectives", {**after, "is_moving": after != before})
 
 
 def _collectives() -> dict[str, object]:
@@ -146,5 +149,5 @@ if __name__ == "sitecustomize":
     if contract.RANK_PID in os.environ:
         if any("from multiprocessing" in argument for argument in getattr(sys, "orig_argv", ())):
             _leave_process_group()
-    elif contract.STATUS_DIR in os.environ:
-        _watch(Path(os.environ[contract.STATUS_DIR]))
+    elif os.environ.get(contract.STATUS_DIR):
+        watch(Path(os.environ[contract.STATUS_DIR]))

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import os
+import stat
 import sys
+from collections.abc import Iterable
 from pathlib import Path
+
+from torchgang_runtime import contract
 
 _PROC = Path("/proc")
 _PR_SET_CHILD_SUBREAPER = 36
@@ -45,6 +49,31 @@ def descendants() -> list[int]:
     for pid in found:
         found += children.pop(pid, [])
     return [pid for pid in found if pid not in ended]
+
+
+def is_a_visitor(pid: int) -> bool:
+    """Left to us by a postStart hook or by `kubectl exec`: it has the container's variables, and not a worker's."""
+    with contextlib.suppress(OSError):
+        names = {each.partition(b"=")[0] for each in (_PROC / f"{pid}/environ").read_bytes().split(b"\0")}
+        return contract.REVISION.encode() in names and contract.STATUS_DIR.encode() not in names
+    return False
+
+
+def open_for_writing(pids: Iterable[int]) -> dict[int, set[str]]:
+    """The files of each. One that has begun to die has closed them all, and is left out."""
+    found: dict[int, set[str]] = {}
+    for pid in pids:
+        with contextlib.suppress(OSError), os.scandir(f"{_PROC}/{pid}/fd") as links:
+            for link in links:
+                files = found.setdefault(pid, set())
+                with contextlib.suppress(OSError):
+                    if link.stat(follow_symlinks=False).st_mode & stat.S_IWUSR:
+                        files.add(os.readlink(link.path))  # noqa: PTH115
+        if not os.path.lexists(f"{_PROC}/{pid}/fd/1") and _PROC.is_dir():
+            found.pop(pid, None)
+        elif not _PROC.is_dir():
+            found[pid] = set()
+    return found
 
 
 def _stat(pid: str) -> list[str]:

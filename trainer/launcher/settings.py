@@ -9,12 +9,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchgang_runtime import contract
+from torchgang_runtime.codec import decode
 
 from . import gpus
 from .exits import Exit
 
-LEADER = 0  # the index of the pod that runs the coordinator
+LEADER = 0  # the pod that runs the coordinator, unless the run is elastic and elects one
 SIZE_FIX = "Set the size in spec.parallelism alone, and list finalize/ last under `transformers:`."
+
+
+class ResumeRule(NamedTuple):
+    checkpoint: str  # a glob
+    args: tuple[str, ...]
 
 
 class Settings(NamedTuple):
@@ -24,15 +30,19 @@ class Settings(NamedTuple):
     gang: str  # pods that differ in this never join
     job: str  # differs also between two Jobs of the same revision, one deleted and one created after it
     node_name: str
-    nodes: int
+    nodes: int  # all pods, the spares among them
+    min_nodes: int
+    spares: int
     pod: int  # this pod's index
     processes: int
     cpus: int
     leader_host: str
+    address: str  # this pod's, if the run is elastic
     port: int
     output_root: Path
     grace_seconds: float
     meet_seconds: float
+    gather_seconds: float
     silence_seconds: float
     stall_seconds: float
     restart_on_stall: bool
@@ -40,11 +50,32 @@ class Settings(NamedTuple):
     retries_early_errors: bool
     progress_seconds: float
     framework: str
+    warm_workers: bool
+    resume: ResumeRule | None
+    has_own_code: bool  # in a directory that goes with the pod
     gpus: str  # as the driver described them at the start
 
     @property
     def is_on_one_machine(self) -> bool:
         return self.leader_host == "127.0.0.1"
+
+    @property
+    def is_elastic(self) -> bool:
+        """Whether it can train without some pod."""
+        return self.min_nodes < self.nodes
+
+    @property
+    def full_size(self) -> int:
+        return self.nodes - self.spares
+
+    @property
+    def watches_files(self) -> bool:
+        return self.has_own_code or self.resume is not None
+
+    @property
+    def heartbeat_seconds(self) -> float:
+        """In an elastic run, news of a pod takes three of them to reach the others."""
+        return min(1.0, self.silence_seconds / 12) if self.is_elastic else 1.0
 
     @property
     def save_seconds(self) -> float:
@@ -92,6 +123,21 @@ def read_settings(environment: Mapping[str, str], command: list[str]) -> Setting
         processes = int(number("PET_NPROC_PER_NODE", framework != "mpi", whole=True))
     if (stall_action := text(contract.STALL_ACTION)) not in ("warn", "restart"):
         mistakes.append(f"{contract.STALL_ACTION} is {stall_action!r}, and must be warn or restart.")
+    spares = int(number(contract.SPARES, 0, whole=True))
+    min_nodes = int(number(contract.MIN_NODES, 1, whole=True, default=str(max(nodes - spares, 1))))
+    if min_nodes + spares > nodes:
+        mistakes.append(f"{contract.MIN_NODES} and {contract.SPARES} add up to more than the {nodes} pods.")
+    elif min_nodes < nodes and framework != "pytorch":
+        mistakes.append(f"a minimum and spares need PyTorch, and {contract.FRAMEWORK} is {framework}.")
+    leader_host = text("PET_MASTER_ADDR")
+    address = leader_host if leader_host == "127.0.0.1" or min_nodes == nodes else text(contract.POD_IP)
+    if (warm_workers := text(contract.WARM_WORKERS).lower()) not in ("true", "false"):
+        mistakes.append(f"{contract.WARM_WORKERS} is {warm_workers!r}, and must be true or false.")
+    resume = decode(ResumeRule, rule) if (rule := text(contract.RESUME, "")) else None
+    if rule and not (resume and _is_glob(resume.checkpoint)):
+        mistakes.append(
+            f'{contract.RESUME} must be like {{"checkpoint": "*.pt", "args": [...]}}, with a relative glob.'
+        )
     if not command:
         mistakes.append("the container's args are empty, and must be the command to run.")
     # The workers read these, but would find a mistake only after the rendezvous.
@@ -113,14 +159,18 @@ def read_settings(environment: Mapping[str, str], command: list[str]) -> Setting
         job=text(contract.JOB_UID, revision),
         node_name=text(contract.NODE_NAME, os.uname().nodename),
         nodes=nodes,
+        min_nodes=min_nodes,
+        spares=spares,
         pod=index,
         processes=processes,
         cpus=int(number(contract.CPUS, 0, whole=True)),
-        leader_host=text("PET_MASTER_ADDR"),
+        leader_host=leader_host,
+        address=address,
         port=int(number(contract.PORT, 1, whole=True)),
         output_root=Path(text(contract.OUTPUT_ROOT)),
         grace_seconds=grace,
         meet_seconds=number(contract.MEET_SECONDS, 1),
+        gather_seconds=number(contract.GATHER_SECONDS, 0),
         silence_seconds=number(contract.SILENCE_SECONDS, 3),
         stall_seconds=number(contract.STALL_SECONDS, 1),
         restart_on_stall=stall_action == "restart",
@@ -129,8 +179,18 @@ def read_settings(environment: Mapping[str, str], command: list[str]) -> Setting
         retries_early_errors=bool(environment.get(contract.MAX_RESTARTS)),
         progress_seconds=number(contract.PROGRESS_SECONDS, 0.01),
         framework=framework,
+        warm_workers=warm_workers == "true",
+        resume=resume,
+        has_own_code=contract.SOURCE_DIR in environment,
         gpus=gpus.describe(),
     )
     if mistakes:
         raise Exit(" ".join(mistakes))
     return settings
+
+
+def _is_glob(pattern: str) -> bool:
+    parts = Path(pattern).parts
+    return (
+        bool(parts) and parts[0] != "/" and all(part != ".." and ("**" not in part or part == "**") for part in parts)
+    )

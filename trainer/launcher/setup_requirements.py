@@ -22,6 +22,8 @@ _PIP = ("-m", "pip", "install", "--quiet", "--no-input", "--no-cache-dir", "--di
 RETRY_SECONDS = 180.0
 _INCLUDES = re.compile(r"(?:^|\s)(?:-r|-c|--requirement[=\s]|--constraint[=\s])\s*[\"']?([^\s\"']+)", re.MULTILINE)
 _COMMENT = re.compile(r"(?:^|\s)#.*", re.MULTILINE)
+# A place outside the code where pip looks for packages, as it would in an index.
+_SEARCHED = re.compile(r"(?:^|\s)(?:-f|-i|--find-links|--index-url|--extra-index-url)[=\s]*[\"']?(?:file:)?/\S*", re.M)
 # What pip takes for a path, and not for a name.
 _PATH = re.compile(r"^\.|file:|^(?!.*://).*(/|=\.|\.(whl|zip|gz)$)")
 # In pip's full log: an index that cannot be reached or is out of order, unlike one that lacks the package.
@@ -59,7 +61,7 @@ def _key(lines: list[str], env: dict[str, str]) -> str:
     import hashlib
 
     contents, is_outside = _included("\n".join(lines))
-    words = _INCLUDES.sub("", _COMMENT.sub("", "\n".join(lines + contents))).split()
+    words = _SEARCHED.sub("", _INCLUDES.sub("", _COMMENT.sub("", "\n".join(lines + contents)))).split()
     # A path, such as "." for the project itself, stands for code, which can change even in a pinned experiment.
     experiment = None
     if is_outside or any(map(_PATH.search, words)):

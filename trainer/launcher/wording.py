@@ -16,10 +16,19 @@ def name_pods(pods: Iterable[int]) -> str:
     return f"{'pods' if len(indexes) > 1 else 'pod'} {', '.join(indexes[:16])}{more}"
 
 
+def waiting_for(missing: Iterable[int], settings: Settings) -> str:
+    return f"waiting for {name_pods(missing)} of {settings.revision}{_minimum(settings)}"
+
+
+def _minimum(settings: Settings) -> str:
+    return f" (the run needs {settings.min_nodes} of its {settings.nodes} pods)" if settings.is_elastic else ""
+
+
 def did_not_arrive(missing: Iterable[int], settings: Settings) -> Ending:
+    needs = _minimum(settings)
     return gave_up(
         Reason.PEERS_MISSING,
-        f"{name_pods(missing)} of {settings.revision} did not arrive within {settings.meet_seconds:g} s. "
+        f"{name_pods(missing)} of {settings.revision} did not arrive within {settings.meet_seconds:g} s{needs}. "
         f"See why with `kubectl describe pods -l torchgang.dev/revision={settings.revision}`; if there is no such "
         "pod, compare the Job's parallelism with its completions.",
     )

@@ -5,6 +5,8 @@
     N.wanted    another Job, or a replacement of the leader, waits for the lease
     N.yielding  N has seen that, and is saving
     N.ended     all of N's workers are gone
+    N.resume    the checkpoint that N's script is told to resume from
+    T.leader-J  where to reach the leader of term T of the elastic Job J; created exclusively, which is the election
     finished    the experiment is complete, and its results are whole
 
 Every file is written once, under a fresh name, which all kinds of volume allow. N is the workers' fencing token.
@@ -14,6 +16,7 @@ from __future__ import annotations
 
 import os
 import sys
+import zlib
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import NamedTuple
@@ -46,6 +49,9 @@ class Record(NamedTuple):
     grace: float = 0.0
     nodes: int = 0
     tally: Tally = Tally()
+    pod: int = 0  # the leader's, and where it listens
+    address: str = ""
+    port: int = 0
 
 
 class Lease(NamedTuple):
@@ -58,6 +64,7 @@ class Lease(NamedTuple):
     wanted_by: Record | None = None
     is_yielding: bool = False
     is_finished: bool = False
+    term: int = 0  # the Job's newest
 
 
 def read_lease(names: Collection[str], read: Callable[[str], Record | None], job: str) -> Lease:
@@ -76,7 +83,20 @@ def read_lease(names: Collection[str], read: Callable[[str], Record | None], job
         wanted_by=record(f"{newest}.wanted"),
         is_yielding=f"{newest}.yielding" in names,
         is_finished=FINISHED in names,
+        term=newest_term(names, job),
     )
+
+
+def term_file(term: int, job: str) -> str:
+    return f"{term}{_term_suffix(job)}"
+
+
+def newest_term(names: Collection[str], job: str) -> int:
+    return _newest(names, _term_suffix(job))
+
+
+def _term_suffix(job: str) -> str:
+    return f".leader-{zlib.crc32(job.encode()):08x}"
 
 
 def is_finished(experiment: Path) -> bool:
@@ -96,4 +116,9 @@ def exit_if_superseded() -> None:
 
 
 def _newest_generation(names: Collection[str]) -> int:
-    return max((int(name[:-5]) for name in names if name.endswith(".json") and name[:-5].isdecimal()), default=0)
+    return _newest(names, ".json")
+
+
+def _newest(names: Collection[str], suffix: str) -> int:
+    numbers = (name.removesuffix(suffix) for name in names if name.endswith(suffix))
+    return max((int(number) for number in numbers if number.isdecimal()), default=0)

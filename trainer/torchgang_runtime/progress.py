@@ -24,6 +24,11 @@ class Progress(NamedTuple):
     def __bool__(self) -> bool:
         return self.pulse > 0
 
+    @property
+    def is_training(self) -> bool:
+        """Steps are still to come. A total of 0 is unknown."""
+        return bool(self) and not 0 < self.total <= self.step
+
 
 class ProgressFile:
     def __init__(self, resumed: int, total: int) -> None:
