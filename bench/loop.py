@@ -1,26 +1,22 @@
 """What data, votes, metrics and checkpoints cost the quickstart on two ranks: make bench BENCH=loop"""
 
 import gc
-import os
 import statistics
 import sys
 
 from bench.figures import spread
 from bench.overhead import bare_step, whole_loop
-from bench.torchrun import DATA, QUICKSTART
+from bench.torchrun import DATA, QUICKSTART, become_two_ranks
 from data import load_data
 from hardware import RANK, choose_device, process_group
 from params import parse_params
-from tests.support import BIN
 
 PAIRS = 9
 TARGET = 0.95
 
 
 def main() -> None:
-    if "RANK" not in os.environ:
-        command = [str(BIN / "torchrun"), "--standalone", "--nproc-per-node=2", "--module", "bench.loop"]
-        os.execve(command[0], command, os.environ | {"OMP_NUM_THREADS": "1"})
+    become_two_ranks("bench.loop")
     params, device = parse_params(QUICKSTART), choose_device("cpu")
     data = load_data(params, DATA, device)
     ratios = []

@@ -27,6 +27,13 @@ def environment_for(folder: Path) -> dict[str, str]:
     return os.environ | {"TORCHGANG_DATA_DIR": str(DATA), "TORCHGANG_OUTPUT_DIR": str(folder), "OMP_NUM_THREADS": "1"}
 
 
+def become_two_ranks(module: str) -> None:
+    """Unless this process is a rank already, replace it with a torchrun that runs the module."""
+    if "RANK" not in os.environ:
+        command = [str(BIN / "torchrun"), "--standalone", "--nproc-per-node=2", "--module", module]
+        os.execve(command[0], command, os.environ | {"OMP_NUM_THREADS": "1"})
+
+
 def as_arguments(params: Mapping[str, object]) -> list[str]:
     return [f"{name}={value}" for name, value in params.items()]
 

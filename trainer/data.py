@@ -11,7 +11,7 @@ from hardware import RANK, RANKS
 from params import Params
 from published import load_cifar10, load_fashion_mnist
 from splits import Batch, Data, Split
-from torchgang_loop import Loop, SettingsError
+from torchgang_loop import BatchShards, Loop, SettingsError
 from torchgang_loop.exact import derive_seed
 
 
@@ -33,9 +33,11 @@ def load_data(params: Params, root: Path, device: torch.device) -> Data:
 
 
 class TrainingBatches:
-    def __init__(self, split: Split, params: Params, loop: Loop, device: torch.device) -> None:
+    def __init__(
+        self, split: Split, params: Params, loop: Loop, device: torch.device, shards: BatchShards | None = None
+    ) -> None:
         self._split, self._params, self._device = split, params, device
-        self._order = loop.order(len(split), params.batch_size, device=split.members.device)
+        self._order = shards or loop.order(len(split), params.batch_size, device=split.members.device)
         self.steps_per_epoch = self._order.steps_per_epoch
         self._epoch, self._moves = -1, torch.empty(0)
         self._reader = ThreadPoolExecutor(1, "read-ahead")
@@ -77,11 +79,15 @@ def augment(images: torch.Tensor, moves: torch.Tensor) -> torch.Tensor:
     return images[torch.arange(count, device=images.device)[:, None, None], rows[:, :, None], columns[:, None, :]]
 
 
-def evaluation_batches(split: Split, batch_size: int, device: torch.device) -> Iterator[Batch]:
-    """Each image once over all ranks. Every rank gets as many batches, of which the last may be empty."""
+def evaluation_batches(split: Split, batch_size: int, device: torch.device, *, whole: bool = False) -> Iterator[Batch]:
+    """Each image once over all ranks. Every rank gets as many batches, of which the last may be empty.
+
+    The ranks share each batch or, with `whole`, take batches in turn, which are then the same on any number of ranks.
+    """
     indices = torch.arange(len(split), device=split.members.device)
-    for chunk in indices.split(batch_size):
-        yield _for_model(*split.read(chunk[RANK::RANKS]), device)
+    own = slice(RANK * batch_size, (RANK + 1) * batch_size) if whole else slice(RANK, None, RANKS)
+    for chunk in indices.split(batch_size * RANKS if whole else batch_size):
+        yield _for_model(*split.read(chunk[own]), device)
 
 
 def _for_model(images: torch.Tensor, labels: torch.Tensor, device: torch.device) -> Batch:

@@ -70,6 +70,7 @@ configMapGenerator:
       labels: {torchgang.dev/role: loop}
     files:
       - torchgang_loop/__init__.py
+      - torchgang_loop/batch_shards.py
       - torchgang_loop/checkpoints.py
       - torchgang_loop/control_group.py
       - torchgang_loop/errors.py
@@ -82,6 +83,7 @@ configMapGenerator:
       - torchgang_loop/progress.py
       - torchgang_loop/shards.py
       - torchgang_loop/state.py
+      - torchgang_loop/tree_sum.py
       - torchgang_loop/volume.py
       - torchgang_loop/vote.py
   - name: pod-runtime

@@ -15,7 +15,7 @@ from models import build_model
 from muon import Muon
 from params import Params
 from splits import Batch, Data
-from torchgang_loop import Loop
+from torchgang_loop import BatchShards, Loop
 
 # Beside Muon, what is left to SGD (the classifier, scales and biases) does best at a higher rate.
 SGD_RATE_BESIDE_MUON = 4
@@ -33,7 +33,8 @@ class Learner:
             classes=len(data.classes),
             width=params.width,
         ).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.model = _distribute(self.network) if dist.is_initialized() else self.network
+        self.shards = _shard(self.network, params, data) if params.shards else None
+        self.model = _distribute(self.network) if dist.is_initialized() and not self.shards else self.network
         self._forward = torch.compile(self.model) if params.compile else self.model
         self.precision = Precision(params.precision, device)
         self._optimizers = _build_optimizers(self.network, params)
@@ -43,38 +44,53 @@ class Learner:
         """All that a checkpoint must hold."""
         return {"model": self.model, "precision": self.precision, **self._optimizers}
 
-    def learn(self, batch: Batch, lr: float) -> torch.Tensor:
+    def learn(self, batch: Batch, lr: float, step: int = 0) -> torch.Tensor:
         """One optimizer step. Nothing in it waits for the GPU."""
-        passes = list(zip(*(tensor.chunk(self._params.micro_batches) for tensor in batch), strict=True))
-        # DDP averages over ranks. Weighted so, every image counts alike even when the ranks' shares differ.
-        weight = RANKS / self._params.batch_size
-        losses = []
-        for number, (images, labels) in enumerate(passes, 1):
-            more_to_come = number < len(passes) and isinstance(self.model, DistributedDataParallel)
-            with self.model.no_sync() if more_to_come else contextlib.nullcontext():
-                with self.precision.autocast():
-                    loss = weight * nn.functional.cross_entropy(
-                        self._forward(images), labels, reduction="sum", label_smoothing=self._params.label_smoothing
-                    )
-                self.precision.scaler.scale(loss).backward()
-            losses.append(loss.detach())
+        loss = self._backward(batch, step)
         for optimizer in self._optimizers.values():
             (group,) = optimizer.param_groups
             group["lr"] = lr * group.get("rate", 1)
             self.precision.scaler.step(optimizer)
             optimizer.zero_grad()
         self.precision.scaler.update()
+        return loss
+
+    def _backward(self, batch: Batch, step: int) -> torch.Tensor:
+        """Leave the global batch's gradient on every rank. The ranks' results average to its loss."""
+        if self.shards:
+            shards = zip(*map(self.shards.split, batch), strict=True)
+            return self.shards.backward(step, self._loss, shards, scaler=self.precision.scaler)
+        passes = list(zip(*(tensor.chunk(self._params.micro_batches) for tensor in batch), strict=True))
+        # DDP averages over ranks. Weighted so, every image counts alike even when the ranks' shares differ.
+        weight = RANKS / self._params.batch_size
+        losses = []
+        for number, part in enumerate(passes, 1):
+            more_to_come = number < len(passes) and isinstance(self.model, DistributedDataParallel)
+            with self.model.no_sync() if more_to_come else contextlib.nullcontext():
+                loss = weight * self._loss(part, "sum")
+                self.precision.scaler.scale(loss).backward()
+            losses.append(loss.detach())
         return sum(losses[1:], losses[0])
+
+    def _loss(self, batch: Batch, reduction: str = "mean") -> torch.Tensor:
+        images, labels = batch
+        with self.precision.autocast():
+            return nn.functional.cross_entropy(
+                self._forward(images), labels, reduction=reduction, label_smoothing=self._params.label_smoothing
+            )
 
     @torch.no_grad()
     def accuracy(self, data: Data, loop: Loop) -> float:
-        if RANKS > 1:
+        if RANKS > 1 and not self.shards:
             for buffer in self.network.buffers():  # BatchNorm's statistics are each rank's own; rank 0's are kept
                 dist.broadcast(buffer, 0)
         self.network.eval()
         right = torch.zeros((), dtype=torch.int64, device=self._device)
-        batch_size = max(RANKS, self._params.batch_size // self._params.micro_batches)
-        for images, labels in evaluation_batches(data.test, batch_size, self._device):
+        if self.shards:
+            batch_size = self._params.batch_size // self._params.shards
+        else:
+            batch_size = max(RANKS, self._params.batch_size // self._params.micro_batches)
+        for images, labels in evaluation_batches(data.test, batch_size, self._device, whole=bool(self.shards)):
             loop.stop_if_asked()
             if len(labels):
                 with self.precision.autocast():
@@ -99,6 +115,11 @@ def _build_optimizers(network: nn.Module, params: Params) -> dict[str, torch.opt
     for each in rest:
         sgd.state[each]["momentum_buffer"] = torch.zeros_like(each)
     return {"sgd": sgd, "muon": Muon(for_muon, params.lr)} if for_muon else {"sgd": sgd}
+
+
+def _shard(network: nn.Module, params: Params, data: Data) -> BatchShards:
+    size, device = len(data.train), data.train.members.device
+    return BatchShards(network, params.shards, size=size, batch_size=params.batch_size, seed=params.seed, device=device)
 
 
 def _distribute(network: nn.Module) -> DistributedDataParallel:

@@ -3,7 +3,7 @@
 import dataclasses
 import difflib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from torchgang_loop import SettingsError
@@ -40,6 +40,7 @@ class Params:
     max_steps: int = _param(0, "End after this many steps at the most; the schedule shrinks to fit. 0 is no limit.")
     batch_size: int = _param(256, "Images per step, over all ranks.", least=1)
     micro_batches: int = _param(1, "Split a rank's share into this many passes, to save memory.", least=1)
+    shards: int = _param(0, "Cut each batch into this many shards, for the same bits on any number of ranks. 0 is off.")
     optimizer: str = _param("muon", "Muon leaves the classifier, scales and biases to SGD.", choices=("muon", "sgd"))
     lr: float = _param(0.12, "Peak learning rate of the one-cycle schedule.")
     momentum: float = _param(0.9, "SGD's Nesterov momentum.", most=0.999)
@@ -49,6 +50,11 @@ class Params:
     flip: bool = _param(True, "Mirror half of the training images.")
     seed: int = _param(0, "Decides the first weights, the order of the data and the augmentation.", most=2**63 - 1)
     log_every: int = _param(50, "Steps between two lines of metrics.", least=1)
+
+    def __repr__(self) -> str:
+        """A plain script's directory is named after this, so a run without shards must read as it did in 0.1."""
+        shown = (f"{name}={getattr(self, name)!r}" for name in FIELDS if name != "shards" or self.shards)
+        return f"Params({', '.join(shown)})"
 
 
 FIELDS = {field.name: field for field in dataclasses.fields(Params)}
@@ -67,9 +73,23 @@ def parse_params(given: Mapping[str, Any]) -> Params:
             values[name] = _convert(FIELDS[name], value)
         except ValueError as expected:
             mistakes.append(f"hyperparameter {name} is {value!r}, and must be {expected}.")
+    params = Params(**values)
+    if params.shards:
+        mistakes.extend(_conflicts_with_shards(params))
     if mistakes:
         raise SettingsError(" ".join(mistakes))
-    return Params(**values)
+    return params
+
+
+def _conflicts_with_shards(params: Params) -> Iterator[str]:
+    if params.shards > params.batch_size:
+        yield f"hyperparameter shards is {params.shards}, and must be at most the batch_size, {params.batch_size}."
+    if params.micro_batches > 1:
+        yield "with shards, each shard is one pass. Leave micro_batches out, and raise shards to save memory."
+    if not params.exact:
+        yield "shards needs kernels that give the same bits every time. Leave exact=false out."
+    if params.compile:
+        yield "torch.compile may choose other kernels in each process, so shards cannot be used with compile=true."
 
 
 def parse_arguments(arguments: Sequence[str]) -> dict[str, str]:

@@ -35,7 +35,7 @@ def train(params: Params, data: Data, device: torch.device, directory: Path) -> 
     learner = Learner(params, data, device)
     metrics = Metrics(params.batch_size, device)
     loop = Loop({**learner.state, "metrics": metrics}, folder=directory, seed=params.seed, exact=params.exact)
-    batches = TrainingBatches(data.train, params, loop, device)
+    batches = TrainingBatches(data.train, params, loop, device, learner.shards)
     epoch_steps = batches.steps_per_epoch
     last_step = min(params.epochs * epoch_steps, params.max_steps or sys.maxsize)
     if RANK == 0:
@@ -62,7 +62,7 @@ def train(params: Params, data: Data, device: torch.device, directory: Path) -> 
             elif step and step % params.log_every == 0:
                 report(step)
             metrics.start_clock()
-            metrics.add_loss(learner.learn(batches[step], learning_rate(step, last_step, params)))
+            metrics.add_loss(learner.learn(batches[step], learning_rate(step, last_step, params), step))
             if step + 1 == last_step:
                 metrics.stop_clock()
         accuracy = evaluate()

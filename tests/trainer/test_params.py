@@ -3,6 +3,7 @@ import pytest
 from params import Params, describe_params, parse_arguments, parse_params
 from tests.support import ROOT
 from torchgang_loop import SettingsError
+from torchgang_loop.exact import derive_seed
 
 
 def test_values_mean_the_same_however_they_are_written():
@@ -41,6 +42,26 @@ def test_a_number_must_be_one(value):
 def test_a_count_must_be_whole():
     with pytest.raises(SettingsError, match="whole number"):
         parse_params({"epochs": 2.5})
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({"shards": -2}, "shards is -2, and must be a whole number"),
+        ({"shards": "auto"}, "shards is 'auto', and must be a whole number"),
+        ({"shards": 33, "batch_size": 32}, "shards is 33, and must be at most the batch_size, 32"),
+        ({"shards": 8, "micro_batches": 2}, "Leave micro_batches out"),
+        ({"shards": 8, "exact": False}, "Leave exact=false out"),
+        ({"shards": 8, "compile": True}, "cannot be used with compile=true"),
+    ],
+)
+def test_shards_that_cannot_give_the_same_bits_are_refused(given, expected):
+    with pytest.raises(SettingsError, match=expected):
+        parse_params(given)
+
+
+def test_a_plain_scripts_directory_keeps_its_released_name_unless_it_has_shards():
+    assert derive_seed(Params(device="cpu")) == 0x127D8F3E != derive_seed(Params(device="cpu", shards=4))
 
 
 def test_arguments_come_in_the_usual_forms():

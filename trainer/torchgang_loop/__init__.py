@@ -16,9 +16,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from .batch_shards import BatchShards
     from .loop import Loop
 
-__all__ = ["Loop", "SettingsError", "params"]
+__all__ = ["BatchShards", "Loop", "SettingsError", "params"]
 
 
 def params() -> dict[str, Any]:
@@ -32,4 +33,8 @@ def __getattr__(name: str) -> Any:
         from .loop import Loop
 
         return Loop
+    if name == "BatchShards":
+        from .batch_shards import BatchShards
+
+        return BatchShards
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
