@@ -18,7 +18,7 @@ from learner import Learner
 from params import parse_params
 from torchgang_loop import Loop
 
-PAIRS = 11
+PAIRS = 9
 TARGET = 1.15
 FASHION = {"dataset": "fashion-mnist", "device": "cpu"}
 # With the steps of one trial.
@@ -26,7 +26,7 @@ CASES: dict[str, tuple[dict[str, Any], int]] = {
     "The quickstart, 20 shards of 50 images": (QUICKSTART | {"shards": 20}, 4),
     "`cnn`, 8 shards of 32": (FASHION | {"shards": 8}, 8),
     "`cnn`, 32 shards of 8": (FASHION | {"shards": 32}, 8),
-    "`resnet`, 6 shards of 16": (FASHION | {"model": "resnet", "batch_size": 96, "shards": 6}, 1),
+    "`resnet`, 6 shards of 8": (FASHION | {"model": "resnet", "batch_size": 48, "shards": 6}, 1),
 }
 
 

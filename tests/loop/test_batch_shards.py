@@ -1,8 +1,10 @@
 """The same bits on any number of ranks, in a user's own loop."""
 
 import copy
+import itertools
 import math
 import random
+import re
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ import torch.distributed as dist
 from torch import nn
 
 from tests.ranks import on_ranks
+from tests.support import ROOT
 from torchgang_loop import BatchShards, Loop, SettingsError
 from torchgang_loop.tree_sum import TreeSum, rank_and_ranks, share_of
 
@@ -119,7 +122,7 @@ def test_the_scenarios_hold_a_parameter_that_some_steps_leave_out_and_an_overflo
     assert set(rare_was_used) == {True, False}
     assert len(set(draws)) == 8
     scales = [scale for _, _, scale, _ in results[0]["loss scaling"][0]]
-    assert scales[0] > scales[-2] == scales[-1]
+    assert {after / before for before, after in itertools.pairwise(scales)} == {0.5, 1}
 
 
 def test_tiny_gradients_survive_beside_huge_ones_and_inf_and_nan_reach_every_rank(results):
@@ -173,6 +176,16 @@ def test_batch_norm_moves_once_a_step_by_all_shards_and_each_shard_draws_its_own
     assert len(set(draws)) == 10
 
 
+def test_the_manuals_loop_learns(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (script,) = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/same-bits.md").read_text())
+    inputs, model = samples()[0].repeat(10, 1), nn.Linear(8, 1)
+    names = {"torch": torch, "model": model, "inputs": inputs, "targets": inputs.sum(1, keepdim=True)}
+    names["optimizer"] = torch.optim.SGD(model.parameters(), 0.1)
+    exec(script, names)
+    assert names["loss"] < 1e-6
+
+
 @pytest.mark.parametrize("count", [0, -1, 31, 2.5, "4", True, None])
 def test_a_wrong_number_of_shards_is_refused(count):
     with pytest.raises(SettingsError, match="must be a whole number from 1 to the batch_size, 30"):
@@ -219,6 +232,10 @@ def test_what_cannot_have_the_same_bits_is_refused_with_the_reason():
     assert [(expected, message) for expected, message in found if expected not in message] == []
 
 
-def test_a_compiled_model_gets_a_warning(capsys):
+def test_a_compiled_model_and_unused_threads_get_a_warning(capsys):
+    torch.set_num_threads(3)
     BatchShards(torch.compile(nn.Linear(8, 1), backend="eager"), 2, size=SAMPLES, batch_size=30)
-    assert "warning: torch.compile may choose other kernels" in capsys.readouterr().err
+    warnings = capsys.readouterr().err
+    assert "warning: torch.compile may choose other kernels" in warnings
+    assert "uses 1 of its 3 threads" in warnings
+    assert torch.get_num_threads() == 1

@@ -16,7 +16,7 @@ from torchgang_loop import vote
 CPU = torch.device("cpu")
 # 25 steps cross an epoch's end. Neither the shards nor three ranks divide the batch.
 SHORT = TINY | {"max_steps": 25}
-SHARDED = {"six": {"shards": 6}, "three": {"shards": 3, "model": "dct", "precision": "bf16"}}
+SHARDED = {"six": {"shards": 6}, "three": {"shards": 3, "model": "dct", "width": 16, "precision": "bf16"}}
 
 
 def train(data_dir, directory, changes, stop_after=None):

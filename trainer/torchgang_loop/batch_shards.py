@@ -56,14 +56,12 @@ class BatchShards:
         self.steps_per_epoch = self._order.steps_per_epoch
         self._sum: TreeSum | None = None
         self._checked = False
+        if self._rank == 0:
+            self._warn(ranks)
         use_exact_kernels()
         self._fix_threads()
         for tensor in [*model.parameters(), *_Buffers(model).tensors]:
             _copy_from_rank_0([tensor.detach()])
-        if self._rank == 0 and ranks > count:
-            _warn(f"{count} shards leave {ranks - count} of the {ranks} ranks idle")
-        if self._rank == 0 and any(hasattr(module, "_orig_mod") for module in model.modules()):
-            _warn("torch.compile may choose other kernels in each process, so the bits may depend on the ranks")
 
     def indices(self, step: int) -> torch.Tensor:
         """This rank's samples, shard after shard. The global batches are those of `Loop.order` with this seed."""
@@ -135,6 +133,17 @@ class BatchShards:
         buffers.update(sums[len(parameters) :], self._count)
         seed_generators(derive_seed("after the shards", self._seed, step))
         return total_loss.clone()
+
+    def _warn(self, ranks: int) -> None:
+        def warn(message: str) -> None:
+            print(f"warning: {message}", file=sys.stderr, flush=True)
+
+        if ranks > self._count:
+            warn(f"{self._count} shards leave {ranks - self._count} of the {ranks} ranks idle.")
+        if self._device.type == "cpu" and (threads := torch.get_num_threads()) > self._threads:
+            warn(f"with shards, a rank uses {self._threads} of its {threads} threads. Start more ranks on each node.")
+        if any(hasattr(module, "_orig_mod") for module in self._model.modules()):
+            warn("torch.compile may choose other kernels in each process, so the bits may depend on the ranks.")
 
     def _fix_threads(self) -> None:
         if self._device.type == "cpu" and torch.get_num_threads() != self._threads:
@@ -269,7 +278,3 @@ def _copy_from_rank_0(tensors: Sequence[torch.Tensor]) -> None:
     dist.broadcast(packed, 0)
     pieces = packed.split([each.nbytes for each in tensors])
     _copy(tensors, [piece.view(each.dtype).view(each.shape) for piece, each in zip(pieces, tensors)])
-
-
-def _warn(message: str) -> None:
-    print(f"warning: {message}", file=sys.stderr, flush=True)

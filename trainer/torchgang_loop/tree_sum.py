@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -76,7 +76,7 @@ class TreeSum:
         total = torch.empty(self._length, dtype=self._dtype, device=self._device)
         piece = self._length // self._ranks
         slices: dict[range, torch.Tensor] = {}
-        exchanges = []
+        exchanges: list[Any] = []
         # Each rank's first subtree, then the second of those that have one, and so on.
         for subtrees, own in itertools.zip_longest(itertools.zip_longest(*self._subtrees), own_sums):
             sent = total[:0] if own is None else own
