@@ -9,7 +9,7 @@ import pytest
 
 from launcher import coordinator_budgets, gpus
 from launcher.protocol import Failure
-from tests.launcher.simulation import Fault, World
+from tests.launcher.simulation import Fault, Shape, World
 from tests.launcher.steering import UNDER_TORCHRUN, WORKER, finish, order, saved, wait_for_training
 from tests.pods import Pods
 from tests.support import processes_with, wait_until
@@ -115,14 +115,14 @@ def test_a_new_job_of_a_failed_revision_has_a_new_budget(tmp_path):
 
 
 def test_workers_that_take_longer_to_die_than_a_pod_may_be_silent_still_spend_the_budget():
-    world = World(2, seed=0)
+    world = World(Shape(2, 2), seed=0)
     world.run([Fault(3, "slow to die", 0, 15), Fault(0, "slow to die", 1, 15), Fault(0, "crash for ever", 0, 0)])
     assert world.jobs[0].failure.message.startswith("giving up after 3 crashes")
     assert len(world.generations) == 3
 
 
 def test_pods_that_keep_losing_touch_do_not_restart_for_ever():
-    world = World(2, seed=0)
+    world = World(Shape(2, 2), seed=0)
     while world.jobs[0].failure is None:
         world.tick()
         assert len(world.generations) <= 11

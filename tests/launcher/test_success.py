@@ -8,13 +8,13 @@ import shutil
 import signal
 import sys
 import tarfile
-import threading
 import time
 
 import pytest
 
 from launcher.log import Log
-from launcher.results import Results
+from launcher.results import PodGeneration, Results
+from tests.launcher.simulation import SETTINGS
 from tests.launcher.steering import WORKER, finish, order, wait_for_training
 from tests.pods import Pods
 from tests.support import wait_until
@@ -65,7 +65,10 @@ def test_a_pod_killed_while_it_copies_the_model_leaves_none_and_the_run_trains_a
 
 def test_a_copy_outlasts_a_bad_moment_of_a_volume_that_cannot_rename(tmp_path, monkeypatch):
     env = {name: str(value) for name, value in shipping(tmp_path).items()}
-    results = Results(env | {"TORCHGANG_OUTPUT_DIR": str(tmp_path / "out")}, Log())
+    results = Results(
+        SETTINGS._replace(has_own_code=True), env | {"TORCHGANG_OUTPUT_DIR": str(tmp_path / "out")}, Log()
+    )
+    results.prepare(current := PodGeneration(1, has_rank_0=True))
     (tmp_path / "code/model.pt").write_bytes(b"weights")
     errors = iter([errno.ESTALE, errno.ENOSYS])
 
@@ -73,7 +76,7 @@ def test_a_copy_outlasts_a_bad_moment_of_a_volume_that_cannot_rename(tmp_path, m
         raise OSError(next(errors), "not now")
 
     monkeypatch.setattr("pathlib.Path.replace", refuse)
-    assert results.keep(0, threading.Event(), lambda: None) == ""
+    assert results.keep(current, lambda: None, lambda: None, has_succeeded=True) == ""
     assert [(file.name, file.read_bytes()) for file in tmp_path.glob("out/*/*")] == [("model.pt", b"weights")]
 
 

@@ -170,6 +170,8 @@ class _Workers:
             self._look_at_writes(self._command)
         if not self._seen.failure:
             self._note(self._notes.error_of_a_rank() or self._find_frozen(now, self._command.pid))
+        if not self._seen.failure and not has_ended:
+            self._note(self._notes.death_of_a_rank())
         is_due = self._kill_at is not None and now >= self._kill_at
         if has_ended and not (self._is_signalled and self._is_anyone_saving(self._command.pid)):
             self._is_killing = True

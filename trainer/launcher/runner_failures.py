@@ -40,7 +40,8 @@ class Notes:
             for file in self._directory.iterdir():
                 if file.suffix == ".process" and int(file.stem) not in self._ranks:
                     self._ranks[int(file.stem)] = json.loads(file.read_bytes())
-                elif file.suffix == ".error" and int(file.stem) not in self._errors:
+                elif file.suffix == ".error" and not self._errors.get(int(file.stem), {}).get("text"):
+                    # The ranks' parent writes no text, and may add to its note.
                     self._errors[int(file.stem)] = json.loads(file.read_bytes())
         self.living()
 
@@ -54,7 +55,14 @@ class Notes:
 
     @property
     def a_rank_has_ended(self) -> bool:
-        return any(self._ranks[pid] is not None for pid in self._ended_at)
+        """Or is about to: unloading PyTorch takes a while, and the other ranks see its sockets close before that."""
+        ranks = (pid for pid, rank in self._ranks.items() if rank is not None)
+        return any(pid in self._ended_at or self.has_exited(pid) for pid in ranks)
+
+    @property
+    def _statuses(self) -> dict[int, int]:
+        """Of the ranks that have failed, as their parent has told us."""
+        return {int(pid): code for note in self._errors.values() for pid, code in note["children"].items()}
 
     @property
     def writers(self) -> list[int]:
@@ -81,9 +89,14 @@ class Notes:
         raised = (self._raised(pid) for pid in self._errors if self.rank(pid) is not None)
         return min(raised, key=Failure.precedence, default=Failure())
 
+    def death_of_a_rank(self) -> Failure:
+        """The others may hang for the whole grace period. It gives way to what first_failure finds."""
+        dead = [pid for pid, status in self._statuses.items() if status not in _TOLD_TO_STOP]
+        return self._died(dead[0], "it ended", time.time(), Certainty.SECONDARY) if dead else Failure()
+
     def first_failure(self, command_status: int | None) -> Failure:
         """`command_status` is None if the command was told to stop."""
-        statuses = {int(pid): code for note in self._errors.values() for pid, code in note["children"].items()}
+        statuses = self._statuses
         found = [self._raised(pid) for pid, note in self._errors.items() if note["text"]]
         for pid in {*statuses, *(pid for pid in self._ended_at if self._ranks[pid] is not None)} - set(self._errors):
             ended_at = self._ended_at.get(pid, time.time())

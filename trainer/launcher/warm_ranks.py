@@ -100,9 +100,6 @@ class _Parent:
         os.close(release)
         while self._living:
             self._wait(1.0)
-        if self._failures and not self._is_signalled:
-            error = {"time": time.time(), "text": "", "ours": "", "children": self._failures}
-            runner_hook.note(self._directory, ".error", error)
         if self._kill_at is None:
             self._wait_for_other_pods(store)
         return int(self._kill_at is not None)
@@ -138,11 +135,17 @@ class _Parent:
             if ended:
                 self._living.remove(pid)
             if ended and status:
-                self._failures[pid] = os.waitstatus_to_exitcode(status)
+                self._note_failure(pid, os.waitstatus_to_exitcode(status))
         if self._failures and self._kill_at is None:
             self._stop(signal.SIGTERM)
         if self._kill_at is not None and time.monotonic() > self._kill_at:
             self._signal(signal.SIGKILL)
+
+    def _note_failure(self, pid: int, status: int) -> None:
+        self._failures[pid] = status
+        if not self._is_signalled:
+            error = {"time": time.time(), "text": "", "ours": "", "children": self._failures}
+            runner_hook.note(self._directory, ".error", error)
 
     def _stop(self, number: int) -> None:
         self._kill_at = time.monotonic() + float(os.environ[contract.SAVE_SECONDS])

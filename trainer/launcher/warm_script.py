@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import atexit
 import builtins
+import contextlib
+import gc
+import io
 import os
 import re
 import runpy
 import string
 import sys
+import threading
 import types
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
@@ -61,6 +66,10 @@ def run_script(words: list[str], imported: set[str]) -> None:
                 __file__=str(source), __cached__=None, __loader__=SourceFileLoader("__main__", str(source))
             )
             exec(compile(source.read_bytes(), source, "exec", dont_inherit=True), vars(main))
+    except SystemExit as end:
+        if end.code == contract.EXIT_STOPPED:
+            _exit_at_once(contract.EXIT_STOPPED)
+        raise
     except Exception as error:
         # Without our own frames.
         trace = error.__traceback__.tb_next if error.__traceback__ else None
@@ -68,6 +77,17 @@ def run_script(words: list[str], imported: set[str]) -> None:
     else:
         return
     sys.exit(1)
+
+
+def _exit_at_once(status: int) -> None:
+    """The next generation waits for this process, and unloading PyTorch would take as long as all the rest."""
+    os.environ[contract.EXITS_AT_ONCE] = "1"
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    for file in [each for each in gc.get_objects() if issubclass(type(each), io.IOBase)]:
+        with contextlib.suppress(Exception):
+            file.flush()
+    os._exit(status)
 
 
 def _obstacle(source: Path, home: Path, imported: set[str]) -> str:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import atexit
+import os
 import time
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
+
+from torchgang_runtime import contract
 
 T = TypeVar("T")
 
@@ -15,7 +18,8 @@ T = TypeVar("T")
 @atexit.register
 def _let_gloo_finish() -> None:
     """gloo's threads need the GIL to drop a finished collective, and abort the process if Python is shutting down."""
-    time.sleep(0.2)
+    if contract.EXITS_AT_ONCE not in os.environ:
+        time.sleep(0.2)
 
 
 class ControlGroup:
