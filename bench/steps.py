@@ -1,0 +1,53 @@
+"""Reads pauses and goodput from the record that bench/timed/work.py keeps."""
+
+import itertools
+import statistics
+from pathlib import Path
+from typing import NamedTuple
+
+from tests.support import ROOT
+
+TIMED = ROOT / "bench/timed"
+
+
+class Step(NamedTuple):
+    ended_at: float
+    number: int
+    rank: int
+    ranks: int
+
+
+class Record:
+    def __init__(self, directory: Path) -> None:
+        self._file = directory / "steps"
+        self._file.touch()
+        self._file.chmod(0o666)
+
+    def all(self) -> list[Step]:
+        lines = (line.split() for line in self._file.read_text().splitlines(keepends=True) if line.endswith("\n"))
+        return sorted(Step(float(ended_at), *map(int, rest)) for ended_at, *rest in lines)
+
+    def counted(self) -> list[Step]:
+        """The first time that each step was taken."""
+        return sorted({step.number: step for step in reversed(self.all())}.values())
+
+    def trains_on(self, ranks: int, after: float = 0) -> bool:
+        """Whether ten new steps have been taken at this size."""
+        return sum(step.ranks == ranks and step.ended_at > after for step in self.counted()[-10:]) == 10
+
+    def step_seconds(self) -> float:
+        return statistics.median(b.ended_at - a.ended_at for a, b in itertools.pairwise(self.counted()))
+
+    def pauses(self, since: float, until: float) -> list[float]:
+        """Each gap of more than two steps' time, less one step's. Steps that are trained again are part of it."""
+        usual = self.step_seconds()
+        gaps = (b.ended_at - a.ended_at for a, b in itertools.pairwise(self.counted()) if since < b.ended_at <= until)
+        return [gap - usual for gap in gaps if gap > 2 * usual]
+
+    def repeated(self, since: float = 0, until: float = float("inf")) -> int:
+        taken = [step.number for step in self.all() if step.rank == 0 and since < step.ended_at <= until]
+        return len(taken) - len(set(taken))
+
+    def goodput(self, until: float) -> float:
+        steps = [step for step in self.counted() if step.ended_at <= until]
+        return (len(steps) - 1) * self.step_seconds() / (until - steps[0].ended_at)
