@@ -47,7 +47,7 @@ def crowd_meets(folder: Path, last: int) -> tuple[float, float]:
     """Seconds from the start of pod `last`, with all others waiting, to the meeting and to the last worker's start."""
     with contextlib.redirect_stdout(io.StringIO()), Pods(folder, CROWD, ["date", "+started %s.%N"]) as pods:
         for index in set(range(CROWD)) - {last}:
-            pods.start(index)[index].wait_for("experiment folder")
+            pods.start(index)[index].wait_for("experiment directory")
         started = time.time()
         assert set(pods.start(last).wait()) == {0}
         met = json.loads((pods.output / ".generations/1.json").read_text())["time"]

@@ -17,8 +17,8 @@ from tests.support import BIN, ROOT, processes_with, wait_until
 
 NODES, MIN_NODES = 3, 2
 TORCHFT = ROOT / ".tools/torchft"
-# The shortest waits with which it still trained reliably here.
-TUNED_RENDEZVOUS = "last_call_timeout=1,keep_alive_interval=1,keep_alive_max_attempt=2,is_host=false"
+# With two attempts, agents that are alive are taken for dead.
+TUNED_RENDEZVOUS = "last_call_timeout=1,keep_alive_interval=1,keep_alive_max_attempt=3,is_host=false"
 _STORE = (
     "import signal, sys, torch.distributed as dist; "
     "store = dist.TCPStore('127.0.0.1', int(sys.argv[1]), is_master=True, wait_for_workers=False); signal.pause()"

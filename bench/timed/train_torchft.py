@@ -31,11 +31,14 @@ manager = torchft.Manager(
     store_port=store.port,
     hostname="127.0.0.1",
 )
-model, optimizer = torchft.DistributedDataParallel(manager, network), torchft.Optimizer(manager, adam)
+optimizer = torchft.Optimizer(manager, adam)
 while True:
     before = manager.current_step()
     optimizer.zero_grad()
-    work.backward(model)
+    work.backward(network)
+    # In torchft 0.2.0 its DDP wrapper can die of an assertion when a peer is lost.
+    for exchange in [manager.allreduce(parameter.grad) for parameter in network.parameters()]:
+        exchange.wait()
     optimizer.step()
     if manager.current_step() == before + 1:
         work.record(before, pod, manager.num_participants())

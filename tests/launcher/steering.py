@@ -1,6 +1,8 @@
 """Steers tests/scripts/worker.py in real pods."""
 
+import io
 import sys
+import tarfile
 
 from tests.support import SCRIPTS
 
@@ -11,6 +13,14 @@ UNDER_TORCHRUN = ["torchrun", WORKER[1]]
 def order(pods, name, code=""):
     (pods.directory / "draft").write_text(code)
     (pods.directory / "draft").rename(pods.directory / name)
+
+
+def shipping(directory):
+    """The variables of a pod whose code came with the manifests."""
+    (directory / "code").mkdir()
+    with tarfile.open(directory / "source.tar.gz.0", "w:gz") as archive:
+        archive.addfile(tarfile.TarInfo("empty"), io.BytesIO())
+    return {"TORCHGANG_SOURCE_DIR": directory, "TORCHGANG_CODE_DIR": directory / "code", "TORCHGANG_WORKING_DIR": "."}
 
 
 def wait_for_training(pods, generation):

@@ -51,6 +51,7 @@ def test_a_local_package_is_installed_anew_for_other_code(tmp_path, installed_fo
 
 def test_packages_of_an_index_are_shared_by_a_runs_experiments(installed_for):
     lines = ["--index-url https://mirror.example/simple", "six>=1.16", "a @ https://mirror.example/a.whl"]
+    lines += ["--find-links /data/wheels", "--extra-index-url=file:///data/index"]
     assert installed_for(lines) == installed_for(lines, "second")
 
 

@@ -54,8 +54,20 @@ def test_one_writer_no_false_success_no_endless_wait_and_no_budget_misspent():
         (agent_state, "SETTLE_SECONDS", 0, "a false success"),
         (coordinator, "_DISRUPTIONS", (Reason.NODE_FAULT, Reason.SUPERSEDED), "no crash|restarts left"),
         (coordinator.budgets, "has_progressed", lambda *_: True, "waits for ever"),
+        (
+            agent_state,
+            "_permit",
+            lambda state, command: command.acknowledged + state.settings.silence_seconds,
+            "two writers",
+        ),
     ],
-    ids=["a silent pod is not waited for", "an exit 0 is believed at once", "evictions count", "no crash counts"],
+    ids=[
+        "a silent pod is not waited for",
+        "an exit 0 is believed at once",
+        "evictions count",
+        "no crash counts",
+        "a pod trains on though another is cut off",
+    ],
 )
 def test_a_planted_fault_is_found(monkeypatch, module, name, planted, found):
     monkeypatch.setattr(module, name, planted)

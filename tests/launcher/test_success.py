@@ -2,12 +2,10 @@
 
 import contextlib
 import errno
-import io
 import os
 import shutil
 import signal
 import sys
-import tarfile
 import time
 
 import pytest
@@ -15,7 +13,7 @@ import pytest
 from launcher.log import Log
 from launcher.results import PodGeneration, Results
 from tests.launcher.simulation import SETTINGS
-from tests.launcher.steering import WORKER, finish, order, wait_for_training
+from tests.launcher.steering import WORKER, finish, order, shipping, wait_for_training
 from tests.pods import Pods
 from tests.support import wait_until
 
@@ -38,14 +36,6 @@ def test_a_signal_to_all_of_a_pods_processes_is_no_success(tmp_path, first):
         launcher.send_signal(signal.SIGCONT if first == "launcher" else signal.SIGTERM)
         assert pods.wait() == [143]
         wait_for_training(pods.start(), 2)
-
-
-def shipping(directory):
-    """The variables of a pod whose code came with the manifests."""
-    (directory / "code").mkdir()
-    with tarfile.open(directory / "source.tar.gz.0", "w:gz") as archive:
-        archive.addfile(tarfile.TarInfo("empty"), io.BytesIO())
-    return {"TORCHGANG_SOURCE_DIR": directory, "TORCHGANG_CODE_DIR": directory / "code", "TORCHGANG_WORKING_DIR": "."}
 
 
 def test_a_pod_killed_while_it_copies_the_model_leaves_none_and_the_run_trains_again(tmp_path):

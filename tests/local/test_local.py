@@ -168,6 +168,15 @@ def test_a_drill_reports_the_steps_that_each_fault_cost(tmp_path):
     assert [int(lost) for *_, lost in faults] == [0, int(faults[1][2]) - int(faults[0][2]), 0]
 
 
+@pytest.mark.parametrize(("spec", "ranks"), [({"nodes": 2, "minNodes": 1}, 1), ({"nodes": 2, "spares": 1}, 2)])
+def test_a_run_ends_while_a_lost_pod_is_still_away(tmp_path, spec, ranks):
+    done = run([*own_script(tmp_path, SCRIPTS / "counter.py", **spec), "--drill", "evict", "--replace-after", "999"])
+    assert done.returncode == 0, done.stderr
+    assert re.match(r"drill: pod \d evicted at step \d+: 0 steps lost", done.stdout)
+    assert "and is replaced in 999 s" in done.stderr
+    assert re.search(rf"generation 2: .* {ranks} ranks start", done.stderr)
+
+
 def test_a_drill_strikes_a_script_that_does_not_say_how_far_it_is(tmp_path):
     command = own_script(tmp_path, SCRIPTS / "worker.py", nodes=1)
     (tmp_path / "data").mkdir()

@@ -193,12 +193,13 @@ class _Workers:
     def _look_at_writes(self, command: Process, *, interrupts: bool = False) -> None:
         if self._writes is None:
             return
-        began = self._writes.now()
+        began, spent = self._writes.now(), time.thread_time_ns()
         found = processes.open_for_writing(self._living())
         # A writer that has died has closed its files, and they are no more whole for that.
         writers = self._notes.writers or [command.pid]
         is_valid = all(pid in found or self._notes.has_exited(pid) for pid in writers)
-        self._writes.note_open(began, set().union(*found.values()), is_valid=is_valid, interrupts=interrupts)
+        files, cost = set[str]().union(*found.values()), time.thread_time_ns() - spent
+        self._writes.note_open(began, cost, files, is_valid=is_valid, interrupts=interrupts)
 
     def _living(self) -> list[int]:
         ours = (
@@ -235,7 +236,7 @@ class _Workers:
         os.close(self._progress_file)
         writers = self._notes.writers
         if self._writes and (all(map(self._notes.has_exited, writers)) if writers else 0 <= (status or 0) < 128):
-            self._writes.note_orderly_end()
+            self._writes.note_orderly_end(by_exception=self._notes.has_raised)
         if status or self._seen.failure:
             self._note(self._notes.first_failure(None if self._is_signalled else status))
         failure = self._seen.failure

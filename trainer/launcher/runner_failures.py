@@ -60,6 +60,12 @@ class Notes:
         return any(pid in self._ended_at or self.has_exited(pid) for pid in ranks)
 
     @property
+    def has_raised(self) -> bool:
+        """An error of a writer's own, and not one that follows from a lost peer."""
+        raised = (self._raised(pid) for pid in self.writers if self._errors.get(pid, {}).get("text"))
+        return any(each.certainty is Certainty.PRIMARY for each in raised)
+
+    @property
     def _statuses(self) -> dict[int, int]:
         """Of the ranks that have failed, as their parent has told us."""
         return {int(pid): code for note in self._errors.values() for pid, code in note["children"].items()}

@@ -89,16 +89,18 @@ class Writes:
     def is_look_due(self) -> bool:
         return self.now() >= self._look_at
 
-    def note_open(self, began: int, files: set[str], *, is_valid: bool, interrupts: bool) -> None:
-        self._look_at = began + 100 * (self.now() - began)  # 1% of a core at the most
+    def note_open(self, began: int, cost: int, files: set[str], *, is_valid: bool, interrupts: bool) -> None:
+        self._look_at = began + 100 * cost  # 1% of a core at the most
         if interrupts:
             # A signal's handler may leave by an exception, which closes a file as if it were complete.
             self._interrupted, self._interrupted_at = self._interrupted | files, self._interrupted_at or began
         if is_valid:
             self._last_look = began, files
 
-    def note_orderly_end(self) -> None:
+    def note_orderly_end(self, *, by_exception: bool) -> None:
         self._has_ended_in_order = True
+        if by_exception:
+            self._interrupted = self._interrupted | self._last_look[1]
 
     def is_complete(self, written_at: int) -> bool:
         """Whether a directory that was last written to then will get no more files."""

@@ -30,6 +30,12 @@ def _parse_volumes(ctx: click.Context, param: click.Parameter, texts: tuple[str,
     return {name: Path(directory).expanduser().resolve() for name, _, directory in pairs}
 
 
+def _check_seconds(ctx: click.Context, param: click.Parameter, seconds: float) -> float:
+    if not seconds >= 0:
+        raise click.BadParameter("write a number of seconds, 0 or more.")
+    return seconds
+
+
 @click.command("local")
 @path_argument
 @set_option
@@ -51,6 +57,13 @@ def _parse_volumes(ctx: click.Context, param: click.Parameter, texts: tuple[str,
     help="Evict or kill a pod for each word, and report the steps and seconds lost.",
 )
 @click.option("--drill-seed", default=0, show_default=True, help="Decides which pods the drill strikes, and when.")
+@click.option(
+    "--replace-after",
+    default=0.0,
+    metavar="SECONDS",
+    callback=_check_seconds,
+    help="How long a lost pod stays away. By default it is replaced at once.",
+)
 def command(
     path: Path,
     overrides: tuple[str, ...],
@@ -59,6 +72,7 @@ def command(
     volume_dirs: dict[str, Path],
     drill: list[str],
     drill_seed: int,
+    replace_after: float,
 ) -> None:
     """Run the pods of PATH, a Run file or a kustomization directory, as processes on this machine.
 
@@ -71,7 +85,7 @@ def command(
         except OSError as error:
             raise InputError(f"cannot create {directory}: {error.strerror}. Choose another directory.") from None
     storage = LocalStorage(objects=objects, data_dir=data_dir, output_dir=output_dir, volume_dirs=volume_dirs)
-    outcome = run_locally(storage, drill_kinds=drill, drill_seed=drill_seed)
+    outcome = run_locally(storage, drill_kinds=drill, drill_seed=drill_seed, replace_after=replace_after)
     for fault in outcome.faults:
         click.echo(f"drill: {fault}")
     if outcome.failure:

@@ -1,4 +1,4 @@
-"""Starts a gang's pods and replaces the lost ones as its controller would, but with no back-off."""
+"""Starts a gang's pods and replaces the lost ones as its controller would, but after a fixed wait."""
 
 import collections
 import itertools
@@ -18,7 +18,14 @@ MOST_PODS = 64
 
 class Controller:
     def __init__(
-        self, gang: Gang, storage: LocalStorage, scratch: Scratch, log: Callable[[int, str], None], *, is_drill: bool
+        self,
+        gang: Gang,
+        storage: LocalStorage,
+        scratch: Scratch,
+        log: Callable[[int, str], None],
+        *,
+        is_drill: bool,
+        replace_after: float,
     ) -> None:
         for group in gang.groups:
             if group.at_once != group.size:
@@ -34,9 +41,15 @@ class Controller:
         self._serial = itertools.count()
         self._failures: collections.Counter[int | None] = collections.Counter()
         self._started_at = time.monotonic()
-        self._restarting = False
+        self._restarting = self._has_succeeded = False
+        self._replace_after = replace_after
+        self._due: dict[int, float] = {}
         self.running: dict[int, LocalPod] = {}
         self.failure: str | None = None
+
+    @property
+    def is_over(self) -> bool:
+        return not self.running and (not self._due or self.failure is not None or self._has_succeeded)
 
     def start(self) -> None:
         for number in range(self.size):
@@ -51,11 +64,17 @@ class Controller:
             if status is None:
                 continue
             del self.running[number]
-            if status and self.failure is None and not self._restarting:
+            # An elastic run has finished once any pod exits 0.
+            self._has_succeeded |= status == 0 and self._gang.minimum is not None
+            if status and self.failure is None and not self._restarting and not self._has_succeeded:
                 self._replace(pod, status)
-        if self._restarting and not self.running and self.failure is None:
+        if self._restarting and not self.running:
             self._restarting = False
-            self.start()
+            self._due = dict.fromkeys(range(self.size), time.monotonic() + self._replace_after)
+        for number, due in list(self._due.items()):
+            if due <= time.monotonic() and self.failure is None and not self._has_succeeded:
+                del self._due[number]
+                self._start(number)
 
     def stop(self, reason: str) -> None:
         self.failure = self.failure or reason
@@ -74,12 +93,13 @@ class Controller:
             self.stop(pod.termination_message or f"pod {pod.number} has ended with status {status}")
         elif action == "count" and self._gang.restarts_together:
             self._log(pod.number, f"ended with status {status}, and all pods are replaced")
-            self._restarting = True
+            self._restarting, self._due = True, {}
             for other in self.running.values():
                 other.terminate()
         else:
-            self._log(pod.number, f"ended with status {status}, and is replaced")
-            self._start(pod.number)
+            when = f" in {self._replace_after:g} s" if self._replace_after else ""
+            self._log(pod.number, f"ended with status {status}, and is replaced{when}")
+            self._due[pod.number] = time.monotonic() + self._replace_after
 
     def _start(self, number: int) -> None:
         scratch = self._scratch._replace(path=self._scratch.path / str(next(self._serial)))

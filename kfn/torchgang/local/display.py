@@ -29,6 +29,7 @@ class Display:
         self._task = self._bar.add_task("starting", total=None)
         self.directory: Path | None = None
         self.generation = 0
+        self.generation_of: dict[int, int] = {}  # the last that each pod has taken part in
         self.first_output_at: dict[int, float] = {}  # of the script, by generation
         self.progress: dict[int, Progress] = {}  # of the pod that got furthest, by generation
 
@@ -43,6 +44,7 @@ class Display:
 
     def log(self, pod: int, line: str) -> None:
         if event := events.from_line(line):
+            self.generation_of[pod] = event.generation
             self._note(event)
             return
         # The command ends by naming the directory, and the bar shows the progress.
@@ -71,4 +73,4 @@ class Display:
         self.generation = max(self.generation, event.generation)
         if event.kind == "progress" and event.progress.step >= self.progress.get(event.generation, event.progress).step:
             self.progress[event.generation] = event.progress
-            self._bar.update(self._task, completed=event.progress.step, total=event.progress.total)
+            self._bar.update(self._task, completed=event.progress.step, total=event.progress.total or None)

@@ -58,8 +58,14 @@ class Drill:
         fault = next((fault for fault in self.faults if fault.seconds_lost is None), None)
         if fault and fault.struck_at is not None:
             self._measure(fault, progress, now - fault.struck_at)
-        elif fault and self._is_due(fault, progress, now) and fault.pod in self._controller.running:
+        elif fault and self._is_due(fault, progress, now) and (ranked := self._ranked_pods()):
+            fault.pod = min(ranked, key=lambda pod: (pod - fault.pod) % self._controller.size)
             self._strike(fault, now)
+
+    def _ranked_pods(self) -> list[int]:
+        """Not a spare, nor one that is away: losing those costs nothing."""
+        generations = self._display.generation_of
+        return [pod for pod in self._controller.running if generations.get(pod) in (None, self._generation)]
 
     def _is_due(self, fault: InjectedFault, progress: Mapping[int, Progress], now: float) -> bool:
         if current := progress.get(self._generation):

@@ -35,7 +35,9 @@ class Outcome:
     faults: Sequence[InjectedFault]
 
 
-def run_locally(storage: LocalStorage, *, drill_kinds: Sequence[str] = (), drill_seed: int = 0) -> Outcome:
+def run_locally(
+    storage: LocalStorage, *, drill_kinds: Sequence[str] = (), drill_seed: int = 0, replace_after: float = 0
+) -> Outcome:
     gang = _as_one(read_gangs(storage.objects, uid=str(uuid.uuid4())))
     _check_volume_names(gang, storage)
     storage = replace(storage, objects=[*storage.objects, *gang.supplied])
@@ -45,13 +47,15 @@ def run_locally(storage: LocalStorage, *, drill_kinds: Sequence[str] = (), drill
         scratch_directory() as scratch,
         Display() as display,
     ):
-        controller = Controller(gang, storage, scratch, display.log, is_drill=bool(drill_kinds))
+        controller = Controller(
+            gang, storage, scratch, display.log, is_drill=bool(drill_kinds), replace_after=replace_after
+        )
         if any(gpus_of(group.container) for group in gang.groups) and not has_gpus():
             display.say(f"warning: the pods ask for GPUs, and this machine has none. {_WITHOUT_GPUS}")
         drill = Drill(drill_kinds, drill_seed, controller, display)
         try:
             controller.start()
-            while controller.running:
+            while not controller.is_over:
                 time.sleep(POLL_SECONDS)
                 if len(interrupts) > 1:
                     controller.kill()

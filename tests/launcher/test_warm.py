@@ -1,0 +1,111 @@
+"""Ranks that start from a process which has imported PyTorch see what they would see under torchrun."""
+
+import json
+import re
+import sys
+
+import pytest
+
+from launcher import warm_script
+from launcher.runner_warm import _python_of_torchrun
+from tests.pods import Pods
+from tests.support import BIN
+
+DESCRIBES_ITSELF = """
+import sys
+is_warm = "torch" in sys.modules
+import json, os, pickle, signal
+class Own: pass
+seen = {
+    "is_warm": is_warm, "argv": sys.argv, "path": sys.path, "name": __name__, "file": __file__, "cwd": os.getcwd(),
+    "spec": __spec__ and __spec__.name, "pickles": type(pickle.loads(pickle.dumps(Own()))) is Own,
+    "blocked": list(signal.pthread_sigmask(signal.SIG_BLOCK, [])), "env": dict(os.environ), "input": sys.stdin.read(),
+    "handlers": [str(signal.getsignal(each)) for each in (signal.SIGTERM, signal.SIGINT, signal.SIGCHLD)],
+    "leads_a_session": os.getsid(0) == os.getpid(), "has_our_launcher": "launcher" in sys.modules,
+}
+if is_warm:
+    import numpy, torch
+    seen["numbers"] = [torch.rand(1).item(), numpy.random.rand(), __import__("random").random()]
+print("seen", json.dumps(seen))
+"""
+# These name a port, a process or a temporary directory.
+OWN_VALUES = {"MASTER_PORT", "PET_MASTER_PORT", "TORCHGANG_PORT", "TORCHGANG_RANK_PID", "TORCHELASTIC_ERROR_FILE"}
+
+
+def described(directory, words, code, warm):
+    settings = {"PET_NPROC_PER_NODE": 2, "PYTHONPATH": code, "TORCHGANG_WARM_WORKERS": warm}
+    with Pods(directory, 1, ["torchrun", *words], **settings) as pods:
+        assert pods.start().wait() == [0]
+    log = re.sub(r"\.torchgang-\w+", "", pods[0].log.replace(str(directory), ""))
+    found = sorted(map(json.loads, re.findall(r"seen (.*)", log)), key=lambda each: each["env"]["RANK"])
+    for each in found:
+        each["env"] = {name: name in OWN_VALUES or value for name, value in each["env"].items()}
+        each["env"].pop("TORCHGANG_WARM_WORKERS")
+    return found
+
+
+@pytest.mark.parametrize("target", [["{}/main.py"], ["-m", "main"]], ids=["a script", "a module"])
+def test_a_rank_sees_what_it_would_under_torchrun(tmp_path, target):
+    (code := tmp_path / "code").mkdir()
+    (code / "main.py").write_text(DESCRIBES_ITSELF)
+    words = [*(word.format(code) for word in target), "--rank=${local_rank}", "two words", "-m"]
+    warm, cold = (described(tmp_path / setting, words, code, setting) for setting in ("true", "false"))
+    assert [each.pop("is_warm") for each in warm + cold] == [True, True, False, False]
+    first, second = (each.pop("numbers") for each in warm)
+    assert not set(first) & set(second)
+    assert warm == cold
+
+
+def test_a_stopped_rank_runs_its_exit_hooks_and_flushes_its_files(tmp_path):
+    (tmp_path / "main.py").write_text(
+        "import atexit, os, signal, sys, threading, time\n"
+        "log = open(os.environ['TORCHGANG_OUTPUT_DIR'] + '/notes', 'w')\n"
+        "def stop(*_):\n"
+        "    threading.Timer(0.2, log.write, ['thread ']).start()\n"
+        "    sys.exit(143)\n"
+        "atexit.register(log.write, 'hook'); signal.signal(15, stop); print('ready'); time.sleep(999)"
+    )
+    with Pods(tmp_path, 1, ["torchrun", str(tmp_path / "main.py")]) as pods:
+        pods.start()[0].wait_for("ready")
+        assert pods[0].evict() == 143
+    assert (pods.output / "notes").read_text() == "thread hook"
+
+
+def test_a_script_that_needs_a_fresh_python_gets_one_and_its_real_exit_status_comes_back(tmp_path):
+    code = "import os, sys; os.environ['OMP_NUM_THREADS'] = '1'; print('warm:', 'torch' in sys.modules); sys.exit(42)"
+    (tmp_path / "main.py").write_text(code)
+    with Pods(tmp_path, 1, ["torchrun", str(tmp_path / "main.py")], TORCHGANG_MAX_RESTARTS=0) as pods:
+        assert pods.start().wait() == [70]
+    assert "import PyTorch anew, because the script sets OMP_NUM_THREADS" in pods[0].log
+    assert "rank 0 (pod 0) failed first: it exited with status 42, after printing: warm: False" in pods[0].message
+
+
+@pytest.mark.parametrize(
+    ("files", "obstacle"),
+    [
+        ({"main.py": "os.environ.setdefault('PYTORCH_ALLOC_CONF', 'x')"}, "sets PYTORCH_ALLOC_CONF"),
+        ({"main.py": "print(os.environ['OMP_NUM_THREADS'] == '1')"}, ""),
+        ({"main.py": "os.environ['TOKENIZERS_PARALLELISM'] = 'false'"}, ""),
+        ({"main.py": "", "json.py": ""}, "json.py hides a module"),
+        ({"main.py": "", "utils.py": ""}, ""),
+    ],
+)
+def test_only_what_an_import_would_have_seen_costs_the_warm_start(tmp_path, files, obstacle):
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    found = warm_script._obstacle(tmp_path / "main.py", tmp_path, {"json"})
+    assert obstacle in found and bool(found) == bool(obstacle)
+
+
+@pytest.mark.parametrize(
+    ("command", "env", "is_warm"),
+    [
+        (["torchrun", "train.py", "--standalone"], {"PET_NNODES": "2"}, True),
+        (["torchrun", "--module", "train"], {}, True),
+        (["torchrun", "--no-python", "train.sh"], {}, False),
+        (["torchrun", "train.py"], {"PET_TEE": "3"}, False),
+        ([sys.executable, "train.py"], {}, False),
+    ],
+)
+def test_a_torchrun_with_options_of_its_own_is_left_to_do_its_work(command, env, is_warm):
+    assert bool(_python_of_torchrun(command, {"PATH": str(BIN), **env})) is is_warm
