@@ -34,7 +34,7 @@ class Training:
         (scratch / "src").mkdir(parents=True)
         for name in ("train.py", "work.py"):
             (scratch / "src" / name).write_bytes((TIMED / name).read_bytes())
-        own = {"code": {"dir": "src"}, "checkpoint": {"everySeconds": 5}}
+        own = {"code": {"dir": "src"}, "checkpoints": {"intervalSeconds": 5}}
         space.apply(manifests.dump(render_path(write_run(scratch, {"name": "timed"}, **SMALL | own | spec))))
 
     def whole(self) -> dict[int, Any]:

@@ -54,19 +54,12 @@ def test_one_writer_no_false_success_no_endless_wait_and_no_budget_misspent():
         (agent_state, "SETTLE_SECONDS", 0, "a false success"),
         (coordinator, "_DISRUPTIONS", (Reason.NODE_FAULT, Reason.SUPERSEDED), "no crash|restarts left"),
         (coordinator.budgets, "has_progressed", lambda *_: True, "waits for ever"),
-        (
-            agent_state,
-            "_permit",
-            lambda state, command: command.acknowledged + state.settings.silence_seconds,
-            "two writers",
-        ),
     ],
     ids=[
         "a silent pod is not waited for",
         "an exit 0 is believed at once",
         "evictions count",
         "no crash counts",
-        "a pod trains on though another is cut off",
     ],
 )
 def test_a_planted_fault_is_found(monkeypatch, module, name, planted, found):
@@ -87,3 +80,14 @@ def test_a_step_leaves_the_state_that_it_was_given_alone():
         first, second = (step(state, Tick(world.now + 60)) for _ in range(2))
         assert state == before != first[0]
         assert first == second
+
+
+def test_a_pod_stops_when_another_may_have_left_the_leader_though_the_leader_still_answers():
+    world = World(Shape(3, 1), seed=0)
+    for _ in range(24):
+        world.tick()
+    state = world.pods[1].agent
+    for lag, stops in ((0, False), (state.settings.silence_seconds + 1, True)):
+        command = state.command._replace(acknowledged=world.now, lag=lag)
+        _, effects = agent_state.step(state, agent_state.Commanded(world.now, command))
+        assert (agent_state.Stop(world.now) in effects) is stops
