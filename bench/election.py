@@ -1,18 +1,19 @@
 """How fast 1,000 simulated pods agree on a new leader and their ranks: make bench BENCH=election
 
 Each has the launcher's own decisions, sockets and files, and workers that start and stop in no time. The first
-leader is a real launcher. All the others share one process, so one core does the work of a thousand.
+leader is a real launcher. The others share a process for each core, so a few cores do the work of a thousand.
 """
 
 import contextlib
 import io
+import multiprocessing
+import os
 import resource
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from bench.figures import spread
 from launcher import agent_state as agent
@@ -51,54 +52,53 @@ class SimulatedPod:
         self.link.tick()
 
 
-def run_until(loop: EventLoop, pods: list[SimulatedPod], is_done: Callable[[], bool]) -> None:
-    give_up_at = time.monotonic() + 60
-    while not is_done():
-        if time.monotonic() > give_up_at:
-            sys.exit("Missed: they did not agree within a minute.")
+def simulate(shared: Settings, experiment: Path, indexes: range, news: Any) -> None:
+    """Tells the time and the ranks whenever all of these pods train in a new generation."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    loop, told = EventLoop(), 0
+    pods = [SimulatedPod(shared._replace(pod=index), experiment, loop) for index in indexes]
+    while True:
         loop.run_once(0.01)
         for pod in pods:
             pod.tick(time.monotonic())
+        generation = pods[0].state.report.generation
+        reports = (pod.state.report for pod in pods)
+        if generation > told and all(each.generation == generation and each.phase is Phase.RUNNING for each in reports):
+            told = generation
+            news.put((time.monotonic(), [pod.state.assignment.node_rank for pod in pods]))
 
 
 def lose_the_leader(directory: Path) -> float:
-    """Seconds from its SIGKILL until each of the others has a rank of its own in one new generation."""
+    """Seconds from its SIGKILL until each of the others has a rank of its own."""
     settings = {"TORCHGANG_MIN_NODES": PODS // 2, "TORCHGANG_GATHER_SECONDS": 60}
     with contextlib.redirect_stdout(io.StringIO()), Pods(directory, PODS, COMMAND, **settings) as real:
         real.start(0)
         wait_until(lambda: list(real.output.glob(".generations/1.leader-*")), "the first leader")
         shared = read_settings({name: str(value) for name, value in real.env.items()} | {"PET_NODE_RANK": "0"}, COMMAND)
-        loop = EventLoop()
-        pods = [SimulatedPod(shared._replace(pod=index), real.output, loop) for index in range(1, PODS)]
-
-        def train(generation: int) -> bool:
-            return all(
-                (pod.state.report.generation, pod.state.report.phase) == (generation, Phase.RUNNING) for pod in pods
-            )
-
-        run_until(loop, pods, lambda: train(1))
-        settled_at = time.monotonic() + 3
-        run_until(loop, pods, lambda: time.monotonic() > settled_at)
-        began = time.monotonic()
-        real[0].process.kill()
-        run_until(loop, pods, lambda: train(2))
-        seconds = time.monotonic() - began
-    if sorted(pod.state.assignment.node_rank for pod in pods) != list(range(PODS - 1)):
+        cores, news = os.cpu_count() or 1, multiprocessing.Queue()  # type: ignore[var-annotated]
+        shares = [(shared, real.output, range(1 + core, PODS, cores), news) for core in range(cores)]
+        processes = [multiprocessing.Process(target=simulate, args=share) for share in shares]
+        try:
+            for process in processes:
+                process.start()
+            for _ in processes:
+                news.get(timeout=60)
+            time.sleep(3)
+            began = time.monotonic()
+            real[0].process.kill()
+            times, ranks = zip(*(news.get(timeout=60) for _ in processes), strict=True)
+        finally:
+            for process in processes:
+                process.kill()
+    if sorted(rank for some in ranks for rank in some) != list(range(PODS - 1)):
         sys.exit("Missed: some pod was left out, or two have one rank.")
-    return seconds
-
-
-def in_own_process() -> float:
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    with tempfile.TemporaryDirectory() as scratch:
-        return lose_the_leader(Path(scratch))
+    return float(max(times)) - began
 
 
 def main() -> None:
-    # A round leaves its threads and sockets behind.
-    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
-        times = [pool.submit(in_own_process).result() for _ in range(ROUNDS)]
+    with tempfile.TemporaryDirectory() as scratch:
+        times = [lose_the_leader(Path(scratch, str(number))) for number in range(ROUNDS)]
     print(f"{PODS - 1} pods have a new leader and their ranks after {spread(times, '.2f')} s.")
     if max(times) > TARGET_SECONDS:
         sys.exit(f"Missed: {TARGET_SECONDS} s.")

@@ -70,6 +70,19 @@ def test_a_copy_outlasts_a_bad_moment_of_a_volume_that_cannot_rename(tmp_path, m
     assert [(file.name, file.read_bytes()) for file in tmp_path.glob("out/*/*")] == [("model.pt", b"weights")]
 
 
+def test_a_write_that_the_volume_has_lost_fails_the_run_though_a_second_try_would_pass(tmp_path, monkeypatch):
+    errors = [OSError(errno.EIO, "Input/output error")]
+
+    def flush(_):
+        if errors:
+            raise errors.pop()
+
+    monkeypatch.setattr("torchgang_runtime.volume.flush", flush)
+    results = Results(SETTINGS, {"TORCHGANG_OUTPUT_DIR": str(tmp_path)}, Log())
+    error = results.keep(PodGeneration(1, has_rank_0=True), lambda: None, lambda: None, has_succeeded=True)
+    assert error == "the output volume has lost a write: Input/output error."
+
+
 def test_a_run_whose_directory_is_removed_goes_on_and_ends(tmp_path):
     with Pods(tmp_path, 2, [sys.executable, "-c", REMAKES], TORCHGANG_MAX_RESTARTS=1) as pods:
         pods.start()[0].wait_for("generation 1:")
