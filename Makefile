@@ -3,7 +3,7 @@ PYTHON ?= python3
 DATA = data
 OUTPUT = output
 WORKERS = 2
-BENCH = accuracy loop shards scaling render check launcher recovery
+BENCH = accuracy loop shards scaling render check launcher pauses goodput election cluster recovery
 PIP := .venv/bin/python -m pip install --quiet --constraint constraints.txt
 FOR_TEST = .tools/python39/.installed .tools/wheels/.installed
 FOR_E2E = .venv/tensorflow/.installed .tools/cluster/.installed .tools/helm3/.installed .tools/helm4/.installed
@@ -51,7 +51,7 @@ gpu: install .venv/.dev ## test and benchmark the CUDA path; needs an NVIDIA GPU
 	@.venv/bin/python scripts/fashion_mnist.py data
 	PYTHONPATH=trainer .venv/bin/torchrun --module bench.gpu
 
-bench: install .venv/.dev .tools/cluster/.installed ## all benchmarks, or BENCH=name for some (recovery needs root)
+bench: install .venv/.dev .tools/cluster/.installed .tools/torchft/.installed ## all benchmarks, or BENCH=name for some (two need root)
 	@.venv/bin/python scripts/fashion_mnist.py data
 	for name in $(BENCH); do PYTHONPATH=trainer .venv/bin/python -m bench.$$name || missed=1; done; test -z "$$missed"
 
@@ -100,6 +100,12 @@ generate: install-render ## rewrite the files that are generated from the code
 .tools/wheels/.installed: pyproject.toml constraints.txt | .venv/.created
 	.venv/bin/python -m pip wheel --quiet --constraint constraints.txt --wheel-dir $(@D) . hatchling
 	rm $(@D)/torchgang-*.whl
+	@touch $@
+
+# A peer in the benchmarks. Installed apart and without its own requirements, which would replace PyTorch.
+.tools/torchft/.installed: | .venv/.created
+	.venv/bin/python -m pip install --quiet --target $(@D) --no-deps torchft==0.2.0
+	.venv/bin/python -m pip install --quiet --target $(@D) opentelemetry-exporter-otlp-proto-http==1.39.0 opentelemetry-sdk==1.39.0
 	@touch $@
 
 .tools/.installed: scripts/install_tools.py | .venv/.created
