@@ -25,7 +25,7 @@ from tests.pods import Pods
 from tests.support import wait_until
 
 PODS = 1000
-ROUNDS = 3
+ROUNDS = 8
 TARGET_SECONDS = 2
 TICK_SECONDS = 0.5
 COMMAND = ["sleep", "3600"]

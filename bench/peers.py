@@ -89,8 +89,8 @@ def torchrun(directory: Path, *, is_tuned: bool = False) -> Iterator[System]:
     flags = [f"--nnodes={MIN_NODES}:{NODES}", "--max-restarts=1000", "--local-addr=127.0.0.1", "--rdzv-id=bench"]
     flags += ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{port}"]
     flags += [f"--rdzv-conf={TUNED_RENDEZVOUS if is_tuned else 'is_host=IS_FIRST'}"]
-    # Or a restarted worker reads its dead peers' addresses from the store.
-    env = {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"} if is_tuned else {}
+    # Or a restarted worker reads its dead peers' addresses from the store, and no run recovers.
+    env = {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
     with contextlib.closing(Peer(directory, [str(BIN / "torchrun"), *flags, str(TIMED / "train.py")], **env)) as peer:
         if is_tuned:  # a store outside the pods, so that it survives pod 0
             peer.spawn([sys.executable, "-c", _STORE, str(port)])
