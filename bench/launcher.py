@@ -38,6 +38,17 @@ def with_launcher(folder: Path) -> tuple[float, float, float]:
     return read_summary(folder)["samples_per_second"], mib, own / (own + theirs)
 
 
+def standby_mib(folder: Path) -> tuple[float, float]:
+    """Of the process that has imported PyTorch, while its pod waits: all that is resident, and what is not files."""
+    with contextlib.redirect_stdout(io.StringIO()), Pods(folder, 2, TRAIN, params=PARAMS) as pods:
+        launcher = psutil.Process(pods.start(0)[0].process.pid)
+        wait_until(launcher.children, "the warm process")
+        (warm,) = launcher.children()
+        wait_until(lambda: not warm.cpu_percent(2), "the import to end")
+        memory = warm.memory_info()
+    return memory.rss / 2**20, (memory.rss - memory.shared) / 2**20
+
+
 def torchrun_alone(folder: Path) -> float:
     train_without_launcher(folder, PARAMS)
     return float(read_summary(folder)["samples_per_second"])
@@ -62,10 +73,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         # In turns, so that a busy moment does not fall on one side alone.
         pairs = [(with_launcher(Path(scratch, f"a{n}")), torchrun_alone(Path(scratch, f"b{n}"))) for n in range(PAIRS)]
+        resident, private = standby_mib(Path(scratch, "standby"))
         meetings = {last: crowd_meets(Path(scratch, f"crowd{last}"), last) for last in (0, CROWD - 1)}
     ratios = [ours[0] / alone for ours, alone in pairs]
     mib, share = max(ours[1] for ours, _ in pairs), max(ours[2] for ours, _ in pairs)
     print(f"Memory: {mib:.1f} MiB. Share of CPU time while training: {share:.2%}.")
+    print(f"The warm process: {resident:.0f} MiB resident, of which {private:.0f} MiB are not files.")
     print(f"Throughput against torchrun alone: {spread(ratios, '.3f')}.")
     for last, (met, running) in meetings.items():
         print(f"{CROWD} launchers, pod {last} last: met after {met:.2f} s, all workers started after {running:.2f} s.")

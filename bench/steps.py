@@ -48,6 +48,16 @@ class Record:
         taken = [step.number for step in self.all() if step.rank == 0 and since < step.ended_at <= until]
         return len(taken) - len(set(taken))
 
+    def stages(self) -> dict[str, float]:
+        """The median seconds of each stage between two steps, but for the first start."""
+        lines = (line.split(" ", 1) for line in self._file.with_name("stages").read_text().splitlines())
+        steps = [(step.ended_at, "") for step in self.all() if step.rank == 0]
+        marks = sorted([*steps, *((float(time), stage) for time, stage in lines if float(time) > steps[0][0])])
+        seconds: dict[str, list[float]] = {}
+        for (began, _), (ended, stage) in itertools.pairwise(marks):
+            seconds.setdefault(stage, []).append(ended - began)
+        return {stage: statistics.median(each) for stage, each in seconds.items() if stage}
+
     def goodput(self, until: float) -> float:
         steps = [step for step in self.counted() if step.ended_at <= until]
         return (len(steps) - 1) * self.step_seconds() / (until - steps[0].ended_at)

@@ -18,6 +18,13 @@ def backward(model: torch.nn.Module) -> None:
     model(torch.randn(8, 64)).square().mean().backward()
 
 
+def mark(stage: str) -> None:
+    """Notes that rank 0 has got through a stage of stopping or starting."""
+    if os.environ["RANK"] == "0":
+        with Path(os.environ["TORCHGANG_DATA_DIR"], "stages").open("a") as file:
+            file.write(f"{time.time()} {stage}\n")
+
+
 def record(step: int, rank: int, ranks: int) -> None:
     with Path(os.environ["TORCHGANG_DATA_DIR"], "steps").open("a") as file:
         file.write(f"{time.time()} {step} {rank} {ranks}\n")
