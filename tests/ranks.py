@@ -1,8 +1,13 @@
 """A function on several gloo ranks. They are forked from one process that has imported torch, so a launch is cheap."""
 
+import contextlib
+import gc
+import importlib
 import multiprocessing
 import os
 import pickle
+import signal
+import sys
 import tempfile
 from pathlib import Path
 
@@ -10,24 +15,37 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["torch._dynamo", "pytest", "tests.support"])
 
 
-def on_ranks(ranks, function, *arguments, threads=1):
-    """What each rank returns. The function's module is imported there, once RANK and WORLD_SIZE are set."""
+def on_ranks(ranks, function, *arguments, threads=1, imports=()):
+    """What each rank returns. The function's module is imported there, once RANK and WORLD_SIZE are set.
+
+    `imports` are slow modules, to be imported once for all ranks.
+    """
     call = pickle.dumps((function, arguments))
     with tempfile.TemporaryDirectory() as name:
         directory = Path(name)
-        processes = [
-            _CONTEXT.Process(target=_run, args=(rank, ranks, threads, directory, call)) for rank in range(ranks)
-        ]
+        parent = _CONTEXT.Process(target=_fork_ranks, args=(imports, ranks, threads, directory, call))
+        parent.start()
         try:
-            for process in processes:
-                process.start()
-            for process in processes:
-                process.join()
+            parent.join()
         finally:
-            for process in processes:
-                process.kill()
-        assert [process.exitcode for process in processes] == [0] * ranks
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(parent.pid, signal.SIGKILL)
+        assert parent.exitcode == 0
         return [pickle.loads((directory / str(rank)).read_bytes()) for rank in range(ranks)]
+
+
+def _fork_ranks(imports, ranks, *arguments):
+    os.setsid()
+    for name in imports:
+        importlib.import_module(name)
+    gc.freeze()
+    multiprocessing.set_start_method("fork", force=True)  # for DataLoader workers too
+    processes = [multiprocessing.Process(target=_run, args=(rank, ranks, *arguments)) for rank in range(ranks)]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    sys.exit(any(process.exitcode for process in processes))
 
 
 def _run(rank, ranks, threads, directory, call):

@@ -81,21 +81,32 @@ configMapGenerator:
     files:
       - torchgang_loop/__init__.py
       - torchgang_loop/batch_shards.py
+      - torchgang_loop/batches.py
+      - torchgang_loop/calls.py
       - torchgang_loop/checkpoints.py
+      - torchgang_loop/compare.py
       - torchgang_loop/control_group.py
       - torchgang_loop/errors.py
       - torchgang_loop/exact.py
       - torchgang_loop/fence.py
+      - torchgang_loop/folder_use.py
+      - torchgang_loop/gradients.py
       - torchgang_loop/huggingface.py
+      - torchgang_loop/iterator.py
+      - torchgang_loop/lightning.py
+      - torchgang_loop/loaders.py
       - torchgang_loop/loop.py
       - torchgang_loop/order.py
+      - torchgang_loop/parts.py
       - torchgang_loop/profiling.py
       - torchgang_loop/progress.py
       - torchgang_loop/shards.py
       - torchgang_loop/state.py
       - torchgang_loop/tree_sum.py
+      - torchgang_loop/values.py
       - torchgang_loop/volume.py
       - torchgang_loop/vote.py
+      - torchgang_loop/writer.py
   - name: pod-runtime
     options:
       labels: {torchgang.dev/role: pod-runtime}

@@ -34,7 +34,8 @@ WARM_UP_SHARE = {"muon": 0.05, "sgd": 0.2}
 def train(params: Params, data: Data, device: torch.device, directory: Path) -> None:
     learner = Learner(params, data, device)
     metrics = Metrics(params.batch_size, device)
-    loop = Loop({**learner.state, "metrics": metrics}, folder=directory, seed=params.seed, exact=params.exact)
+    state = {**learner.state, "metrics": metrics}
+    loop = Loop(state, folder=directory, seed=params.seed, exact=params.exact, bookkeeping=["metrics"])
     batches = TrainingBatches(data.train, params, loop, device, learner.shards)
     epoch_steps = batches.steps_per_epoch
     last_step = min(params.epochs * epoch_steps, params.max_steps or sys.maxsize)

@@ -87,11 +87,11 @@ def test_damaged_checkpoints_do_not_push_out_the_last_good_one(tmp_path):
     assert (oldest / "manifest.json").exists()
 
 
-@pytest.mark.parametrize(("change", "message"), [("format", "has format 2.*Upgrade"), ("model", "from another model")])
+@pytest.mark.parametrize(("change", "message"), [("format", "has format 3.*Upgrade"), ("model", "from another model")])
 def test_a_checkpoint_that_is_not_ours_to_read_is_refused_and_left(tmp_path, change, message):
     train(tmp_path, 6)
     if change == "format":
-        (newest(tmp_path) / "manifest.json").write_text('{"format": 2}')
+        (newest(tmp_path) / "manifest.json").write_text('{"format": 3}')
     before = contents_of(tmp_path)
     with pytest.raises(SettingsError, match=message):
         train(tmp_path, width=5 if change == "model" else 4)
@@ -144,6 +144,8 @@ def test_state_that_would_not_load_is_refused_at_the_first_save(tmp_path):
     class Best:
         def state_dict(self):
             return {"path": Path("best.pt")}
+
+        def load_state_dict(self, state): ...
 
     with pytest.raises(SettingsError, match=r"saved but never loaded.*Path"):
         train(tmp_path, best=Best())

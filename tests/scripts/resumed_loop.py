@@ -13,10 +13,9 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from torchgang_loop import Loop, vote
+from torchgang_loop import Loop
 
 kind, root, *phases = sys.argv[1:]
-vote.MOST_STEPS_BETWEEN_VOTES = 2
 dist.init_process_group("gloo")
 
 

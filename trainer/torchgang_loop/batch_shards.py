@@ -15,7 +15,7 @@ from torchgang_runtime.contract import SettingsError
 
 from .exact import derive_seed, seed_generators, use_exact_kernels
 from .order import Order
-from .state import is_sharded
+from .parts import is_sharded
 from .tree_sum import TreeSum, rank_and_ranks, share_of
 
 _STATISTICS = ("running_mean", "running_var")  # of BatchNorm, InstanceNorm and their imitations

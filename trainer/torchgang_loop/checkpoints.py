@@ -2,6 +2,7 @@
 
 A checkpoint is a directory with a fresh name. It counts once it has a manifest, written last, that lists the size and
 CRC-32 of every file. Nothing is renamed or overwritten, so this holds on object-store mounts too.
+Only what bears our mark is ever read or removed: a name from `fresh_path`, or a file that `mark` or `commit` wrote.
 """
 
 from __future__ import annotations
@@ -25,22 +26,27 @@ from torchgang_runtime.volume import names_in, write_durably, writing_to
 
 from .control_group import ControlGroup
 
-FORMAT = 1
+FORMAT = 2  # the newest; a checkpoint that needs nothing of it says 1
 MANIFEST = "manifest.json"
-# "checkpoint-N" is how Hugging Face's Trainer names its directories.
-_NAME = re.compile(r"(?:step|checkpoint)-(\d+)(?:-g\d+-[0-9a-f]+)?")
+_MARK = ".torchgang"
+_FRESH_NAME = re.compile(r"step-\d{9,}-g\d+-[0-9a-f]{6}")
+_TRAINER_NAME = re.compile(r"checkpoint-\d+")
 
 
 class Checkpoint(NamedTuple):
     path: Path
     step: int
     about: dict[str, Any]
+    format: int = 1
 
 
 class CheckpointStore:
-    def __init__(self, directory: Path, control: ControlGroup) -> None:
+    """With `named_by_trainer` the directories have the names that Hugging Face's Trainer gives them."""
+
+    def __init__(self, directory: Path, control: ControlGroup, *, named_by_trainer: bool = False) -> None:
         self.directory = directory
-        self._control = control
+        self.seconds_per_save = 0.0  # of the newest checkpoint
+        self._control, self._named_by_trainer = control, named_by_trainer
         self._keep = max(2, int(contract.setting(contract.KEEP_CHECKPOINTS)))
         self._save_seconds = float(contract.setting(contract.SAVE_SECONDS))
         self._damaged: set[str] = set()
@@ -53,7 +59,8 @@ class CheckpointStore:
             faults = ["its manifest cannot be read"] if manifest is None else self._verify(name, manifest["files"])
             faults = [fault for theirs in self._control.gather(faults) for fault in theirs]
             if manifest is not None and not faults:
-                return Checkpoint(self.directory / name, manifest["step"], manifest["about"])
+                self.seconds_per_save = manifest.get("seconds", 0.0)
+                return Checkpoint(self.directory / name, manifest["step"], manifest["about"], manifest["format"])
             self._damaged.add(name)
             self._control.say(f"warning: skipping the damaged checkpoint {self.directory / name}: {faults[0]}")
         return None
@@ -61,10 +68,25 @@ class CheckpointStore:
     def fresh_path(self, step: int) -> Path:
         return self.directory / f"step-{step:09d}-g{own_generation()}-{uuid.uuid4().hex[:6]}"
 
+    def foreign(self) -> list[Checkpoint]:
+        """The directories that are named as the Trainer's checkpoints and are not ours, oldest first."""
+        names = [name for name in self._named(_TRAINER_NAME) if not self._is_marked(name)]
+        return [Checkpoint(self.directory / name, _step_of(name), {}) for name in names]
+
+    def mark(self, path: Path) -> None:
+        """Make a directory ours before the Trainer writes to it, so that a kill leaves nothing that looks foreign."""
+        if path.exists() and not (path.is_dir() and self._is_marked(path.name)):
+            aside = path.rename(path.with_name(f"{path.name}-found-{uuid.uuid4().hex[:6]}"))
+            print(f"warning: {path} was in the way of a new checkpoint, and is now {aside.name}", flush=True)
+        path.mkdir(parents=True, exist_ok=True)
+        (path / _MARK).touch()
+        (path / MANIFEST).unlink(missing_ok=True)
+
     def commit(self, checkpoint: Checkpoint, files: dict[str, list[int]], *, started: float) -> None:
         """Make a written checkpoint count, and prune. For one rank, with every file's checksum."""
         exit_if_superseded()
-        manifest = {"format": FORMAT, "step": checkpoint.step, "about": checkpoint.about, "files": files}
+        manifest = {"format": checkpoint.format, "step": checkpoint.step, "about": checkpoint.about, "files": files}
+        manifest["seconds"] = round(time.monotonic() - started, 3)
         with writing_to(self.directory):
             write_durably(checkpoint.path / MANIFEST, json.dumps(manifest, indent=1).encode())
         for directory in (checkpoint.path, self.directory):
@@ -80,10 +102,23 @@ class CheckpointStore:
                 "or on spot capacity use a faster volume or a shorter checkpoint interval.",
                 flush=True,
             )
-        self._prune(checkpoint.step)
+        self._prune(checkpoint)
+        self.seconds_per_save = time.monotonic() - started
+
+    def _named(self, pattern: re.Pattern[str]) -> list[str]:
+        names = [name for name in names_in(self.directory) if pattern.fullmatch(name)]
+        directories = [name for name in names if (self.directory / name).is_dir()]
+        return sorted(directories, key=lambda name: (_step_of(name), name))
 
     def _all(self) -> list[str]:
-        return sorted(filter(_NAME.fullmatch, names_in(self.directory)), key=lambda name: (_step_of(name), name))
+        if self._named_by_trainer:
+            return list(filter(self._is_marked, self._named(_TRAINER_NAME)))
+        return self._named(_FRESH_NAME)
+
+    def _is_marked(self, name: str) -> bool:
+        files = names_in(self.directory / name)
+        # Release 0.1 wrote only the manifest.
+        return _MARK in files or (MANIFEST in files and self._read_manifest(name) is not None)
 
     def _committed(self) -> list[str]:
         return [name for name in self._all() if MANIFEST in names_in(self.directory / name)]
@@ -111,13 +146,15 @@ class CheckpointStore:
                 faults.append(f"{file} is missing")
         return faults
 
-    def _prune(self, newest_step: int) -> None:
-        good = [name for name in self._committed() if name not in self._damaged and _step_of(name) <= newest_step]
-        kept = good[-self._keep :]
+    def _prune(self, newest: Checkpoint) -> None:
+        whole = [name for name in self._committed() if name not in self._damaged]
+        kept = [*(name for name in whole if _step_of(name) < newest.step), newest.path.name][-self._keep :]
         for name in self._all():
             # A damaged one stays until it is older than all that are kept, in case someone wants to look at it.
-            horizon = _step_of(kept[0]) if name in self._damaged else newest_step
-            if name not in kept and _step_of(name) < horizon:
+            horizon = _step_of(kept[0]) if name in self._damaged else newest.step
+            # A break saves its step a second time.
+            is_replaced = name in whole and _step_of(name) == newest.step
+            if name not in kept and (_step_of(name) < horizon or is_replaced):
                 # The manifest goes first, so that a kill in the middle leaves no damaged checkpoint.
                 with contextlib.suppress(OSError):
                     (self.directory / name / MANIFEST).unlink()

@@ -5,7 +5,8 @@ from __future__ import annotations
 import atexit
 import os
 import time
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -33,14 +34,27 @@ class ControlGroup:
 
     def largest(self, *values: int) -> list[int]:
         """The maximum of each value over all ranks."""
+        return self.start_largest(*values)()
+
+    def start_largest(self, *values: int) -> Callable[[], list[int]]:
+        """As `largest`, in the background. Returns what waits for the result."""
         if self.size == 1:
-            return list(values)
+            return lambda: list(values)
         tensor = torch.tensor(values, device="cpu")
-        dist.all_reduce(tensor, dist.ReduceOp.MAX, group=self.group)
-        return tensor.tolist()
+        work = dist.all_reduce(tensor, dist.ReduceOp.MAX, group=self.group, async_op=True)
+
+        def result() -> list[int]:
+            work.wait()
+            return tensor.tolist()
+
+        return result
 
     def barrier(self) -> None:
         self.largest(0)
+
+    def exit_stopped(self, message: str) -> NoReturn:
+        self.say(message)
+        raise SystemExit(contract.EXIT_STOPPED)
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, on every rank."""

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import gc
 import hashlib
 import os
 import random
 import sys
+from collections.abc import Collection
+from typing import Any
 
 import torch
+import torch.distributed as dist
 import torch.utils.deterministic
-from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+from .parts import parameters_of
 
 
 def derive_seed(*parts: object) -> int:
@@ -36,7 +42,40 @@ def use_exact_kernels() -> None:
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
 
 
-def settle_buckets(model: nn.parallel.DistributedDataParallel) -> None:
+def wrappers_of(parts: Collection[Any]) -> list[DistributedDataParallel]:
+    """The DDP wrappers that reduce the parameters of `parts`, in the same order on every rank."""
+    compiled = (getattr(part, "_orig_mod", part) for part in parts)
+    given = [part for part in compiled if isinstance(part, DistributedDataParallel)]
+    covered = {id(parameter) for wrapper in given for parameter in wrapper.parameters()}
+    trained = (parameter for part in parts for parameter in parameters_of(part) if parameter.requires_grad)
+    places = {id(parameter): place for place, parameter in enumerate(trained) if id(parameter) not in covered}
+    if not places or not dist.is_available() or not dist.is_initialized():
+        return given
+    # A module has no reference to its wrapper.
+    objects = instances_of(DistributedDataParallel, torch.nn.Parameter)
+    # A wrapper is younger than its parameters, so gc.freeze() can have hidden it only if it has hidden those.
+    if gc.get_freeze_count() and not places.keys() & map(id, objects):
+        gc.unfreeze()
+        objects = instances_of(DistributedDataParallel)
+        gc.freeze()
+    found = {
+        min(shared): wrapper
+        for wrapper in objects
+        if isinstance(wrapper, DistributedDataParallel)
+        and (shared := [places[id(each)] for each in wrapper.parameters() if id(each) in places])
+    }
+    return given + [found[place] for place in sorted(found)]
+
+
+def instances_of(*bases: type) -> list[Any]:
+    kinds = list(bases)
+    for each in kinds:
+        kinds.extend(each.__subclasses__())
+    # An instance refers to its class. This search runs in C, unlike one through gc.get_objects().
+    return [each for each in gc.get_referrers(*kinds) if type(each) in kinds]
+
+
+def settle_buckets(model: DistributedDataParallel) -> None:
     """Take DDP through its special first step without training.
 
     DDP reduces a process's first gradients in one bucket and regroups them afterwards. From three ranks on, that

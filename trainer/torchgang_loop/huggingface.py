@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import time
 from pathlib import Path
 from typing import Any
@@ -10,15 +11,18 @@ from typing import Any
 from torch.nn.parallel import DistributedDataParallel
 from transformers import Trainer, TrainerCallback
 
-from torchgang_runtime.contract import EXIT_STOPPED, SettingsError
+from torchgang_runtime.contract import SettingsError
 from torchgang_runtime.lease import exit_if_superseded
 from torchgang_runtime.progress import ProgressFile
-from torchgang_runtime.volume import writing_to
+from torchgang_runtime.volume import names_in, writing_to
 
 from .checkpoints import MANIFEST, Checkpoint, CheckpointStore, checksums
 from .control_group import ControlGroup
 from .exact import settle_buckets, use_exact_kernels
+from .folder_use import FolderUse
 from .vote import Vote
+
+_INCOMPLETE = "it lacks a whole trainer_state.json or the optimizer's state"
 
 
 def train(trainer: Trainer, *, exact: bool = True) -> Any:
@@ -31,15 +35,56 @@ def train(trainer: Trainer, *, exact: bool = True) -> Any:
     if exact:
         use_exact_kernels()
     control = ControlGroup()
-    checkpoints = CheckpointStore(Path(str(trainer.args.output_dir)), control)
-    newest = checkpoints.newest()
+    if trainer.args.save_only_model:
+        control.say("warning: save_only_model leaves the optimizer out of the checkpoints, so a resume is not exact")
+    checkpoints = CheckpointStore(Path(str(trainer.args.output_dir)), control, named_by_trainer=True)
+    newest = _newest(checkpoints, control)
     if newest:
         control.say(f"resumed from step {newest.step}")
+    folder_use = FolderUse(checkpoints.directory, [trainer.model])
     with contextlib.ExitStack() as training, writing_to(checkpoints.directory):
-        trainer.add_callback(_StopAndSave(control, checkpoints, training))
-        if exact:
-            trainer.add_callback(_SettleBuckets(trainer))
+        stop_and_save, save = _StopAndSave(control, checkpoints, folder_use, training), trainer._save_checkpoint
+        for callback in [stop_and_save, _SettleBuckets(trainer)] if exact else [stop_and_save]:
+            trainer.add_callback(callback)
+            training.callback(trainer.remove_callback, callback)
+
+        # No callback comes before every save.
+        def mark_and_save(*args: Any, **kwargs: Any) -> None:
+            stop_and_save.before_save(trainer.state.global_step)
+            save(*args, **kwargs)
+
+        vars(trainer)["_save_checkpoint"] = mark_and_save
+        training.callback(vars(trainer).pop, "_save_checkpoint")
         return trainer.train(resume_from_checkpoint=str(newest.path) if newest else None)
+
+
+def _newest(checkpoints: CheckpointStore, control: ControlGroup) -> Checkpoint | None:
+    """Ours, unless the Trainer has got further without us. Its own checkpoints are never pruned."""
+    ours = checkpoints.newest()
+    foreign = control.gather(checkpoints.foreign() if control.rank == 0 else [])[0]
+    newer = [each for each in foreign if not ours or each.step > ours.step]
+    for each in reversed(newer):
+        if _can_be_resumed(each.path):
+            control.say(f"going on from {each.path}, which torchgang did not write and will not prune")
+            return each
+        if ours or each is not newer[0]:
+            control.say(f"warning: skipping {each.path}: {_INCOMPLETE}")
+    if newer and not ours:
+        raise SettingsError(
+            f"cannot resume from {newer[-1].path}: {_INCOMPLETE}. To start from step 0, move it away or choose "
+            "another output_dir. It was left as it is."
+        )
+    return ours
+
+
+def _can_be_resumed(path: Path) -> bool:
+    # The Trainer writes its state last. DeepSpeed keeps the optimizer in global_step<N>.
+    names = names_in(path)
+    try:
+        json.loads((path / "trainer_state.json").read_bytes())
+    except (OSError, ValueError):
+        return False
+    return any("optimizer" in name or name.startswith("global_step") for name in names)
 
 
 class _SettleBuckets(TrainerCallback):
@@ -52,38 +97,50 @@ class _SettleBuckets(TrainerCallback):
 
 
 class _StopAndSave(TrainerCallback):
-    def __init__(self, control: ControlGroup, checkpoints: CheckpointStore, training: contextlib.ExitStack) -> None:
+    def __init__(
+        self, control: ControlGroup, checkpoints: CheckpointStore, folder_use: FolderUse, training: contextlib.ExitStack
+    ) -> None:
         self._control, self._checkpoints, self._training = control, checkpoints, training
-        self._vote = Vote(control)
-        self._stopping = False
-        self._step_ended = time.monotonic()
+        self._folder_use, self._vote = folder_use, Vote(control, checkpoints)
+        self._save_began = time.monotonic()
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        has_work = state.global_step < state.max_steps
+        if warning := self._folder_use.begin(has_resumed=state.global_step > 0, has_work=has_work):
+            self._control.say(warning)
         self._saved = state.global_step
         self._progress = ProgressFile(state.global_step, state.max_steps)
         self._training.enter_context(self._vote.listening())
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._step_ended = time.monotonic()
         self._progress.write(state.global_step, self._saved)
-        self._stopping, timer = self._vote.after_step()
-        if self._stopping:
+        stop, timer = self._vote.after_step()
+        if stop:
             control.should_evaluate = False  # it would come before the save
-        if self._stopping or timer or state.global_step >= state.max_steps:
+        if stop or timer or control.should_training_stop or state.global_step >= state.max_steps:
             control.should_save = True
-        if control.should_save:
-            exit_if_superseded()
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._progress.total = state.global_step
+        self._progress.write(state.global_step, self._saved)
+        self._folder_use.end()
+
+    def before_save(self, step: int) -> None:
+        exit_if_superseded()
+        self._save_began = time.monotonic()
+        if self._control.rank == 0:
+            self._checkpoints.mark(self._checkpoints.directory / f"checkpoint-{step}")
+        self._control.barrier()
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._control.barrier()  # each rank writes its own generator's state
         if self._control.rank == 0:
             path = self._checkpoints.directory / f"checkpoint-{state.global_step}"
             files = checksums(path, (file for file in path.rglob("*") if file.is_file() and file.name != MANIFEST))
-            self._checkpoints.commit(Checkpoint(path, state.global_step, {}), files, started=self._step_ended)
+            self._checkpoints.commit(Checkpoint(path, state.global_step, {}), files, started=self._save_began)
         self._control.barrier()
         self._saved = state.global_step
         self._progress.write(state.global_step, self._saved)
         self._vote.restart_timer()
-        if self._stopping:
-            self._control.say(f"told to stop: step {state.global_step} is saved")
-            raise SystemExit(EXIT_STOPPED)
+        if self._vote.stop_now():  # also for a signal that came during this save, or it would take a second
+            self._control.exit_stopped(f"told to stop: step {state.global_step} is saved")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +11,15 @@ from torch import nn
 from torch.distributed.checkpoint import state_dict as sharded
 from torch.distributed.checkpoint.api import CheckpointException
 from torch.distributed.checkpoint.state_dict_loader import load
-from torch.distributed.checkpoint.state_dict_saver import async_save
+from torch.distributed.checkpoint.state_dict_saver import async_save, save
 
 from .checkpoints import checksums
 from .control_group import ControlGroup
-from .state import Stateful, is_sharded
+from .parts import is_sharded
 
 
 class Shards:
-    def __init__(self, parts: Mapping[str, Stateful]) -> None:
-        # Saving runs beside the loop's votes, so its collectives need a group of their own.
-        self._control = ControlGroup()
+    def __init__(self, parts: Mapping[str, Any]) -> None:
         self._models = {name: part for name, part in parts.items() if isinstance(part, nn.Module) and is_sharded(part)}
         self._optimizers = {
             name: (model, part)
@@ -30,27 +28,31 @@ class Shards:
             if isinstance(part, torch.optim.Optimizer) and _updates(part, model)
         }
         self.names = {*self._models, *self._optimizers}
-        self._saving: Any = None
 
-    def start_saving(self, directory: Path) -> None:
-        """Returns once the shards are copied to the CPU."""
-        self._saving = async_save(self._collect(), checkpoint_id=directory, process_group=self._control.group)
-
-    def finish_saving(self, directory: Path) -> dict[str, list[int]]:
-        """Wait for all ranks, and return the checksums of all that they wrote."""
-        try:
-            self._saving.result()
-        except CheckpointException as error:
-            raise next(iter(error.failures.values()))[0] from None
-        own = [
-            *directory.glob(f"__{self._control.rank}_*"),
-            *(directory.glob(".metadata") if self._control.rank == 0 else ()),
-        ]
-        return {name: mark for marks in self._control.gather(checksums(directory, own)) for name, mark in marks.items()}
-
-    def load(self, directory: Path) -> None:
+    def start_saving(
+        self, directory: Path, control: ControlGroup, *, in_background: bool
+    ) -> Callable[[], dict[str, list[int]]]:
+        """Returns what finishes the save on all ranks, and gives the checksums of this rank's files."""
         state = self._collect()
-        load(state, checkpoint_id=directory, process_group=self._control.group)
+        # This returns once the shards are copied to the CPU.
+        saving: Any = in_background and async_save(state, checkpoint_id=directory, process_group=control.group)
+
+        def finish() -> dict[str, list[int]]:
+            try:
+                if in_background:
+                    saving.result()
+                else:
+                    save(state, checkpoint_id=directory, process_group=control.group)
+            except CheckpointException as error:
+                raise next(iter(error.failures.values()))[0] from None
+            metadata = directory.glob(".metadata") if control.rank == 0 else ()
+            return checksums(directory, [*directory.glob(f"__{control.rank}_*"), *metadata])
+
+        return finish
+
+    def load(self, directory: Path, control: ControlGroup) -> None:
+        state = self._collect()
+        load(state, checkpoint_id=directory, process_group=control.group)
         for name, model in self._models.items():
             sharded.set_model_state_dict(model, state[name])
         for name, (model, optimizer) in self._optimizers.items():

@@ -76,7 +76,7 @@ DEFAULTS = {
     STALL_SECONDS: "600",
     STALL_ACTION: "warn",
     MAX_RESTARTS: "3",
-    CHECKPOINT_SECONDS: "300",
+    CHECKPOINT_SECONDS: "30",  # the least: where the variable is not set, slow saves lengthen it
     KEEP_CHECKPOINTS: "3",
     PROFILE_STEPS: "0",
     PORT: "29400",

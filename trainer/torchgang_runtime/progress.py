@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import struct
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ class Progress(NamedTuple):
     resumed: int = 0  # the step that this process started from
     step: int = 0
     saved: int = 0
-    total: int = 0
+    total: int = 0  # 0 while it is unknown; at the end it equals `step`
     pulse: int = 0  # also rises during an evaluation, while the step does not; 0 if the script reports no steps
 
     def __bool__(self) -> bool:
@@ -32,16 +33,20 @@ class Progress(NamedTuple):
 
 class ProgressFile:
     def __init__(self, resumed: int, total: int) -> None:
-        self._resumed, self._total, self._pulse = resumed, total, 0
+        self._resumed, self.total, self._pulse = resumed, total, 0
         self._file = None
         if contract.STATUS_DIR in os.environ and os.environ.get("LOCAL_RANK", "0") == "0":
             with contextlib.suppress(FileNotFoundError):  # the script has emptied /tmp
                 self._file = open_progress(Path(os.environ[contract.STATUS_DIR]))
 
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:  # `os` may be gone at shutdown
+        if self._file is not None:
+            close(self._file)
+
     def write(self, step: int, saved: int) -> None:
         if self._file is not None:
             self._pulse += 1
-            os.pwrite(self._file, _LAYOUT.pack(self._resumed, step, saved, self._total, self._pulse), 0)
+            os.pwrite(self._file, _LAYOUT.pack(self._resumed, step, saved, self.total, self._pulse), 0)
 
 
 def open_progress(status_dir: Path) -> int:

@@ -1,0 +1,363 @@
+"""The loops that people write, each on three ranks with stops at several places."""
+
+import contextlib
+import gc
+import json
+import random
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.utils.data import DataLoader, DistributedSampler, IterableDataset, WeightedRandomSampler, get_worker_info
+from tqdm import tqdm
+
+from tests.loop.stops import (
+    Samples,
+    assert_exact,
+    calm_and_rough,
+    digest,
+    learn,
+    loss_of,
+    network,
+    sample,
+    start_until_done,
+    wrap,
+)
+from tests.ranks import on_ranks
+from torchgang_loop import Loop, SettingsError
+
+IMPORTS = [
+    "torchdata.stateful_dataloader",
+    "torch.distributed.optim",
+    "torch.distributed.fsdp",
+    "torchgang_loop.shards",
+]
+
+
+def begin(folder, *, norm=False, **more):
+    model = wrap(network(norm=norm))
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    return model, optimizer, Loop({"model": model, "optimizer": optimizer, **more}, folder=folder)
+
+
+class Stream(IterableDataset):
+    """The last rank has more than the others."""
+
+    def indices(self):
+        worker = get_worker_info()
+        own = range(dist.get_rank() * 100, dist.get_rank() * 100 + 12 + 7 * (dist.get_rank() == 2))
+        return own[worker.id :: worker.num_workers] if worker else own
+
+    def __iter__(self):
+        indices = list(self.indices())
+        random.shuffle(indices)
+        return map(sample, indices)
+
+
+class StatefulStream(Stream):
+    position = 0
+
+    def __iter__(self):
+        for index in self.indices()[self.position :]:
+            self.position += 1
+            yield sample(index)
+        self.position = 0
+
+    def state_dict(self):
+        return {"position": self.position}
+
+    def load_state_dict(self, state):
+        self.position = state["position"]
+
+
+def stateful(dataset, **options):
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    return StatefulDataLoader(dataset, 3, **options)
+
+
+def distributed(**options):
+    return DataLoader(Samples(), 3, sampler=DistributedSampler(Samples()), **options)
+
+
+# Each has four batches in an epoch.
+LOADERS = {
+    "DistributedSampler": distributed,
+    "DistributedSampler and workers": partial(distributed, num_workers=2),
+    "persistent workers": partial(distributed, num_workers=1, persistent_workers=True),
+    "shuffle": lambda: DataLoader(Samples(11), 3, shuffle=True),
+    "shuffle and workers": lambda: DataLoader(Samples(14), 3, shuffle=True, num_workers=1, drop_last=True),
+    "own generator": lambda: DataLoader(Samples(11), 3, shuffle=True, generator=torch.Generator().manual_seed(5)),
+    "weighted": lambda: DataLoader(Samples(), 3, sampler=WeightedRandomSampler(range(34), 12)),
+    "list": lambda: [(torch.full((2, 8), float(each)), torch.ones(2, 1)) for each in range(4)],
+    "iterable": lambda: DataLoader(Stream(), 3),
+    "iterable and workers": lambda: DataLoader(Stream(), 3, num_workers=2),
+    "StatefulDataLoader": lambda: stateful(Samples(11), shuffle=True),
+    "stateful stream": lambda: stateful(StatefulStream()),
+    "stateful stream and workers": lambda: stateful(StatefulStream(), num_workers=2),
+}
+
+
+def batches(make_loader, folder, tick, epochs=2):
+    model, optimizer, loop = begin(folder)
+    for batch in loop.batches(make_loader(), epochs=epochs):
+        tick(loop.step)
+        learn(model, optimizer, batch)
+    assert (loop.step, loop.epoch) == (4 * epochs, epochs)
+    return digest(model)
+
+
+def by_epoch(folder, tick, *, make_loader=None, outer="range", schedule_first=False):
+    """With a scheduler that depends on an evaluation between the calls."""
+    model = wrap(network(norm=True))
+    optimizer = torch.optim.SGD(model.parameters(), 0.05, momentum=0.9)
+    decay = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.7)
+    plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, patience=0, threshold=0.5)
+    history, loader = [], make_loader and make_loader()
+    state = {"model": model, "optimizer": optimizer, "decay": decay, "plateau": plateau, "history": history}
+    loop = Loop(state, folder=folder)
+    for epoch in range(3) if outer == "range" else loop.epochs(3):
+        if schedule_first:
+            decay.step()
+        for item in loop.batches(loader) if make_loader else loop.steps(4 * (epoch + 1)):
+            tick(loop.step)
+            learn(model, optimizer, item if make_loader else None)
+        with torch.no_grad():
+            dist.all_reduce(loss := loss_of(model.module.eval()))
+        model.train()
+        history.append(loss.item())
+        plateau.step(loss)
+        if not schedule_first:
+            decay.step()
+    return digest(model), history
+
+
+def accumulation(folder, tick, *, no_sync=False, set_to_none=True, **options):
+    model = wrap(network(), **options)
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    for step in Loop({"model": model, "optimizer": optimizer}, folder=folder).steps(9):
+        tick(step)
+        is_last = step % 3 == 2
+        with model.no_sync() if no_sync and not is_last else contextlib.nullcontext():
+            loss_of(model).backward()
+        if is_last:
+            optimizer.step()
+            optimizer.zero_grad(set_to_none)
+    return digest(model)
+
+
+def sharded_accumulation(folder, tick):
+    from torch.distributed.fsdp import fully_shard
+
+    model = fully_shard(network(), mesh=dist.init_device_mesh("cpu", (3,)))
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    for step in Loop({"model": model, "optimizer": optimizer}, folder=folder).steps(6):
+        tick(step)
+        loss_of(model).backward()
+        if step % 3 == 2:
+            optimizer.step()
+            optimizer.zero_grad()
+    return digest(model)
+
+
+def inner_module(folder, tick, *, exact=True, frozen=False):
+    model = wrap(network())
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    if frozen:
+        gc.freeze()
+    for step in Loop({"model": model.module, "optimizer": optimizer}, folder=folder, exact=exact).steps(8):
+        tick(step)
+        learn(model, optimizer)
+    return digest(model)
+
+
+def early_stopping(folder, tick, wrapper=iter):
+    best = {"loss": np.inf, "bad": 0}
+    model, optimizer, loop = begin(folder, best=best)
+    for _ in wrapper(loop.steps(1000)):
+        tick(loop.step)
+        dist.all_reduce(loss := torch.tensor(learn(model, optimizer)))
+        best.update(bad=best["bad"] + 1, loss=min(best["loss"], np.mean([loss.item()])))
+        if best["bad"] == 6:
+            break
+    return digest(model), best, loop.step
+
+
+def break_in_each_epoch(folder, tick):
+    model, optimizer, loop = begin(folder, seen=(seen := {"batches": 0}))
+    loader = distributed()
+    for _ in range(3):
+        for batch in loop.batches(loader):
+            tick(seen["batches"])
+            learn(model, optimizer, batch)
+            seen["batches"] += 1
+            if seen["batches"] % 3 == 0:
+                break
+    return digest(model)
+
+
+def zero(folder, tick):
+    from torch.distributed.optim import ZeroRedundancyOptimizer
+
+    model = wrap(network())
+    optimizer = ZeroRedundancyOptimizer(model.parameters(), torch.optim.Adam, lr=0.01)
+    schedule = torch.optim.lr_scheduler.StepLR(optimizer, 2, 0.5)
+    for step in Loop({"model": model, "optimizer": optimizer, "schedule": schedule}, folder=folder).steps(8):
+        tick(step)
+        learn(model, optimizer, (torch.full((2, 8), step / 8), torch.ones(2, 1)))
+        schedule.step()
+    return digest(model)
+
+
+def per_rank(folder, tick, **options):
+    rank = dist.get_rank()
+    carry, chance, own = torch.zeros(4, 8), np.random.default_rng(rank), nn.Linear(1, rank + 1)
+    nn.init.zeros_(own.weight), nn.init.zeros_(own.bias)
+    model = wrap(network(norm=True), forward_sync_buffers=False)
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    state = {"model": model, "optimizer": optimizer, "carry": carry, "chance": chance, "own": own}
+    state |= {"only here": (count := [0])} if rank == 1 else {}
+    for step in Loop(state, folder=folder, **options).steps(8, save_every=2):
+        tick(step)
+        carry.mul_(0.5).add_(torch.randn(4, 8) * chance.random())
+        own.bias.data += learn(model, optimizer, (carry, torch.ones(4, 1)))
+        if rank == 1:
+            count[0] += 1
+    return digest(model, carry, own), rank == 1 and count
+
+
+def loader_in_the_state(folder, tick):
+    model, optimizer, loop = begin(folder, loader=(loader := stateful(StatefulStream())))
+    items = iter(loader)
+    for step in loop.steps(4):
+        tick(step)
+        learn(model, optimizer, next(items))
+    return digest(model)
+
+
+def numpy_schedule(folder, tick):
+    model = wrap(network())
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimizer, lambda step: 0.5 if step < 3 else np.cos(np.float32(step)) ** 2
+    )
+    for step in Loop({"model": model, "optimizer": optimizer, "schedule": schedule}, folder=folder).steps(8):
+        tick(step)
+        learn(model, optimizer)
+        schedule.step()
+    return digest(model)
+
+
+# In an epoch's first, middle and last step, and in the run's last.
+CASES = {name: (partial(batches, loader), (1, 3, 4, 7)) for name, loader in LOADERS.items()} | {
+    "steps once an epoch": (by_epoch, (1, 3, 4, 9, 11)),
+    "the scheduler before each call": (partial(by_epoch, schedule_first=True), (1, 3, 9)),
+    "loop.epochs around steps": (partial(by_epoch, outer="epochs", schedule_first=True), (1, 3, 9, 11)),
+    "batches once an epoch": (partial(by_epoch, make_loader=distributed), (1, 3, 9, 11)),
+    "loop.epochs around batches": (partial(by_epoch, make_loader=distributed, outer="epochs"), (3, 4, 9, 11)),
+    "an iterable once an epoch": (partial(by_epoch, make_loader=LOADERS["iterable"]), (3, 5, 11)),
+    "a stateful stream once an epoch": (partial(by_epoch, make_loader=LOADERS["stateful stream"]), (3, 5, 7, 11)),
+    "accumulation": (accumulation, (0, 2, 4, 7)),
+    "accumulation with no_sync": (partial(accumulation, no_sync=True), (0, 2, 4, 7)),
+    "accumulation in DDP's buckets": (
+        partial(accumulation, no_sync=True, set_to_none=False, gradient_as_bucket_view=True),
+        (0, 2, 4),
+    ),
+    "accumulation under FSDP": (sharded_accumulation, (0, 3)),
+    "ddp.module": (inner_module, (0, 3, 4)),
+    "break": (early_stopping, (0, 4, 5)),
+    "break under a progress bar": (partial(early_stopping, wrapper=partial(tqdm, disable=True)), (2, 5)),
+    "break in each epoch": (break_in_each_epoch, (1, 2, 3, 8)),
+    "ZeroRedundancyOptimizer": (zero, (0, 3, 7)),
+    "state that differs between ranks": (per_rank, (0, 1, 4, 7)),
+    "a loader in the state": (loader_in_the_state, (0, 2)),
+    "NumPy scalars after the warm-up": (numpy_schedule, (0, 3, 5)),
+    "ddp.module and gc.freeze": (partial(inner_module, frozen=True), (3,)),
+}
+UNSETTLED = {"unsettled": (partial(inner_module, exact=False), (0, 3, 4))}
+
+
+def indices_seen(folder, tick):
+    seen = []
+    loop = Loop({"model": nn.Identity()}, folder=folder)
+    with contextlib.suppress(SystemExit):
+        for batch in loop.batches(DataLoader(range(36), 2, sampler=DistributedSampler(range(36)))):
+            tick(loop.step)
+            seen += batch.tolist()
+    return seen
+
+
+def stop_once(script, folder, step):
+    def only_the_first_start(folder, tick):
+        with contextlib.suppress(SystemExit):
+            return script(folder, tick)
+
+    return start_until_done(only_the_first_start, folder, [step]).result
+
+
+RESIZED = {
+    "per_rank": per_rank,
+    "stream": partial(batches, LOADERS["stateful stream"]),
+    "zero": zero,
+    "no_sync": partial(accumulation, no_sync=True),
+    "indices": indices_seen,
+}
+
+
+def on_three(directory):
+    ends = calm_and_rough(UNSETTLED | CASES, directory)
+    return ends | {"before": {name: stop_once(script, directory / name, 1) for name, script in RESIZED.items()}}
+
+
+def on_two(directory):
+    ends = {}
+    for name, script in RESIZED.items():
+        try:
+            ends[name] = start_until_done(script, directory / name)
+        except SettingsError as error:
+            ends[name] = str(error)
+    return ends
+
+
+@pytest.fixture(scope="module")
+def directory(tmp_path_factory):
+    return tmp_path_factory.mktemp("loops")
+
+
+@pytest.fixture(scope="module")
+def ends(directory):
+    return on_ranks(3, on_three, directory, imports=IMPORTS)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_loop_ends_with_the_undisturbed_bits_wherever_the_stops_fall(ends, name):
+    assert_exact(ends, name, CASES[name][1])
+
+
+def test_these_networks_do_show_ddps_first_step(ends):
+    calm, rough = ends[0]["unsettled"]
+    assert calm.result != rough.result
+
+
+def test_only_a_checkpoint_that_needs_it_has_format_2(ends, directory):
+    def formats(name):
+        return {json.loads(file.read_text())["format"] for file in (directory / name).rglob("manifest.json")}
+
+    assert formats("ddp.module") == formats("steps once an epoch") == {1}
+    assert formats("shuffle") == formats("break/0") == formats("state that differs between ranks") == {2}
+
+
+def test_on_another_number_of_ranks_a_loop_goes_on_or_says_why_not(ends, directory):
+    resized = on_ranks(2, on_two, directory, imports=IMPORTS)
+    for each in resized:
+        assert "'own' differs between the 3 ranks" in each["per_rank"]
+        assert "'loop.batches' differs between the 3 ranks" in each["stream"]
+        assert each["zero"].trained == list(range(2, 8))
+        assert each["no_sync"].trained == list(range(2, 9))
+    assert resized[0]["no_sync"].result == resized[1]["no_sync"].result
+    before = [index for each in ends for index in each["before"]["indices"]]
+    after = [index for each in resized for index in each["indices"].result]
+    assert (len(before), sorted(before + after)) == (12, list(range(36)))

@@ -1,0 +1,111 @@
+"""python -m torchgang_loop.compare A B: whether the newest checkpoints below two directories hold the same bits.
+
+Exits 0 if they do, 1 if they differ, and 2 if there is nothing to compare.
+"""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from torchgang_runtime.contract import SettingsError
+
+from . import values
+from .checkpoints import MANIFEST, Checkpoint, CheckpointStore
+from .control_group import ControlGroup
+from .state import BATCHES, STATE_FILE
+
+# Of Hugging Face's Trainer. Its other files hold paths and times.
+_TRAINER_FILES = ("*.safetensors", "pytorch_model*.bin", "optimizer.pt", "scheduler.pt", "scaler.pt")
+
+
+def compare(first: Path, second: Path) -> tuple[bool, str]:
+    """Whether they are the same, and a sentence that says so or names the first entry that differs."""
+    ours, theirs = _newest_checkpoints(first), _newest_checkpoints(second)
+    if not ours and not theirs:
+        raise SettingsError("neither run has a checkpoint of torchgang_loop, so there is no state to compare")
+    if lonely := ours.keys() ^ theirs.keys():
+        return False, f"only one of the runs has a checkpoint in {min(lonely)}"
+    count = 0
+    for folder, one in ours.items():
+        other, where = theirs[folder], f" in {folder}" if len(ours) > 1 else ""
+        if one.step != other.step:
+            return False, f"the runs ended at steps {one.step} and {other.step}{where}"
+        entries, others = dict(_entries(one)), dict(_entries(other))
+        for name in entries | others:
+            if name not in entries or name not in others:
+                return False, f"{name}{where} is in only one of the runs"
+            if values.checksum(entries[name]) != values.checksum(others[name]):
+                return False, f"{name}{where} differs at step {one.step}{_how(entries[name], others[name])}"
+        count += len(entries)
+    return True, f"all {count} entries of the saved state are the same, bit for bit"
+
+
+def _newest_checkpoints(root: Path) -> dict[Path, Checkpoint]:
+    found = {}
+    for directory in sorted({manifest.parents[1] for manifest in root.rglob(f"*/{MANIFEST}")}):
+        for named_by_trainer in (False, True):
+            if newest := CheckpointStore(directory, ControlGroup(), named_by_trainer=named_by_trainer).newest():
+                found[directory.relative_to(root)] = newest
+    return found
+
+
+def _entries(checkpoint: Checkpoint) -> Iterator[tuple[str, Any]]:
+    path = checkpoint.path
+    if (path / ".metadata").exists():
+        yield from values.entries(_load_shards(path))
+    # The position in the data has two forms at an epoch's end.
+    ignored = {BATCHES, *checkpoint.about.get("bookkeeping", ())}
+    for name in sorted(json.loads((path / MANIFEST).read_bytes())["files"], key=lambda name: name != STATE_FILE):
+        if name == STATE_FILE or name.startswith("rank-"):
+            state = {key: value for key, value in values.load(path / name, mmap=True).items() if key not in ignored}
+            whose = "" if name == STATE_FILE else f" of rank {name[5:-3]}"
+            yield from ((f"{entry}{whose}", value) for entry, value in values.entries(state) if entry)
+    for file in (file for pattern in _TRAINER_FILES for file in sorted(path.glob(pattern))):
+        yield from values.entries(
+            _load_safetensors(file) if file.suffix == ".safetensors" else values.load(file), file.stem
+        )
+
+
+def _load_shards(path: Path) -> Any:
+    import tempfile
+
+    from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
+
+    with tempfile.TemporaryDirectory() as scratch:
+        dcp_to_torch_save(path, f"{scratch}/whole.pt")
+        return values.load(Path(scratch, "whole.pt"))
+
+
+def _load_safetensors(file: Path) -> Any:
+    from safetensors.torch import load_file
+
+    return load_file(file)
+
+
+def _how(one: Any, other: Any) -> str:
+    if isinstance(one, torch.Tensor) and isinstance(other, torch.Tensor):
+        is_comparable = one.shape == other.shape and one.is_floating_point() and one.numel()
+        return f", by up to {(one.double() - other.double()).to_dense().abs().max():.3g}" if is_comparable else ""
+    return f": {one!r:.60} against {other!r:.60}"
+
+
+def main(arguments: list[str]) -> int:
+    try:
+        if len(arguments) != 2 or not all(Path(each).is_dir() for each in arguments):
+            raise SettingsError("give two directories that exist: python -m torchgang_loop.compare A B")
+        is_same, sentence = compare(Path(arguments[0]), Path(arguments[1]))
+    except SettingsError as error:
+        print(error, file=sys.stderr)
+        return 2
+    print(sentence)
+    return 0 if is_same else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,300 @@
+"""The same stop, save and resume for Lightning's Trainer.
+
+Lightning's own resume loses the place in the data, and skips a validation or a scheduler's step after an epoch's last
+batch. So a Loop saves the state just before a batch is fetched, and a resumed Trainer is put back at that point.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Generator, Iterator, Sized
+from pathlib import Path
+from typing import Any
+
+from torchgang_runtime.contract import SettingsError
+
+from .loaders import Place, reader_for
+from .loop import Loop
+
+# Their state holds paths and times.
+_BOOKKEEPING_CALLBACKS = ("ModelCheckpoint", "Timer")
+
+
+def fit(
+    trainer: Any,
+    model: Any,
+    *args: Any,
+    folder: Path | str | None = None,
+    seed: int = 0,
+    exact: bool = True,
+    **kwargs: Any,
+) -> None:
+    """Call this in place of trainer.fit(model, ...). `folder`, `seed` and `exact` are Loop's."""
+    if kwargs.get("ckpt_path"):
+        raise SettingsError("torchgang chooses the checkpoint, so leave out ckpt_path. Load first weights before fit.")
+    strategy = trainer.strategy
+    kinds = {each.__name__ for each in type(strategy).__mro__}
+    is_ddp = "DDPStrategy" in kinds and "DeepSpeedStrategy" not in kinds and strategy._start_method == "popen"
+    if not is_ddp and "SingleDeviceStrategy" not in kinds:
+        raise SettingsError(
+            f"lightning.fit cannot save the state of this {type(strategy).__name__}. Use strategy='ddp', or call "
+            "trainer.fit and resume from Lightning's own checkpoints."
+        )
+    training = _Training(trainer, {"folder": folder, "seed": seed, "exact": exact})
+    with contextlib.ExitStack() as stack:
+        for owner, name, method in (
+            (trainer.fit_loop, "run", training.run),
+            (trainer.fit_loop.epoch_loop, "advance", training.advance_by_a_batch),
+            (strategy, "process_dataloader", training.wrap_loader),
+            # Its handler starts a collective on the signalled rank alone.
+            (trainer._signal_connector, "register_signal_handlers", lambda: None),
+        ):
+            setattr(owner, name, method)
+            stack.callback(delattr, owner, name)
+        trainer.fit(model, *args, **kwargs)
+
+
+class _Training:
+    """Takes a step of a Loop for each of the Trainer's batches, and is that call's Source."""
+
+    goal = 0
+
+    def __init__(self, trainer: Any, options: dict[str, Any]) -> None:
+        self._trainer, self._options = trainer, options
+        self._run, self._advance = trainer.fit_loop.run, trainer.fit_loop.epoch_loop.advance
+        self._process_loader = trainer.strategy.process_dataloader
+        self._counters = _Counters(trainer)
+        self._loop: Loop | None = None
+        self._batches_begun = 0
+        self._has_ended = False
+
+    def run(self) -> None:
+        trainer = self._trainer
+        state = {"model": trainer.model, "counters": self._counters, "metrics": _Metrics(trainer)}
+        state |= {"hooks": _CheckpointHooks(trainer), "precision": trainer.precision_plugin}
+        state |= {"datamodule": trainer.datamodule} if trainer.datamodule else {}
+        state |= {f"optimizer-{number}": each for number, each in enumerate(trainer.optimizers)}
+        state |= {f"scheduler-{number}": each.scheduler for number, each in enumerate(trainer.lr_scheduler_configs)}
+        for name, is_bookkeeping in (("callbacks", False), ("records", True)):
+            state[name] = _Callbacks(trainer, is_bookkeeping)
+        self._loop = loop = Loop(state, bookkeeping=["records", "metrics"], **self._options)
+        # The epoch's first hooks run again, so the first step loads the state a second time.
+        loop._code_has_run_again = self._counters.is_in_epoch
+        self._counters.go_to_start_of_epoch()
+        with contextlib.closing(loop._run(self, None, False)) as self._steps:
+            self._run()
+            self._has_ended = True
+            if self._batches_begun:
+                self._counters.is_in_epoch = False
+            else:
+                loop._code_has_run_again = False
+            next(self._steps, None)
+
+    def advance_by_a_batch(self, fetcher: Any) -> None:
+        loaders = self._trainer.fit_loop._combined_loader.flattened
+        if len(loaders) > 1:
+            raise SettingsError(
+                f"lightning.fit can resume one training loader, and there are {len(loaders)}. Join their data sets."
+            )
+        resumes_an_epoch = not self._batches_begun and self._counters.is_in_epoch
+        self._counters.is_in_epoch = True
+        next(self._steps)
+        if resumes_an_epoch:
+            loaders[0].fit_to_size()
+            iter(fetcher)
+            fetcher.fetched += self._counters.batch
+        self._counters.size = loaders[0].size
+        self._batches_begun += 1
+        self._advance(fetcher)
+        if self._batches_begun == 1:
+            self._warn_of_epoch_means()
+
+    def wrap_loader(self, loader: Any) -> Any:
+        loader = self._process_loader(loader)
+        if not self._trainer.training:
+            return loader
+        kind = _Loader
+        with contextlib.suppress(TypeError, NotImplementedError):
+            kind = _SizedLoader if isinstance(loader, Sized) and len(loader) >= 0 else _Loader
+        return kind(loader, self, self._trainer, self._counters, self._options["seed"])
+
+    def seed_the_step(self) -> None:
+        if self._loop:
+            self._loop._seed_generators("step", self._loop.step)
+
+    def distance(self) -> int:
+        return int(bool(self._batches_begun) or not self._has_ended)
+
+    def steps_left(self) -> int | None:
+        trainer, left = self._trainer, math.inf
+        if trainer.max_epochs and trainer.max_epochs > 0:
+            left = (trainer.max_epochs - trainer.current_epoch) * trainer.num_training_batches - self._counters.batch
+        if trainer.max_steps > 0:
+            left = min(left, (trainer.max_steps - trainer.global_step) * trainer.accumulate_grad_batches)
+        return 0 if self._has_ended else max(1, int(left)) if math.isfinite(left) else None
+
+    def items(self) -> Generator[bool, None, None]:
+        while not self._has_ended:
+            yield True
+
+    def advance(self) -> None:
+        pass
+
+    def _warn_of_epoch_means(self) -> None:
+        trainer = self._trainer
+        monitors = {each.monitor for each in (*trainer.lr_scheduler_configs, *trainer.early_stopping_callbacks)}
+        for metric in trainer.fit_loop.epoch_loop._results.values():
+            if metric.meta.on_epoch and (names := monitors & {metric.meta.name, f"{metric.meta.name}_epoch"}):
+                trainer.print(
+                    f"warning: a resume may not be exact: {min(names)} steers the training, and its mean over an epoch "
+                    "begins anew at a resume. Monitor a metric of the validation."
+                )
+
+
+class _Loader:
+    """Begins at the Trainer's batch, and not at the epoch's first."""
+
+    def __init__(self, loader: Any, training: _Training, trainer: Any, counters: _Counters, seed: int) -> None:
+        self._loader, self._training, self._trainer, self._counters = loader, training, trainer, counters
+        self._reader = reader_for(loader, seed, trainer.global_rank, trainer.world_size)
+        self.size = [trainer.world_size, self._reader.batch_size]
+        if not trainer.current_epoch and (leak := self._reader.leak()):
+            trainer.print(f"warning: a resume may not be exact: {leak}.")
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name.endswith("state_dict"):
+            raise AttributeError(name)
+        return getattr(self._loader, name)
+
+    def __iter__(self) -> Iterator[Any]:
+        for batch in self._reader.read(self._trainer.current_epoch, self._counters.place):
+            self._training.seed_the_step()
+            yield batch
+        self._training.seed_the_step()  # Lightning reads an iterable data set one batch ahead
+
+    def fit_to_size(self) -> None:
+        place, before = self._counters.place, self._counters.size
+        if before != self.size:
+            self._trainer.print(self._reader.resize(place, *before))
+            whole, left = self._reader.length(Place()), self._reader.length(place)
+            self._counters.move_to(place, 0 if whole is None or left is None else whole - max(1, left))
+
+
+class _SizedLoader(_Loader):
+    def __len__(self) -> int:
+        return len(self._loader)
+
+
+class _Counters:
+    """The Trainer's epoch, batch and steps."""
+
+    def __init__(self, trainer: Any) -> None:
+        self._trainer, self._epoch_loop = trainer, trainer.fit_loop.epoch_loop
+        self._progress = {
+            "epoch": trainer.fit_loop.epoch_progress,
+            "batch": self._epoch_loop.batch_progress,
+            "scheduler": self._epoch_loop.scheduler_progress,
+            "automatic": self._epoch_loop.automatic_optimization.optim_progress,
+            "manual": self._epoch_loop.manual_optimization.optim_step_progress,
+        }
+        self.is_in_epoch = False
+        self.size: list[int] = []
+        # The epoch in which the size last changed, the samples before that, and the batches that stand for them.
+        self._resize = [-1, 0, 0]
+
+    @property
+    def batch(self) -> int:
+        return int(self._progress["batch"].current.ready)
+
+    @property
+    def place(self) -> Place:
+        epoch, samples, batches = self._resize
+        return (
+            Place(max(0, self.batch - batches), samples) if epoch == self._trainer.current_epoch else Place(self.batch)
+        )
+
+    def move_to(self, place: Place, batches_before: int) -> None:
+        self._resize = [self._trainer.current_epoch, place.samples_before, batches_before]
+        current = self._progress["batch"].current
+        for field in dataclasses.fields(current):
+            setattr(current, field.name, batches_before + place.batch)
+
+    def go_to_start_of_epoch(self) -> None:
+        self._progress["batch"].reset_on_run()
+        for tracker in (self._progress["epoch"].total, self._progress["epoch"].current):
+            tracker.ready = tracker.started = tracker.completed = tracker.processed
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "progress": {name: progress.state_dict() for name, progress in self._progress.items()},
+            "logged_steps": self._epoch_loop._batches_that_stepped,
+            "should_stop": self._trainer.should_stop,
+            "data": [self.is_in_epoch, self.size, self._resize],
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, progress in self._progress.items():
+            progress.load_state_dict(state["progress"][name])
+        self._epoch_loop._batches_that_stepped, self._trainer.should_stop = state["logged_steps"], state["should_stop"]
+        self.is_in_epoch, self.size, self._resize = state["data"]
+
+
+class _Metrics:
+    """The last logged values, which a scheduler or a callback may read before they are logged again."""
+
+    def __init__(self, trainer: Any) -> None:
+        self._trainer = trainer
+
+    def state_dict(self) -> dict[str, Any]:
+        return dict(self._trainer.callback_metrics)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        device = self._trainer.strategy.root_device
+        self._trainer.callback_metrics.update({name: value.to(device) for name, value in state.items()})
+
+
+class _Callbacks:
+    def __init__(self, trainer: Any, is_bookkeeping: bool) -> None:
+        self._callbacks = {
+            each.state_key: each
+            for each in trainer.callbacks
+            if any(kind.__name__ in _BOOKKEEPING_CALLBACKS for kind in type(each).__mro__) == is_bookkeeping
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        return {key: state for key, each in self._callbacks.items() if (state := each.state_dict())}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for key, each in self._callbacks.items():
+            if key in state:
+                each.load_state_dict(state[key])
+
+    def merge_ranks(self, states: list[dict[str, Any]]) -> dict[str, Any]:
+        return states[0]  # as in Lightning's own checkpoints
+
+
+class _CheckpointHooks:
+    """What the model's on_save_checkpoint adds to a checkpoint."""
+
+    def __init__(self, trainer: Any) -> None:
+        self._trainer, self._model = trainer, trainer.lightning_module
+
+    def state_dict(self) -> dict[str, Any]:
+        usual = self._usual()
+        checkpoint = dict(usual)
+        self._model.on_save_checkpoint(checkpoint)
+        return {key: value for key, value in checkpoint.items() if key not in usual}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state:
+            self._model.on_load_checkpoint(self._usual() | state)
+
+    def _usual(self) -> dict[str, Any]:
+        trainer = self._trainer
+        return {
+            "epoch": trainer.current_epoch,
+            "global_step": trainer.global_step,
+            "state_dict": self._model.state_dict(),
+        }
