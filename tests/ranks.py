@@ -1,9 +1,9 @@
 """A function on several gloo ranks. They are forked from one process that has imported torch, so a launch is cheap."""
 
-import contextlib
 import gc
 import importlib
 import multiprocessing
+import multiprocessing.connection
 import os
 import pickle
 import signal
@@ -28,14 +28,12 @@ def on_ranks(ranks, function, *arguments, threads=1, imports=()):
         try:
             parent.join()
         finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(parent.pid, signal.SIGKILL)
+            parent.terminate()
         assert parent.exitcode == 0
         return [pickle.loads((directory / str(rank)).read_bytes()) for rank in range(ranks)]
 
 
 def _fork_ranks(imports, ranks, *arguments):
-    os.setsid()
     for name in imports:
         importlib.import_module(name)
     gc.freeze()
@@ -43,9 +41,15 @@ def _fork_ranks(imports, ranks, *arguments):
     processes = [multiprocessing.Process(target=_run, args=(rank, ranks, *arguments)) for rank in range(ranks)]
     for process in processes:
         process.start()
-    for process in processes:
-        process.join()
-    sys.exit(any(process.exitcode for process in processes))
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    try:
+        # The others might wait for ever for one that has failed.
+        while not any(each.exitcode for each in processes) and (living := multiprocessing.active_children()):
+            multiprocessing.connection.wait([each.sentinel for each in living], 0.2)
+        sys.exit(any(each.exitcode for each in processes))
+    finally:
+        for process in processes:
+            process.kill()
 
 
 def _run(rank, ranks, threads, directory, call):

@@ -5,9 +5,11 @@ import functools
 import gc
 import hashlib
 import io
+import itertools
 import random
 import signal
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import torch
@@ -15,7 +17,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.utils.data import Dataset
 
-from torchgang_loop import vote
+from torchgang_loop import folder_use, vote
 
 
 class Ended(NamedTuple):
@@ -39,19 +41,20 @@ def start_until_done(script, folder, stops=()):
         # A new process has other random numbers, and none of the last one's objects.
         torch.seed(), random.seed(), np.random.seed()
         gc.collect()
-        forget_loops()
+        folder_use._finished.clear()
+        groups = itertools.cycle(_groups())
         try:
-            with contextlib.redirect_stdout(printed):
+            with contextlib.redirect_stdout(printed), mock.patch.object(dist, "new_group", side_effect=groups):
                 return Ended(script(folder, tick), trained, count, printed.getvalue())
         except SystemExit as exit:
             assert exit.code == 143
     raise AssertionError("stopped more often than it was told to")
 
 
-def forget_loops():
-    from torchgang_loop import folder_use
-
-    folder_use._finished.clear()
+@functools.cache
+def _groups():
+    """For the loop's votes and its saves. New ones for each start would take most of these tests' time."""
+    return [dist.new_group(backend="gloo") for _ in range(2)]
 
 
 def calm_and_rough(cases, directory):

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import json
 import random
+import warnings
 from functools import partial
 
 import numpy as np
@@ -266,6 +267,7 @@ CASES = {name: (partial(batches, loader), (1, 3, 4, 7)) for name, loader in LOAD
         partial(accumulation, no_sync=True, set_to_none=False, gradient_as_bucket_view=True),
         (0, 2, 4),
     ),
+    "accumulation beside DDP's buckets": (partial(accumulation, no_sync=True, gradient_as_bucket_view=True), (0, 4)),
     "accumulation under FSDP": (sharded_accumulation, (0, 3)),
     "ddp.module": (inner_module, (0, 3, 4)),
     "break": (early_stopping, (0, 4, 5)),
@@ -308,6 +310,7 @@ RESIZED = {
 
 
 def on_three(directory):
+    warnings.simplefilter("ignore", UserWarning)
     ends = calm_and_rough(UNSETTLED | CASES, directory)
     return ends | {"before": {name: stop_once(script, directory / name, 1) for name, script in RESIZED.items()}}
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 from collections.abc import Callable, Generator, Iterable
 from typing import Any
@@ -66,16 +67,17 @@ class Batches:
             self._control.say(f"warning: a resume may not be exact: {leak}.")
         self._fit_to_size()
         self._full_length = self._common_length(Place())
-        while position.epoch < self.goal:
-            self._length = self._common_length(position.place)
-            try:
+        try:
+            while position.epoch < self.goal:
+                self._length = self._common_length(position.place)
                 yield from self._rest_of_epoch()
-            finally:
-                position.loader_state = None
-            # A data set in this process begins an epoch as the last has left it, so a resume must read that to its end.
-            if position.epoch + 1 == self.goal and self._reader.carries_state_between_epochs:
-                return
-            position.begin(position.epoch + 1)
+                # Such a data set begins an epoch as the last has left it, so a resume must read that to its end.
+                if position.epoch + 1 == self.goal and self._reader.carries_state_between_epochs:
+                    return
+                position.begin(position.epoch + 1)
+        finally:
+            position.loader_state = None
+            self._reader.close()
 
     def _rest_of_epoch(self) -> Generator[Any, None, None]:
         position, place = self._position, self._position.place
@@ -87,6 +89,8 @@ class Batches:
             batch = next(batches, _END)
             # The epoch ends with the first rank's data, or DDP would wait for that rank for ever.
             if self._control.largest(int(batch is _END))[0] if self._length is None else batch is _END:
+                if self._reader.carries_state_between_epochs:
+                    collections.deque(batches, 0)  # or this rank's next epoch would be only the rest of this one
                 break
             yield batch
         if not place.batch and not place.samples_before:

@@ -1,11 +1,15 @@
-"""python -m torchgang_loop.compare A B: whether the newest checkpoints below two directories hold the same bits.
+"""python -m torchgang_loop.compare A B: whether two runs have saved the same bits below these directories.
 
-Exits 0 if they do, 1 if they differ, and 2 if there is nothing to compare.
+It compares their newest checkpoints, and the tensors in the script's own files. It exits 0 if they are the same, 1 if
+they differ, and 2 if there is nothing to compare.
 """
 
 from __future__ import annotations
 
+import contextlib
 import json
+import os
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,33 +26,71 @@ from .state import BATCHES, STATE_FILE
 
 # Of Hugging Face's Trainer. Its other files hold paths and times.
 _TRAINER_FILES = ("*.safetensors", "pytorch_model*.bin", "optimizer.pt", "scheduler.pt", "scaler.pt")
+_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors")
+_CHECKPOINT = re.compile(r"(step|checkpoint)-\d")
 
 
 def compare(first: Path, second: Path) -> tuple[bool, str]:
     """Whether they are the same, and a sentence that says so or names the first entry that differs."""
     ours, theirs = _newest_checkpoints(first), _newest_checkpoints(second)
-    if not ours and not theirs:
-        raise SettingsError("neither run has a checkpoint of torchgang_loop, so there is no state to compare")
     if lonely := ours.keys() ^ theirs.keys():
         return False, f"only one of the runs has a checkpoint in {min(lonely)}"
-    count = 0
+    count, unread = 0, []
     for folder, one in ours.items():
         other, where = theirs[folder], f" in {folder}" if len(ours) > 1 else ""
         if one.step != other.step:
             return False, f"the runs ended at steps {one.step} and {other.step}{where}"
-        entries, others = dict(_entries(one)), dict(_entries(other))
-        for name in entries | others:
-            if name not in entries or name not in others:
-                return False, f"{name}{where} is in only one of the runs"
-            if values.checksum(entries[name]) != values.checksum(others[name]):
-                return False, f"{name}{where} differs at step {one.step}{_how(entries[name], others[name])}"
+        entries = dict(_entries(one))
+        if difference := _first_difference(entries, dict(_entries(other)), f"{where} at step {one.step}"):
+            return False, difference
         count += len(entries)
-    return True, f"all {count} entries of the saved state are the same, bit for bit"
+    for name in sorted(_own_files(first) & _own_files(second)):
+        try:
+            entries, others = _tensors(first / name), _tensors(second / name)
+        except Exception:  # a script's file can hold anything
+            unread.append(str(name))
+            continue
+        if difference := _first_difference(entries, others, f" in {name}"):
+            return False, difference
+        count += len(entries)
+    left_out = f"; not compared, since it holds more than plain data: {', '.join(unread)}" if unread else ""
+    if not count:
+        raise SettingsError(f"the runs have saved neither a checkpoint of torchgang_loop nor any tensor{left_out}")
+    return True, f"all {count} entries of the saved state are the same, bit for bit{left_out}"
+
+
+def _first_difference(entries: dict[str, Any], others: dict[str, Any], where: str) -> str | None:
+    for name in entries | others:
+        if name not in entries or name not in others:
+            return f"only one of the runs has {name}{where}"
+        if values.checksum(entries[name]) != values.checksum(others[name]):
+            return f"{name or 'the tensor'} differs{where}{_how(entries[name], others[name])}"
+    return None
+
+
+def _files(root: Path) -> Iterator[Path]:
+    """Outside hidden directories, which hold packages and leases."""
+    for directory, below, names in os.walk(root):
+        below[:] = [name for name in below if not name.startswith(".")]
+        yield from (Path(directory, name) for name in names)
+
+
+def _own_files(root: Path) -> set[Path]:
+    files = list(_files(root))
+    checkpoints = {file.parent for file in files if file.name == MANIFEST and _CHECKPOINT.match(file.parent.name)}
+    return {file.relative_to(root) for file in files if file.suffix in _SUFFIXES and file.parent not in checkpoints}
+
+
+def _tensors(file: Path) -> dict[str, torch.Tensor]:
+    """The rest of such a file may be paths and times."""
+    return {name: value for name, value in values.entries(_load(file)) if isinstance(value, torch.Tensor)}
 
 
 def _newest_checkpoints(root: Path) -> dict[Path, Checkpoint]:
     found = {}
-    for directory in sorted({manifest.parents[1] for manifest in root.rglob(f"*/{MANIFEST}")}):
+    for directory in sorted(
+        {file.parents[1] for file in _files(root) if file.name == MANIFEST and file.parent != root}
+    ):
         for named_by_trainer in (False, True):
             if newest := CheckpointStore(directory, ControlGroup(), named_by_trainer=named_by_trainer).newest():
                 found[directory.relative_to(root)] = newest
@@ -67,9 +109,7 @@ def _entries(checkpoint: Checkpoint) -> Iterator[tuple[str, Any]]:
             whose = "" if name == STATE_FILE else f" of rank {name[5:-3]}"
             yield from ((f"{entry}{whose}", value) for entry, value in values.entries(state) if entry)
     for file in (file for pattern in _TRAINER_FILES for file in sorted(path.glob(pattern))):
-        yield from values.entries(
-            _load_safetensors(file) if file.suffix == ".safetensors" else values.load(file), file.stem
-        )
+        yield from values.entries(_load(file), file.stem)
 
 
 def _load_shards(path: Path) -> Any:
@@ -82,7 +122,9 @@ def _load_shards(path: Path) -> Any:
         return values.load(Path(scratch, "whole.pt"))
 
 
-def _load_safetensors(file: Path) -> Any:
+def _load(file: Path) -> Any:
+    if file.suffix != ".safetensors":
+        return values.load(file)
     from safetensors.torch import load_file
 
     return load_file(file)
@@ -99,7 +141,8 @@ def main(arguments: list[str]) -> int:
     try:
         if len(arguments) != 2 or not all(Path(each).is_dir() for each in arguments):
             raise SettingsError("give two directories that exist: python -m torchgang_loop.compare A B")
-        is_same, sentence = compare(Path(arguments[0]), Path(arguments[1]))
+        with contextlib.redirect_stdout(sys.stderr):
+            is_same, sentence = compare(Path(arguments[0]), Path(arguments[1]))
     except SettingsError as error:
         print(error, file=sys.stderr)
         return 2

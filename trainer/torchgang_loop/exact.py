@@ -75,17 +75,18 @@ def instances_of(*bases: type) -> list[Any]:
     return [each for each in gc.get_referrers(*kinds) if type(each) in kinds]
 
 
-def settle_buckets(model: DistributedDataParallel) -> None:
+def settle_buckets(model: DistributedDataParallel) -> dict[int, torch.Tensor]:
     """Take DDP through its special first step without training.
 
     DDP reduces a process's first gradients in one bucket and regroups them afterwards. From three ranks on, that
     changes the order of the sums, so the step after a resume would differ in its last bits.
+    With gradient_as_bucket_view, it returns each gradient's place in the buckets, by the id of its parameter.
     """
-    if model.find_unused_parameters:
-        return  # such a model never regroups
+    if model.find_unused_parameters and not model.gradient_as_bucket_view:
+        return {}  # such a model never regroups
     if model.static_graph or any(getattr(module, "sparse", False) for module in model.modules()):
         print("warning: with static_graph or sparse gradients, a resume may differ in the last bits", file=sys.stderr)
-        return
+        return {}
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     inner = model.module
     own_forward = vars(inner).get("forward")
@@ -98,4 +99,9 @@ def settle_buckets(model: DistributedDataParallel) -> None:
         del vars(inner)["forward"]
         if own_forward:
             vars(inner)["forward"] = own_forward
+    views = {}
+    if model.gradient_as_bucket_view:
+        model.reducer._rebuild_buckets()
+        views = {id(each): each.grad for each in parameters if each.grad is not None}
     model.zero_grad()
+    return views

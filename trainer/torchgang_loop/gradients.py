@@ -13,6 +13,8 @@ from torchgang_runtime.contract import SettingsError
 from .parts import parameters_of
 from .values import local_part
 
+_IN_BUCKETS = " in buckets"
+
 
 class Gradients:
     """Those that an optimizer has used are left out: most loops keep them until the next zero_grad."""
@@ -21,6 +23,8 @@ class Gradients:
         # Optimizers first, so that a model answers only for the parameters that none of them has.
         self._parts = dict(sorted(parts.items(), key=lambda item: not isinstance(item[1], torch.optim.Optimizer)))
         self._are_sharded = are_sharded
+        # DDP rounds the mean in another way for a gradient that is in its bucket already, so it must go back there.
+        self.bucket_views: dict[int, torch.Tensor] = {}
         self._last_steps = {
             name: _LastStep(part)
             for name, part in parts.items()
@@ -32,28 +36,27 @@ class Gradients:
         seen: set[int] = set()
         for name, part in self._parts.items():
             parameters = parameters_of(part)
-            if name not in self._last_steps or not self._last_steps[name].has_used_the_gradients():
-                for place, parameter in enumerate(parameters):
-                    if parameter.grad is not None and id(parameter) not in seen:
-                        pending.setdefault(name, {})[place] = local_part(parameter.grad)
+            are_used = name in self._last_steps and self._last_steps[name].has_used_the_gradients()
+            for place, parameter in enumerate(parameters):
+                if parameter.grad is None or id(parameter) in seen:
+                    continue
+                view = self.bucket_views.get(id(parameter))
+                if view is not None and view.data_ptr() == parameter.grad.data_ptr():
+                    pending.setdefault(name + _IN_BUCKETS, {})[place] = torch.empty(0)
+                if not are_used:
+                    pending.setdefault(name, {})[place] = local_part(parameter.grad)
             seen.update(map(id, parameters))
         return pending
 
     def load_state_dict(self, state: Mapping[str, Mapping[int, torch.Tensor]]) -> None:
-        for name, gradients in state.items():
-            parameters = parameters_of(self._parts[name])
-            for place, gradient in gradients.items():
-                parameter = parameters[place]
-                if hasattr(parameter, "to_local"):
-                    parameter.grad = torch.zeros_like(parameter)
-                    local_part(parameter.grad).copy_(gradient)
-                else:
-                    # DDP wants the parameter's strides.
-                    parameter.grad = (
-                        gradient.to(parameter.device)
-                        if gradient.is_sparse
-                        else torch.empty_like(parameter, dtype=gradient.dtype).copy_(gradient)
-                    )
+        for name, part in self._parts.items():
+            gradients, in_buckets = state.get(name, {}), state.get(name + _IN_BUCKETS, {})
+            for place, parameter in enumerate(parameters_of(part)):
+                gradient = gradients.get(place)
+                if place in in_buckets and (view := self.bucket_views.get(id(parameter))) is not None:
+                    parameter.grad = view.zero_() if gradient is None else view.copy_(gradient)
+                elif gradient is not None:
+                    parameter.grad = _laid_out_as(parameter, gradient)
 
     def merge_ranks(
         self, states: Iterable[Mapping[str, Mapping[int, torch.Tensor]]]
@@ -72,6 +75,15 @@ class Gradients:
                     sums = mean.setdefault(name, {})
                     sums[place] = gradient / len(states) + sums[place] if place in sums else gradient / len(states)
         return mean
+
+
+def _laid_out_as(parameter: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor:
+    if gradient.is_sparse:
+        return gradient.to(parameter.device)
+    # DDP wants the parameter's strides, and FSDP its placement.
+    result = torch.empty_like(parameter, dtype=gradient.dtype)
+    local_part(result).copy_(gradient)
+    return result
 
 
 class _LastStep:

@@ -84,6 +84,9 @@ class Reader:
         """What `Place.loader_state` needs to go on after the last batch that was read."""
         return {}
 
+    def close(self) -> None:
+        """End the workers that outlive an epoch. Left to the garbage collector, each would take 5 s."""
+
     def resize(self, place: Place, ranks: int, batch_size: int) -> str:
         """Adapt a place that was counted with another size. Returns what to tell the user."""
         return (
@@ -160,6 +163,9 @@ class IndexedReader(Reader):
         self._feed.start = functools.partial(self._tasks, epoch, place.batch, place.samples_before)
         seed_generators(self._seed_for(epoch, "start"))
         return iter(self._fed)
+
+    def close(self) -> None:
+        self._fed._iterator = None
 
     def _move(self, place: Place, samples_per_step: int) -> str:
         if not self._shares_one_order:
@@ -238,6 +244,9 @@ class StatefulReader(Reader):
 
     def state(self) -> dict[str, Any]:
         return copy.deepcopy({"loader": self._reading.state_dict(), "counts": self._counts})
+
+    def close(self) -> None:
+        self._reading = None
 
     def leak(self) -> str | None:
         return None

@@ -63,10 +63,10 @@ class Loop:
         if exact:
             use_exact_kernels()
             for wrapper in wrappers_of(state.values()):
-                settle_buckets(wrapper)
+                self._state.gradients.bucket_views |= settle_buckets(wrapper)
         # Kept until the script has reached the call in which it was saved.
         self._checkpoint = self._state.restore()
-        self._code_has_run_again = False
+        self._code_has_run_again = self._is_in_call = False
         self._calls = Calls(self._checkpoint.about.get("calls", {}) if self._checkpoint else {})
         self.step = self._resumed = self._last_copied = self._checkpoint.step if self._checkpoint else 0
         self._progress = ProgressFile(self.step, 0)
@@ -76,7 +76,7 @@ class Loop:
     @property
     def epoch(self) -> int:
         """The epoch that `batches` is in, from 0. After a call, the epochs that are done."""
-        return min(self._position.epoch, self._calls.last_epoch_goal)
+        return self._position.epoch if self._is_in_call else self._calls.last_epoch_goal
 
     def order(self, size: int, batch_size: int, *, device: torch.device | str = "cpu") -> Order:
         """This rank's share of each global batch of a data set with `size` samples."""
@@ -118,6 +118,7 @@ class Loop:
     def _run(self, source: Source, save_every: int | None, after_break: bool) -> Generator[Any, None, bool]:
         """One call of `steps` or `batches`. Returns whether it was left by a break."""
         self._calls.begin(source.goal)
+        self._is_in_call = True
         has_work = source.distance() > 0 and not self._calls.ended_in_break
         if warning := self._folder_use.begin(has_resumed=self._checkpoint is not None, has_work=has_work):
             self._control.say(warning)
@@ -212,6 +213,7 @@ class Loop:
 
     def _note_end(self) -> None:
         """From here on the launcher takes printing for progress too."""
+        self._is_in_call = False
         self._progress.total = self.step
         self._progress.write(self.step, self._state.writer.saved_step)
 

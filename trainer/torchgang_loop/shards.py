@@ -10,6 +10,7 @@ import torch
 from torch import nn
 from torch.distributed.checkpoint import state_dict as sharded
 from torch.distributed.checkpoint.api import CheckpointException
+from torch.distributed.checkpoint.filesystem import FileSystemReader
 from torch.distributed.checkpoint.state_dict_loader import load
 from torch.distributed.checkpoint.state_dict_saver import async_save, save
 
@@ -33,7 +34,12 @@ class Shards:
         self, directory: Path, control: ControlGroup, *, in_background: bool
     ) -> Callable[[], dict[str, list[int]]]:
         """Returns what finishes the save on all ranks, and gives the checksums of this rank's files."""
+        unused = [name for name, (_, optimizer) in self._optimizers.items() if not optimizer.state]
         state = self._collect()
+        # PyTorch makes up a state for an optimizer that has yet to step, which would count as its first step.
+        for name in unused:
+            state[name]["state"] = {}
+            self._optimizers[name][1].state.clear()
         # This returns once the shards are copied to the CPU.
         saving: Any = in_background and async_save(state, checkpoint_id=directory, process_group=control.group)
 
@@ -51,12 +57,18 @@ class Shards:
         return finish
 
     def load(self, directory: Path, control: ControlGroup) -> None:
-        state = self._collect()
+        for model in self._models.values():
+            model.zero_grad()  # or PyTorch makes no optimizer's state to load into
+        state, keys = self._collect(), FileSystemReader(directory).read_metadata().state_dict_metadata
+        unused = [name for name in self._optimizers if not any(key.startswith(f"{name}.state.") for key in keys)]
+        made_up = {name: state[name].pop("state") for name in unused}
         load(state, checkpoint_id=directory, process_group=control.group)
         for name, model in self._models.items():
             sharded.set_model_state_dict(model, state[name])
         for name, (model, optimizer) in self._optimizers.items():
-            sharded.set_optimizer_state_dict(model, optimizer, state[name])
+            sharded.set_optimizer_state_dict(model, optimizer, {"state": made_up.get(name), **state[name]})
+            if name in unused:
+                optimizer.state.clear()
 
     def _collect(self) -> dict[str, Any]:
         return {

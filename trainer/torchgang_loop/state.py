@@ -71,7 +71,7 @@ class State:
         }
         self._light = [name for name in whole if not isinstance(objects[name], (nn.Module, torch.optim.Optimizer))]
         self._light_values: dict[str, Any] | None = None
-        self._parts[GRADIENTS] = Gradients(objects, are_sharded=self._shards is not None)
+        self._parts[GRADIENTS] = self.gradients = Gradients(objects, are_sharded=self._shards is not None)
         self._parts[BATCHES] = position
         self._schedulers = [each for each in objects.values() if hasattr(each, "last_epoch")]
         self._restored_epochs: list[int] = []

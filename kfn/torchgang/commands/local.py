@@ -8,6 +8,7 @@ from torchgang.commands.options import path_argument, set_option
 from torchgang.errors import InputError
 from torchgang.local.drill import KINDS
 from torchgang.local.run import run_locally
+from torchgang.local.verify import run_verified
 from torchgang.local.volumes import LocalStorage
 from torchgang.render import render_path
 from torchgang.source.ignored import make_ignored_directory
@@ -64,6 +65,7 @@ def _check_seconds(ctx: click.Context, param: click.Parameter, seconds: float) -
     callback=_check_seconds,
     help="How long a lost pod stays away. By default it is replaced at once.",
 )
+@click.option("--verify", is_flag=True, help="Also run undisturbed, and fail unless the drill has changed no bit.")
 def command(
     path: Path,
     overrides: tuple[str, ...],
@@ -73,6 +75,7 @@ def command(
     drill: list[str],
     drill_seed: int,
     replace_after: float,
+    verify: bool,
 ) -> None:
     """Run the pods of PATH, a Run file or a kustomization directory, as processes on this machine.
 
@@ -85,11 +88,16 @@ def command(
         except OSError as error:
             raise InputError(f"cannot create {directory}: {error.strerror}. Choose another directory.") from None
     storage = LocalStorage(objects=objects, data_dir=data_dir, output_dir=output_dir, volume_dirs=volume_dirs)
-    outcome = run_locally(storage, drill_kinds=drill, drill_seed=drill_seed, replace_after=replace_after)
+    run = run_verified if verify else run_locally
+    outcome = run(storage, drill_kinds=drill, drill_seed=drill_seed, replace_after=replace_after)
     for fault in outcome.faults:
         click.echo(f"drill: {fault}")
     if outcome.failure:
         raise InputError(outcome.failure)
+    if outcome.verified:
+        click.echo(f"verify: {outcome.verified}")
+    elif outcome.faults:
+        click.echo("The drill has not compared the result with an undisturbed run's. Add --verify for that.", err=True)
     directory = outcome.directory or output_dir
     if outcome.directory and not outcome.trained:
         click.echo("This experiment had already finished. To train another, add --set experiment=NAME.", err=True)

@@ -35,8 +35,12 @@ class InjectedFault:
 
 
 class Drill:
-    def __init__(self, kinds: Sequence[str], seed: int, controller: Controller, display: Display) -> None:
-        self._controller, self._display = controller, display
+    """`total_steps` is the whole run's, or 0. A script may know only where its present epoch ends, or not even that."""
+
+    def __init__(
+        self, kinds: Sequence[str], seed: int, controller: Controller, display: Display, total_steps: int
+    ) -> None:
+        self._controller, self._display, self._total_steps = controller, display, total_steps
         chance = random.Random(seed)
         self.faults = [
             InjectedFault(
@@ -69,7 +73,7 @@ class Drill:
 
     def _is_due(self, fault: InjectedFault, progress: Mapping[int, Progress], now: float) -> bool:
         if current := progress.get(self._generation):
-            return current.step > current.resumed and current.step >= fault.share * current.total
+            return current.step > current.resumed and current.step >= fault.share * (self._total_steps or current.total)
         if progress or self._printing_since is None or now - self._printing_since <= fault.delay:
             return False
         return not any(pod.will_report_progress for pod in self._controller.running.values())
@@ -92,7 +96,7 @@ class Drill:
         before, after = progress.get(fault.generation), progress.get(self._generation)
         if before and after:
             fault.step, fault.steps_lost = before.step, max(0, before.step - after.resumed)
-            if after.step > before.step or after.step == after.total:
+            if after.step > before.step or not after.is_training:
                 fault.seconds_lost = elapsed
         elif not before and self._printing_since is not None:
             fault.seconds_lost = elapsed

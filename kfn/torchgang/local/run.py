@@ -32,11 +32,18 @@ class Outcome:
     failure: str | None
     directory: Path | None
     trained: bool  # false when the experiment had finished before
+    steps: int  # 0 if the script reports none
+    verified: str | None = None  # what the comparison with an undisturbed run has found to be the same
     faults: Sequence[InjectedFault]
 
 
 def run_locally(
-    storage: LocalStorage, *, drill_kinds: Sequence[str] = (), drill_seed: int = 0, replace_after: float = 0
+    storage: LocalStorage,
+    *,
+    drill_kinds: Sequence[str] = (),
+    drill_seed: int = 0,
+    replace_after: float = 0,
+    total_steps: int = 0,
 ) -> Outcome:
     gang = _as_one(read_gangs(storage.objects, uid=str(uuid.uuid4())))
     _check_volume_names(gang, storage)
@@ -52,7 +59,7 @@ def run_locally(
         )
         if any(gpus_of(group.container) for group in gang.groups) and not has_gpus():
             display.say(f"warning: the pods ask for GPUs, and this machine has none. {_WITHOUT_GPUS}")
-        drill = Drill(drill_kinds, drill_seed, controller, display)
+        drill = Drill(drill_kinds, drill_seed, controller, display, total_steps)
         try:
             controller.start()
             while not controller.is_over:
@@ -69,7 +76,11 @@ def run_locally(
         finally:
             controller.kill()
     return Outcome(
-        failure=controller.failure, directory=display.directory, trained=display.generation > 0, faults=drill.faults
+        failure=controller.failure,
+        directory=display.directory,
+        trained=display.generation > 0,
+        steps=max((each.step for each in display.progress.values()), default=0),
+        faults=drill.faults,
     )
 
 

@@ -129,7 +129,7 @@ class Storage(Block):
 
 class Checkpoints(Block):
     interval_seconds: int | None = Field(default=None, ge=1, le=INT32)
-    """The most work that a sudden death may lose. The default is 300."""
+    """The most work that a sudden death may lose. The default is 60 times what a save takes, and at least 30."""
     keep: int | None = Field(default=None, ge=2, le=INT32)
     """How many to keep. The default is 3. One is too few, as the newest may be damaged."""
 

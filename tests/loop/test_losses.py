@@ -1,0 +1,253 @@
+"""What must not be lost: the user's files, a second training, the steps before a stop, and an error."""
+
+import errno
+import json
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import psutil
+import pytest
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.utils.data import DataLoader
+
+from tests.loop.stops import Samples
+from tests.loop.test_checkpoints import saved_steps, train
+from tests.ranks import on_ranks
+from tests.support import contents_of
+from torchgang_loop import Loop, SettingsError, vote
+from torchgang_loop.control_group import ControlGroup
+from torchgang_runtime.progress import open_progress, read_progress
+
+
+@pytest.fixture
+def progress(tmp_path, monkeypatch):
+    """As in a pod."""
+    monkeypatch.setenv("TORCHGANG_STATUS_DIR", str(tmp_path))
+    with open(open_progress(tmp_path)) as file:
+        yield lambda: read_progress(file.fileno())
+
+
+def stop():
+    signal.raise_signal(signal.SIGTERM)
+
+
+def test_the_users_own_checkpoints_are_neither_read_nor_pruned(tmp_path):
+    for name in ("step-8/mine.pt", "checkpoint-5/model.safetensors", "checkpoint-6", "step-000000002/manifest.json"):
+        (file := tmp_path / "checkpoints" / name).parent.mkdir(parents=True, exist_ok=True)
+        file.write_text("{}")
+    before = contents_of(tmp_path)
+    assert train(tmp_path, 20)[1] == list(range(20))
+    assert before.items() <= contents_of(tmp_path).items()
+
+
+@pytest.mark.parametrize("steps", [3, 6, 9])
+def test_a_second_training_in_one_directory_is_refused(tmp_path, progress, steps):
+    train(tmp_path, 6)
+    with pytest.raises(SettingsError, match=r"another Loop of this script has already trained.*folder="):
+        train(tmp_path, steps)
+    assert train(tmp_path / "fold-1", steps)[1] == list(range(steps))
+
+
+def test_a_second_loop_on_the_same_model_trains_on(tmp_path, progress):
+    state = {"model": nn.Linear(1, 1)}
+    assert [list(Loop(state, folder=tmp_path).steps(total)) for total in (2, 4)] == [[0, 1], [2, 3]]
+
+
+def test_state_that_turns_unloadable_is_refused_before_any_checkpoint_goes(tmp_path):
+    best = {"file": None}
+    with pytest.raises(SettingsError, match=r"saved but never loaded.*Path"):
+        train(tmp_path, 30, during=lambda step: step == 10 and best.update(file=Path("best.pt")), best=best)
+    assert saved_steps(tmp_path) == [3, 6, 9]
+    assert train(tmp_path, best={})[1] == [9, 10, 11]
+
+
+def test_plain_values_come_back_with_their_types(tmp_path):
+    values = {
+        "best": np.float32(0.1),
+        "count": np.int64(3),
+        "rows": np.eye(2, dtype="f2"),
+        "names": {"a": [1, (2, "b")]},
+    }
+    assert list(Loop({"values": dict(values)}, folder=tmp_path).steps(1)) == [0]
+    Loop({"values": (restored := {})}, folder=tmp_path)
+    assert repr(restored) == repr(values)
+
+
+def test_what_cannot_be_restored_is_refused_at_once(tmp_path):
+    with pytest.raises(SettingsError, match=r"'best' is of type float.*Put it in a dict"):
+        Loop({"best": 0.0}, folder=tmp_path)
+
+
+def test_tied_weights_are_stored_once(tmp_path):
+    layer = nn.Linear(200, 200)
+    list(Loop({"model": nn.Sequential(layer, layer)}, folder=tmp_path).steps(1))
+    assert next(tmp_path.rglob("state.pt")).stat().st_size < 1.1 * layer.weight.nbytes
+
+
+@pytest.mark.parametrize("leave", ["break", "return", "enumerate"])
+def test_leaving_the_loop_saves_and_ends_the_training(tmp_path, progress, leave):
+    def script():
+        steps = Loop({"seen": (seen := [])}, folder=tmp_path).steps(100)
+        for _ in enumerate(steps) if leave == "enumerate" else steps:
+            seen.append(len(seen))
+            if len(seen) == 3 and leave == "return":
+                return
+            if len(seen) == 3:
+                break
+
+    script()
+    assert torch.load(next(tmp_path.rglob("state.pt")))["seen"] == [0, 1, 2]
+    assert not progress().is_training
+
+
+def test_an_exception_in_a_step_saves_nothing_of_it(tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        train(tmp_path, every=None, during=lambda step: 1 / (step - 4))
+    assert saved_steps(tmp_path) == []
+
+
+def test_a_break_does_not_hide_a_failed_save(tmp_path, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    def script():
+        for step in Loop({}, folder=tmp_path).steps(100):
+            if step == 2:
+                break
+        pytest.fail("the script went on")
+
+    monkeypatch.setattr(torch, "save", fail)
+    with pytest.raises(SettingsError, match="No space left"):
+        script()
+
+
+def test_a_call_for_each_epoch_is_one_training_to_the_launcher(tmp_path, progress):
+    loop, descriptors = Loop({}, folder=tmp_path), psutil.Process().num_fds()
+    for epoch in range(20):
+        list(loop.steps(2 * epoch + 2))
+    assert progress()[:4] == (0, 40, 40, 40)
+    assert psutil.Process().num_fds() <= descriptors
+
+
+def test_the_total_is_0_while_it_is_unknown(tmp_path, progress):
+    stream = DataLoader(torch.utils.data.datapipes.iter.IterableWrapper(range(3)))
+    for name, loader, totals in (("sized", DataLoader(range(3)), {6}), ("stream", stream, {0})):
+        assert {progress().total for _ in Loop({}, folder=tmp_path / name).batches(loader, epochs=2)} == totals
+        assert (progress().step, progress().total) == (6, 6)
+
+
+def test_a_resume_does_not_load_the_batches_that_it_skips(tmp_path):
+    loaded = []
+    loader = DataLoader(range(20), 2, shuffle=True, collate_fn=loaded.extend)
+    with pytest.raises(SystemExit):
+        [stop() for _ in Loop({}, folder=tmp_path).batches(loader) if len(loaded) == 8]
+    assert len(list(Loop({}, folder=tmp_path).batches(loader))) == 6
+    assert sorted(loaded) == list(range(20))
+
+
+def test_a_stop_does_not_wait_to_begin_until_the_save_in_flight_is_over(tmp_path, monkeypatch):
+    last_has_begun, save = threading.Event(), torch.save
+
+    def save_slowly(*arguments):
+        if threading.current_thread() is threading.main_thread():
+            last_has_begun.set()
+        assert last_has_begun.wait(60)
+        save(*arguments)
+
+    monkeypatch.setattr(torch, "save", save_slowly)
+    with pytest.raises(SystemExit, match="143"):
+        train(tmp_path, during=lambda step: step == 4 and stop())
+    assert saved_steps(tmp_path) == [5]
+    assert len(list((tmp_path / "checkpoints").iterdir())) == 1
+
+
+def steps_after_the_signal(directory):
+    counts = []
+    for signalled in range(130, 134):
+        loop = Loop({}, folder=directory / str(signalled))
+        with pytest.raises(SystemExit, match="143"):
+            [stop() for step in loop.steps(1000) if step == signalled and dist.get_rank() == 1]
+        counts.append(loop.step - signalled)
+    return counts
+
+
+def test_a_stop_is_honoured_within_three_steps_however_fast_they_were(tmp_path):
+    first, *others = on_ranks(3, steps_after_the_signal, tmp_path)
+    assert others == [first, first]
+    assert set(first) <= {1, 2, 3}
+
+
+@pytest.mark.parametrize(("setting", "cost", "interval"), [("", 0.01, 30), ("", 4, 240), ("5", 4, 5), ("900", 0, 900)])
+def test_the_interval_follows_the_cost_of_a_save_unless_it_is_set(monkeypatch, setting, cost, interval):
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(vote, "time", clock)
+    monkeypatch.setenv("TORCHGANG_CHECKPOINT_SECONDS", setting)
+    timer = vote.Vote(ControlGroup(), SimpleNamespace(seconds_per_save=cost))
+    while not timer.after_step().save:
+        clock.now += 1
+    assert clock.now == interval
+
+
+def test_a_resumed_loop_knows_what_a_save_cost(tmp_path, monkeypatch):
+    save = torch.save
+    monkeypatch.setattr(torch, "save", lambda *arguments: (time.sleep(0.05), save(*arguments)))
+    train(tmp_path, 1)
+    assert json.loads(next(tmp_path.rglob("manifest.json")).read_text())["seconds"] >= 0.05
+
+
+def plain_loader(folder):
+    batches = iter(DataLoader(range(9)))
+    for _ in Loop({}, folder=folder).steps(3):
+        next(batches)
+
+
+def loader_started_in_a_step(folder):
+    for step in Loop({}, folder=folder).steps(3):
+        if step == 0:
+            batches = iter(DataLoader(range(9), batch_sampler=[[1], [2], [3]]))
+        next(batches)
+
+
+def own_generator(folder):
+    (samples := Samples(3)).chance = np.random.default_rng(0)
+    list(Loop({}, folder=folder).batches(DataLoader(samples)))
+
+
+def counted(folder):
+    with pytest.raises(SystemExit):
+        [stop() for _ in Loop({}, folder=folder).steps(3)]
+    for _ in enumerate(Loop({}, folder=folder).steps(3)):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("script", "warning"),
+    [
+        (plain_loader, "a DataLoader is read beside loop.steps"),
+        (loader_started_in_a_step, "a DataLoader is read beside loop.steps"),
+        (own_generator, "Samples.chance is a random generator of its own"),
+        (counted, "enumerate counts from 0 again"),
+    ],
+)
+def test_a_loop_that_may_not_be_exact_is_told_so(tmp_path, capsys, script, warning):
+    script(tmp_path)
+    assert warning in capsys.readouterr().out
+
+
+def test_a_resume_that_ends_before_it_has_reached_its_checkpoint_fails(tmp_path, progress):
+    loop = Loop({}, folder=tmp_path)
+    list(loop.steps(2))
+    with pytest.raises(SystemExit):
+        [stop() for _ in loop.steps(5)]
+    script = f"import torchgang_loop; list(torchgang_loop.Loop({{}}, folder={str(tmp_path)!r}, exact=False).steps(2))"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 78
+    assert "its training is unfinished" in done.stderr
