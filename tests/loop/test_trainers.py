@@ -77,7 +77,7 @@ def lightning_fit(folder, tick, *, data=Samples, workers=0, patience=100, **opti
     return digest(model), trainer.global_step, trainer.current_epoch
 
 
-def huggingface_train(folder, tick, *, plain=False, **options):
+def huggingface_train(folder, tick, *, plain=False, stop_early=None, **options):
     import transformers
 
     import torchgang_loop.huggingface
@@ -85,6 +85,9 @@ def huggingface_train(folder, tick, *, plain=False, **options):
     class Tick(transformers.TrainerCallback):
         def on_step_begin(self, args, state, control, **_):
             tick(state.global_step)
+
+        def on_step_end(self, args, state, control, **_):
+            control.should_training_stop |= state.global_step == stop_early
 
     as_under_torchrun()
     torch.manual_seed(0)
@@ -113,6 +116,7 @@ CASES = {
         (0, 3, 5),
     ),
     "Hugging Face": (huggingface_train, (0, 3, 5)),
+    "Hugging Face stopping early": (partial(huggingface_train, stop_early=2), (1,)),
     "Hugging Face with accumulation": (partial(huggingface_train, gradient_accumulation_steps=2, max_steps=4), (1, 2)),
 }
 

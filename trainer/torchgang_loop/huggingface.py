@@ -23,6 +23,7 @@ from .folder_use import FolderUse
 from .vote import Vote
 
 _INCOMPLETE = "it lacks a whole trainer_state.json or the optimizer's state"
+_STOPPED_EARLY_OF = "stopped_early_of"  # the steps that the run was to take
 
 
 def train(trainer: Trainer, *, exact: bool = True) -> Any:
@@ -44,7 +45,7 @@ def train(trainer: Trainer, *, exact: bool = True) -> Any:
     folder_use = FolderUse(checkpoints.directory, [trainer.model])
     with contextlib.ExitStack() as training, writing_to(checkpoints.directory):
         stop_and_save, save = _StopAndSave(control, checkpoints, folder_use, training), trainer._save_checkpoint
-        for callback in [stop_and_save, _SettleBuckets(trainer)] if exact else [stop_and_save]:
+        for callback in [stop_and_save, _StayFinished(trainer, newest, training), *[_SettleBuckets(trainer)] * exact]:
             trainer.add_callback(callback)
             training.callback(trainer.remove_callback, callback)
 
@@ -96,6 +97,20 @@ class _SettleBuckets(TrainerCallback):
             settle_buckets(self._trainer.model_wrapped)
 
 
+class _StayFinished(TrainerCallback):
+    """Resumed from its last step, the Trainer would take another before it looks whether it has finished."""
+
+    def __init__(self, trainer: Trainer, resumed: Checkpoint | None, training: contextlib.ExitStack) -> None:
+        self._trainer, self._training = trainer, training
+        self._stopped_early_of = resumed and resumed.about.get(_STOPPED_EARLY_OF)
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if state.global_step >= state.max_steps or self._stopped_early_of == state.max_steps:
+            control.should_training_stop = True
+            vars(self._trainer)["_run_epoch"] = lambda *_, **__: None
+            self._training.callback(vars(self._trainer).pop, "_run_epoch")
+
+
 class _StopAndSave(TrainerCallback):
     def __init__(
         self, control: ControlGroup, checkpoints: CheckpointStore, folder_use: FolderUse, training: contextlib.ExitStack
@@ -137,7 +152,8 @@ class _StopAndSave(TrainerCallback):
         if self._control.rank == 0:
             path = self._checkpoints.directory / f"checkpoint-{state.global_step}"
             files = checksums(path, (file for file in path.rglob("*") if file.is_file() and file.name != MANIFEST))
-            self._checkpoints.commit(Checkpoint(path, state.global_step, {}), files, started=self._save_began)
+            about = {_STOPPED_EARLY_OF: state.max_steps} if control.should_training_stop else {}
+            self._checkpoints.commit(Checkpoint(path, state.global_step, about), files, started=self._save_began)
         self._control.barrier()
         self._saved = state.global_step
         self._progress.write(state.global_step, self._saved)

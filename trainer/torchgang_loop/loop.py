@@ -181,6 +181,9 @@ class Loop:
             self.stop_if_asked()
             with contextlib.closing(source.items()) as items:
                 for item in items:
+                    if not self._progress.total:  # a loader's length is known only once it is being read
+                        self._note_total(source)
+                        self._note_progress()
                     self._seed_generators("step", self.step)
                     yield item
                     end_of_step()
