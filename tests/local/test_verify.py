@@ -19,7 +19,7 @@ for epoch in loop.epochs(4):
 
 
 def verify(directory, script, **spec):
-    command = own_script(directory, script, nodes=1, command=["torchrun", "main.py"], **spec)
+    command = own_script(directory, script, nodes=1, **spec)
     return run([*command, "--drill", "evict", "--verify"])
 
 

@@ -1,9 +1,10 @@
 """The comparison behind `local --verify`."""
 
+import pytest
 import torch
 
 from tests.loop.test_checkpoints import train
-from torchgang_loop import compare
+from torchgang_loop import compare, values
 
 
 def answer(capsys, directory):
@@ -36,3 +37,15 @@ def test_runs_that_saved_nothing_or_ended_apart_are_not_called_the_same(tmp_path
     assert answer(capsys, tmp_path) == (1, "only one of the runs has a checkpoint in checkpoints")
     train(tmp_path / "b", 3)
     assert answer(capsys, tmp_path) == (1, "the runs ended at steps 2 and 3")
+
+
+@pytest.mark.parametrize("kind", [torch.Tensor, type("Summed", (torch.Tensor,), {})], ids=["CPU", "as on a GPU"])
+def test_a_checksum_changes_with_any_bit_and_not_with_the_layout(kind):
+    def checksum(tensor):
+        return values.checksum(tensor.as_subclass(kind))
+
+    square = torch.arange(1.0, 17).view(4, 4)
+    others = [square, -square, square.T, square.flip(0), square.half(), square.view(16), square[:0], square[0, 0]]
+    assert len(set(map(checksum, others))) == len(others)
+    assert checksum(square.T) == checksum(square.T.contiguous())
+    assert checksum(square.half()[1:, 1]) == checksum(square.half()[1:, 1].clone())

@@ -1,7 +1,7 @@
 """What must not be lost: the user's files, a second training, the steps before a stop, and an error."""
 
 import errno
-import json
+import os
 import signal
 import subprocess
 import sys
@@ -23,6 +23,7 @@ from tests.loop.test_checkpoints import saved_steps, train
 from tests.ranks import on_ranks
 from tests.support import contents_of
 from torchgang_loop import Loop, SettingsError, vote
+from torchgang_loop.checkpoints import CheckpointStore
 from torchgang_loop.control_group import ControlGroup
 from torchgang_runtime.progress import open_progress, read_progress
 
@@ -31,7 +32,7 @@ from torchgang_runtime.progress import open_progress, read_progress
 def progress(tmp_path, monkeypatch):
     """As in a pod."""
     monkeypatch.setenv("TORCHGANG_STATUS_DIR", str(tmp_path))
-    with open(open_progress(tmp_path)) as file:
+    with os.fdopen(open_progress(tmp_path)) as file:
         yield lambda: read_progress(file.fileno())
 
 
@@ -200,7 +201,8 @@ def test_a_resumed_loop_knows_what_a_save_cost(tmp_path, monkeypatch):
     save = torch.save
     monkeypatch.setattr(torch, "save", lambda *arguments: (time.sleep(0.05), save(*arguments)))
     train(tmp_path, 1)
-    assert json.loads(next(tmp_path.rglob("manifest.json")).read_text())["seconds"] >= 0.05
+    (store := CheckpointStore(tmp_path / "checkpoints", ControlGroup())).newest()
+    assert store.seconds_per_save >= 0.05
 
 
 def plain_loader(folder):

@@ -53,6 +53,7 @@ def fit(
         ):
             setattr(owner, name, method)
             stack.callback(delattr, owner, name)
+        stack.callback(training.close_loader)
         trainer.fit(model, *args, **kwargs)
 
 
@@ -67,6 +68,7 @@ class _Training:
         self._process_loader = trainer.strategy.process_dataloader
         self._counters = _Counters(trainer)
         self._loop: Loop | None = None
+        self._loader: _Loader | None = None
         self._batches_begun = 0
         self._has_ended = False
 
@@ -118,7 +120,13 @@ class _Training:
         kind = _Loader
         with contextlib.suppress(TypeError, NotImplementedError):
             kind = _SizedLoader if isinstance(loader, Sized) and len(loader) >= 0 else _Loader
-        return kind(loader, self, self._trainer, self._counters, self._options["seed"])
+        self.close_loader()
+        self._loader = kind(loader, self, self._trainer, self._counters, self._options["seed"])
+        return self._loader
+
+    def close_loader(self) -> None:
+        if self._loader is not None:
+            self._loader.close()
 
     def seed_the_step(self) -> None:
         if self._loop:
@@ -173,6 +181,9 @@ class _Loader:
             self._training.seed_the_step()
             yield batch
         self._training.seed_the_step()  # Lightning reads an iterable data set one batch ahead
+
+    def close(self) -> None:
+        self._reader.close()
 
     def fit_to_size(self) -> None:
         place, before = self._counters.place, self._counters.size

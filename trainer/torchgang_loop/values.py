@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import copy
+import ctypes
 import functools
 import hashlib
 import pickle
 import sys
+import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -104,7 +106,11 @@ def checksum(value: Any) -> str:
     sums: dict[str, list[torch.Tensor]] = {}
     for path, leaf in entries(value):
         if isinstance(leaf, torch.Tensor):
-            sums.setdefault(leaf.device.type, []).extend(_weighted_sums(leaf))
+            content = _bytes_of(leaf)
+            if content.device.type == "cpu" and type(content) is torch.Tensor:  # a subclass may have no memory
+                digest.update(b"%d" % zlib.crc32((ctypes.c_char * len(content)).from_address(content.data_ptr())))
+            else:
+                sums.setdefault(content.device.type, []).extend(_weighted_sums(content))
             leaf = (leaf.dtype, leaf.shape)
         elif _is_numpy(leaf):
             digest.update(leaf.tobytes())
@@ -114,7 +120,7 @@ def checksum(value: Any) -> str:
         elif type(leaf).__repr__ is object.__repr__:  # which holds its address
             leaf = checksum(getattr(leaf, "__dict__", None))
         digest.update(repr((path, leaf)).encode())
-    for parts in filter(None, sums.values()):
+    for parts in sums.values():
         digest.update(repr(torch.stack([part.to(parts[0].device) for part in parts]).tolist()).encode())
     return digest.hexdigest()
 
@@ -124,12 +130,15 @@ def local_part(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().to_local() if hasattr(tensor, "to_local") else tensor  # type: ignore[attr-defined]
 
 
-def _weighted_sums(tensor: torch.Tensor) -> list[torch.Tensor]:
+def _bytes_of(tensor: torch.Tensor) -> torch.Tensor:
     tensor = local_part(tensor.detach())
     if not tensor.numel():
-        return []
+        return torch.zeros(1, dtype=torch.uint8, device="cpu")
     tensor = tensor.int_repr() if tensor.is_quantized else tensor.to_dense()
-    content = tensor.resolve_conj().contiguous().as_strided([tensor.numel()], [1]).view(torch.uint8)
+    return tensor.resolve_conj().contiguous().as_strided([tensor.numel()], [1]).view(torch.uint8)
+
+
+def _weighted_sums(content: torch.Tensor) -> list[torch.Tensor]:
     if len(content) % 4 == 0 and content.storage_offset() % 4 == 0:
         content = content.view(torch.int32)
     weights = _weights(content.device)
