@@ -1,4 +1,4 @@
-# torchgang local examples/huggingface/run.yaml --drill evict,kill
+# torchgang local examples/huggingface/run.yaml --drill evict,kill --verify
 apiVersion: torchgang.dev/v1alpha1
 kind: Run
 metadata:

@@ -71,6 +71,21 @@ def test_a_stopped_rank_runs_its_exit_hooks_and_flushes_its_files(tmp_path):
     assert (pods.output / "notes").read_text() == "thread hook"
 
 
+def test_a_crash_before_a_resume_has_reached_its_checkpoint_is_a_crash_and_not_a_wrong_setting(tmp_path):
+    (tmp_path / "main.py").write_text(
+        "import torchgang_loop\n"
+        "loop = torchgang_loop.Loop({}, exact=False)\n"
+        "list(loop.steps(2))\n"
+        "assert loop.step == 2, 'between the calls'\n"
+        "for step in loop.steps(9, save_every=1):\n"
+        "    assert step < 5, 'in the second call'"
+    )
+    with Pods(tmp_path, 1, ["torchrun", str(tmp_path / "main.py")], TORCHGANG_MAX_RESTARTS=1) as pods:
+        assert pods.start().wait() == [70]
+    assert "between the calls" in pods[0].message
+    assert "its training is unfinished" not in pods[0].log
+
+
 def test_a_script_that_needs_a_fresh_python_gets_one_and_its_real_exit_status_comes_back(tmp_path):
     code = "import os, sys; os.environ['OMP_NUM_THREADS'] = '1'; print('warm:', 'torch' in sys.modules); sys.exit(42)"
     (tmp_path / "main.py").write_text(code)

@@ -150,13 +150,14 @@ def accumulation(folder, tick, *, no_sync=False, set_to_none=True, **options):
     return digest(model)
 
 
-def sharded_accumulation(folder, tick):
+def sharded_accumulation(folder, tick, *, no_sync=False):
     from torch.distributed.fsdp import fully_shard
 
     model = fully_shard(network(), mesh=dist.init_device_mesh("cpu", (3,)))
     optimizer = torch.optim.Adam(model.parameters(), 0.01)
     for step in Loop({"model": model, "optimizer": optimizer}, folder=folder).steps(6):
         tick(step)
+        model.set_requires_gradient_sync(not no_sync or step % 3 == 2)
         loss_of(model).backward()
         if step % 3 == 2:
             optimizer.step()
@@ -279,7 +280,10 @@ CASES = {name: (partial(batches, loader), (1, 3, 4, 7)) for name, loader in LOAD
     "NumPy scalars after the warm-up": (numpy_schedule, (0, 3, 5)),
     "ddp.module and gc.freeze": (partial(inner_module, frozen=True), (3,)),
 }
-UNSETTLED = {"unsettled": (partial(inner_module, exact=False), (0, 3, 4))}
+INEXACT = {
+    "unsettled": (partial(inner_module, exact=False), (0, 3, 4)),
+    "unreduced": (partial(sharded_accumulation, no_sync=True), (3,)),
+}
 
 
 def indices_seen(folder, tick):
@@ -311,7 +315,7 @@ RESIZED = {
 
 def on_three(directory):
     warnings.simplefilter("ignore", UserWarning)
-    ends = calm_and_rough(UNSETTLED | CASES, directory)
+    ends = calm_and_rough(INEXACT | CASES, directory)
     return ends | {"before": {name: stop_once(script, directory / name, 1) for name, script in RESIZED.items()}}
 
 
@@ -343,6 +347,12 @@ def test_a_loop_ends_with_the_undisturbed_bits_wherever_the_stops_fall(ends, nam
 def test_these_networks_do_show_ddps_first_step(ends):
     calm, rough = ends[0]["unsettled"]
     assert calm.result != rough.result
+
+
+def test_gradients_that_fsdp_has_not_reduced_are_not_lost_in_silence(ends):
+    calm, rough = ends[0]["unreduced"]
+    assert calm.result != rough.result
+    assert ("warning" in calm.printed, "warning: FSDP holds gradients" in rough.printed) == (False, True)
 
 
 def test_only_a_checkpoint_that_needs_it_has_format_2(ends, directory):

@@ -77,7 +77,7 @@ def lightning_fit(folder, tick, *, data=Samples, workers=0, patience=100, **opti
     return digest(model), trainer.global_step, trainer.current_epoch
 
 
-def huggingface_train(folder, tick, *, plain=False, stop_early=None, **options):
+def huggingface_train(folder, tick, *, plain=False, stop_early=None, collator=None, **options):
     import transformers
 
     import torchgang_loop.huggingface
@@ -98,7 +98,7 @@ def huggingface_train(folder, tick, *, plain=False, stop_early=None, **options):
     arguments = transformers.TrainingArguments(
         str(folder), use_cpu=True, disable_tqdm=True, report_to=[], ddp_find_unused_parameters=False, **options
     )
-    trainer = transformers.Trainer(model, arguments, train_dataset=blocks, callbacks=[Tick()])
+    trainer = transformers.Trainer(model, arguments, collator, train_dataset=blocks, callbacks=[Tick()])
     transformers.logging.disable_progress_bar()
     trainer.train() if plain else torchgang_loop.huggingface.train(trainer)
     return digest(model), trainer.state.global_step
@@ -138,8 +138,19 @@ def after_a_plain_huggingface_run(folder):
     return ended.trained, names
 
 
+def with_masking(folder):
+    import tokenizers
+    import transformers
+
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({str(each): each for each in range(20)}, "0"))
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="0", mask_token="1")
+    collator = transformers.DataCollatorForLanguageModeling(tokenizer, mlm_probability=0.5)
+    return calm_and_rough({"masking": (partial(huggingface_train, collator=collator, max_steps=3), (0,))}, folder)
+
+
 def on_three(directory):
-    return calm_and_rough(CASES, directory) | {"plain": after_a_plain_huggingface_run(directory / "plain")}
+    ends = calm_and_rough(CASES, directory) | with_masking(directory)
+    return ends | {"plain": after_a_plain_huggingface_run(directory / "plain")}
 
 
 @pytest.fixture(scope="module")
@@ -150,6 +161,12 @@ def ends(tmp_path_factory):
 @pytest.mark.parametrize("name", CASES)
 def test_a_trainer_ends_with_the_undisturbed_bits_wherever_the_stops_fall(ends, name):
     assert_exact(ends, name, CASES[name][1])
+
+
+def test_a_collator_that_masks_at_random_is_told_that_it_is_not_exact(ends):
+    calm, rough = ends[0]["masking"]
+    assert calm.result != rough.result
+    assert "warning: the collator masks at random" in calm.printed
 
 
 def test_the_checkpoints_of_a_plain_huggingface_run_are_resumed_from_and_kept(ends):

@@ -73,6 +73,7 @@ def run_script(words: list[str], imported: set[str]) -> None:
     except Exception as error:
         # Without our own frames.
         trace = error.__traceback__.tb_next if error.__traceback__ else None
+        sys.last_value = error  # as Python does: exit hooks tell a crash by it
         sys.excepthook(type(error), error.with_traceback(trace), trace)
     else:
         return

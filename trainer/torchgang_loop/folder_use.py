@@ -52,7 +52,8 @@ class FolderUse:
 
 
 def _fail_if_unreached() -> None:
-    if not _unreached or hasattr(sys, "last_value"):  # an exception has ended the script
+    # A crash or a stop is no success, and the launcher must be free to start the script again.
+    if not _unreached or hasattr(sys, "last_value") or contract.EXITS_AT_ONCE in os.environ:
         return
     print(
         f"error: the script has ended before the call of steps or batches in which step {max(_unreached.values())} was "

@@ -38,6 +38,11 @@ def train(trainer: Trainer, *, exact: bool = True) -> Any:
     control = ControlGroup()
     if trainer.args.save_only_model:
         control.say("warning: save_only_model leaves the optimizer out of the checkpoints, so a resume is not exact")
+    if exact and getattr(trainer.data_collator, "mlm", False):
+        control.say(
+            "warning: the collator masks at random, and the Trainer does not restore its numbers, so a resume is not "
+            "exact. Mask the data set beforehand, or pass exact=False."
+        )
     checkpoints = CheckpointStore(Path(str(trainer.args.output_dir)), control, named_by_trainer=True)
     newest = _newest(checkpoints, control)
     if newest:

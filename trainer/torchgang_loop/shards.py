@@ -13,6 +13,7 @@ from torch.distributed.checkpoint.api import CheckpointException
 from torch.distributed.checkpoint.filesystem import FileSystemReader
 from torch.distributed.checkpoint.state_dict_loader import load
 from torch.distributed.checkpoint.state_dict_saver import async_save, save
+from torch.distributed.fsdp import FSDPModule
 
 from .checkpoints import checksums
 from .control_group import ControlGroup
@@ -29,11 +30,18 @@ class Shards:
             if isinstance(part, torch.optim.Optimizer) and _updates(part, model)
         }
         self.names = {*self._models, *self._optimizers}
+        self._has_warned = False
 
     def start_saving(
         self, directory: Path, control: ControlGroup, *, in_background: bool
     ) -> Callable[[], dict[str, list[int]]]:
         """Returns what finishes the save on all ranks, and gives the checksums of this rank's files."""
+        if not self._has_warned and any(map(_has_unreduced_gradients, self._models.values())):
+            self._has_warned = True
+            control.say(
+                "warning: FSDP holds gradients that it has not reduced, and they are not saved, so a resume from here "
+                "is not exact. Leave the gradient sync on, or accumulate within one step of the loop."
+            )
         unused = [name for name, (_, optimizer) in self._optimizers.items() if not optimizer.state]
         state = self._collect()
         # PyTorch makes up a state for an optimizer that has yet to step, which would count as its first step.
@@ -75,6 +83,21 @@ class Shards:
             **{name: sharded.get_model_state_dict(model) for name, model in self._models.items()},
             **{name: sharded.get_optimizer_state_dict(*pair) for name, pair in self._optimizers.items()},
         }
+
+
+def _has_unreduced_gradients(model: nn.Module) -> bool:
+    """After set_requires_gradient_sync(False) they are on FSDP's own copies of the parameters."""
+    states: list[Any] = [each._get_fsdp_state() for each in model.modules() if isinstance(each, FSDPModule)]
+    # Older releases of PyTorch have at most one group.
+    groups = (
+        each for state in states for each in getattr(state, "_fsdp_param_groups", ()) or [state._fsdp_param_group]
+    )
+    return any(
+        parameter.unsharded_accumulated_grad is not None
+        or (hasattr(parameter, "_unsharded_param") and parameter._unsharded_param.grad is not None)
+        for group in filter(None, groups)
+        for parameter in group.fsdp_params
+    )
 
 
 def _updates(optimizer: torch.optim.Optimizer, model: nn.Module) -> bool:
