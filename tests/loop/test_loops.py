@@ -367,7 +367,7 @@ def test_on_another_number_of_ranks_a_loop_goes_on_or_says_why_not(ends, directo
     resized = on_ranks(2, on_two, directory, imports=IMPORTS)
     for each in resized:
         assert "'own' differs between the 3 ranks" in each["per_rank"]
-        assert "'loop.batches' differs between the 3 ranks" in each["stream"]
+        assert "has a position for each of the 3 ranks" in each["stream"]
         assert each["zero"].trained == list(range(2, 8))
         assert each["no_sync"].trained == list(range(2, 9))
     assert resized[0]["no_sync"].result == resized[1]["no_sync"].result
