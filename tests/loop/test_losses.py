@@ -177,6 +177,7 @@ def steps_after_the_signal(directory):
         with pytest.raises(SystemExit, match="143"):
             [stop() for step in loop.steps(1000) if step == signalled and dist.get_rank() == 1]
         counts.append(loop.step - signalled)
+        assert loop._state.writer.saved_step == (0 if dist.get_rank() else loop.step), "only rank 0 sees the commit"
     return counts
 
 

@@ -25,9 +25,8 @@ def test_evictions_and_a_sudden_death_change_no_bit(tmp_path):
         assert rough[0].evict() == 143
         (stopped_at,) = {pod.progress(1).step for pod in rough.all}
 
-        rough.start(0)[2].wait_for_step(2, 23)
-        assert rough[2].progress(2).resumed == stopped_at
-        assert rough[2].progress(2).saved == stopped_at, "only rank 0 knows that a later checkpoint counts"
+        rough.start(0)[0].wait_for_step(2, 23)
+        assert rough[0].progress(2).resumed == stopped_at
         wait_until(lambda: rough[0].progress(2).saved == 20, "the first epoch's checkpoint")
         rough[2].kill()
 

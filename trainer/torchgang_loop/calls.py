@@ -55,7 +55,7 @@ class Calls:
 
     def has_another_goal(self) -> bool:
         """Than the call in which the checkpoint was saved. For a script's only call, that is training for longer."""
-        return self._saved.get("number", 0) > 1 and self._saved["goal"] != self._goal
+        return bool(self._saved.get("number", 0) > 1 and self._saved["goal"] != self._goal)
 
     def epochs(self, total: int) -> Generator[int, None, None]:
         """Begins with the checkpoint's epoch, and counts the calls of the earlier ones as made."""

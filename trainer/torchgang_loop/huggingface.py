@@ -6,8 +6,9 @@ import contextlib
 import json
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+from torch.nn import Module
 from torch.nn.parallel import DistributedDataParallel
 from transformers import Trainer, TrainerCallback
 
@@ -47,7 +48,7 @@ def train(trainer: Trainer, *, exact: bool = True) -> Any:
     newest = _newest(checkpoints, control)
     if newest:
         control.say(f"resumed from step {newest.step}")
-    folder_use = FolderUse(checkpoints.directory, [trainer.model])
+    folder_use = FolderUse(checkpoints.directory, [cast(Module, trainer.model)])
     with contextlib.ExitStack() as training, writing_to(checkpoints.directory):
         stop_and_save, save = _StopAndSave(control, checkpoints, folder_use, training), trainer._save_checkpoint
         for callback in [stop_and_save, _StayFinished(trainer, newest, training), *[_SettleBuckets(trainer)] * exact]:
@@ -69,7 +70,7 @@ def _newest(checkpoints: CheckpointStore, control: ControlGroup) -> Checkpoint |
     ours = checkpoints.newest()
     foreign = control.gather(checkpoints.foreign() if control.rank == 0 else [])[0]
     newer = [each for each in foreign if not ours or each.step > ours.step]
-    for each in reversed(newer):
+    for each in newer[::-1]:
         if _can_be_resumed(each.path):
             control.say(f"going on from {each.path}, which torchgang did not write and will not prune")
             return each

@@ -74,7 +74,7 @@ class Shards:
         for name, model in self._models.items():
             sharded.set_model_state_dict(model, state[name])
         for name, (model, optimizer) in self._optimizers.items():
-            sharded.set_optimizer_state_dict(model, optimizer, {"state": made_up.get(name), **state[name]})
+            sharded.set_optimizer_state_dict(model, optimizer, {"state": made_up.get(name, {}), **state[name]})
             if name in unused:
                 optimizer.state.clear()
 

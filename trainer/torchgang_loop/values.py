@@ -117,7 +117,7 @@ def checksum(value: Any) -> str:
             leaf = (leaf.dtype, leaf.shape)
         elif isinstance(leaf, (set, frozenset)):
             leaf = sorted(map(repr, leaf))
-        elif type(leaf).__repr__ is object.__repr__:  # which holds its address
+        elif not any("__repr__" in vars(each) for each in type(leaf).__mro__[:-1]):  # object's holds the address
             leaf = checksum(getattr(leaf, "__dict__", None))
         digest.update(repr((path, leaf)).encode())
     for parts in sums.values():
