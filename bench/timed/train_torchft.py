@@ -18,7 +18,7 @@ def load(state: dict[str, Any]) -> None:
     adam.load_state_dict(state["optimizer"])
 
 
-store = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+store = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)  # type: ignore[attr-defined]
 manager = torchft.Manager(
     torchft.ProcessGroupGloo(),
     load,
