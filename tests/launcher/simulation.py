@@ -144,7 +144,7 @@ class Pod:
         if workers and workers.gone_at is None:
             if not workers.is_signalled:
                 workers.is_signalled, workers.hangs, workers.ends_at = True, False, self.world.now + seconds_to_save
-            workers.kill_at = deadline
+            workers.kill_at = min(workers.kill_at, deadline)  # a signal from outside puts off no SIGKILL
             self.run_workers()
 
     def end_workers(self, **seen):
