@@ -38,7 +38,7 @@ class _Outage(Exception):
 
 
 def install_requirements(env: dict[str, str], log: Log) -> None:
-    if contract.REQUIREMENTS not in env:
+    if not _arguments(json.loads(env.get(contract.REQUIREMENTS, "[]"))):
         return
     lines: list[str] = json.loads(env[contract.REQUIREMENTS])
     home = Path(env[contract.OUTPUT_DIR]).parent / ".packages" / _key(lines, env)
@@ -94,7 +94,8 @@ def _finished(home: Path) -> Path | None:
 def _arguments(lines: list[str]) -> list[str]:
     import shlex
 
-    return [word for line in lines for word in (shlex.split(line) if line.startswith("-") else [line])]
+    bare = filter(None, (_COMMENT.sub("", line).strip() for line in lines))
+    return [word for line in bare for word in (shlex.split(line) if line.startswith("-") else [line])]
 
 
 def _say(log: Log, message: str) -> None:

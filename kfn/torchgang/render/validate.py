@@ -8,6 +8,7 @@ from torchgang.package import DEFAULT_PLATFORM
 from torchgang.render.draft import Draft
 from torchgang.render.steps.groups import MPI_LAUNCHER
 from torchgang.run.platform import BASE
+from torchgang.workloads.container import LONGEST_ARGUMENT
 from torchgang_runtime import contract
 
 # Client-side apply keeps a copy of each object in an annotation, and all annotations together may be 256 KiB.
@@ -47,6 +48,7 @@ def validate_draft(draft: Draft) -> None:
     for part in draft.parts:
         _check_grace(part)
         _check_amounts(part)
+        _check_lengths(part)
         for container in part.pod["containers"]:
             if not container.get("image"):
                 fix = "To change the training container, name it trainer."
@@ -70,6 +72,14 @@ def _check_amounts(draft: Draft) -> None:
         elif "/" in name and amount % 1:
             message = f"A patch sets {name} to {written}, and devices cannot be divided."
             draft.refuse("podPatch", message, "Give a whole number.")
+
+
+def _check_lengths(draft: Draft) -> None:
+    variables = [f"{each['name']}={each.get('value', '')}" for each in draft.container["env"]]
+    for field, words in (("args", draft.container.get("args", [])), ("env", variables)):
+        if (size := max((len(str(word).encode()) for word in words), default=0)) >= LONGEST_ARGUMENT:
+            message = f"One item has {size // 1024} KiB, and Linux limits an argument or variable to 128."
+            draft.refuse(field, message, "Move it into a file in code.dir.")
 
 
 def _check_grace(draft: Draft) -> None:

@@ -76,6 +76,7 @@ def read_tree(root: Path, exclude: Sequence[str], include: Sequence[str], skip: 
     return walk.tree
 
 
+_MOST_LEVELS = 100
 IgnoreFiles = list[tuple[Path, GitIgnoreSpec]]
 
 
@@ -104,7 +105,9 @@ class _Walk:
             leads_to_listed = slash and any(pattern.startswith(f"{name}/") for pattern in self.include)
             if is_unwanted and not is_listed and not leads_to_listed:
                 continue
-            if path.is_symlink() and not self._is_followed(path, name, is_listed):
+            if fault := _fault_in_path(name):
+                self.tree.faults.append(fault)
+            elif path.is_symlink() and not self._is_followed(path, name, is_listed):
                 yield from [path] if name in self.links else []
             elif slash:
                 yield from self.files(path, ignore_files, is_ignored=is_unwanted and not is_listed)
@@ -126,6 +129,16 @@ class _Walk:
             fix = "Add it to code.exclude, or list it in code.include to send a copy of what it points at."
             self.tree.faults.append((f"The link {name} leaves the directory.", fix))
         return False
+
+
+def _fault_in_path(name: str) -> tuple[str, str] | None:
+    shown = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    if shown != name:
+        return f"The name of {shown} is not UTF-8.", "Rename it, or add it to code.exclude."
+    if name.count("/") >= _MOST_LEVELS:
+        top = name.partition("/")[0]
+        return f"{top}/ is more than {_MOST_LEVELS} directories deep.", "Add it to code.exclude."
+    return None
 
 
 def _is_environment(path: Path) -> bool:

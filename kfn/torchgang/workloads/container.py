@@ -9,6 +9,9 @@ from torchgang.kube.objects import Object, text_map
 
 from .gang import PodIdentity
 
+# Linux's MAX_ARG_STRLEN, which holds for each argument and each NAME=VALUE.
+LONGEST_ARGUMENT = 2**17
+
 _REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
 _FIELD = re.compile(r"metadata\.(labels|annotations)\['(.+)'\]")
 _SHELLS = {"sh", "bash", "dash", "ash", "zsh", "ksh"}

@@ -33,7 +33,7 @@ def set_command(draft: Draft) -> None:
         if re.fullmatch(r"[\w./]\S*\.txt", line.strip()):
             draft.refuse(("requirements", index), "pip would take this for a package.", f"Write -r {line.strip()}.")
         try:
-            shlex.split(line if line.startswith("-") else "")
+            shlex.split(line.partition(" #")[0] if line.lstrip().startswith("-") else "")
         except ValueError as error:
             draft.refuse(("requirements", index), f"{error}.", "Write options as you would in a shell.")
     if spec.requirements:

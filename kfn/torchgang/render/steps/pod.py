@@ -34,6 +34,9 @@ def patch_pod(draft: Draft) -> None:
     patched = deepcopy(draft.template)
     for patch in pod_patches(draft):
         apply_patch(patched, patch, "core.v1.PodTemplateSpec")
+    if mapping(patched, "spec").get("hostNetwork") is True:
+        # Or the pods would ask their node's DNS, which lacks each other's names.
+        patched["spec"].setdefault("dnsPolicy", "ClusterFirstWithHostNet")
     kept = _essentials(patched)
     if lost := [part for part in _essentials(draft.template) if part not in kept]:
         draft.refuse("podPatch", f"The patch removes {lost[0]}, which the run needs.", "Let it merge, and not replace.")

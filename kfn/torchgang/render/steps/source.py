@@ -12,6 +12,7 @@ from torchgang.errors import suggest
 from torchgang.kube import manifests
 from torchgang.programs import kustomize
 from torchgang.render.draft import Draft, base_container, put
+from torchgang.render.steps.requirement_files import check_requirement_files
 from torchgang.run.document import MAX_BYTES
 from torchgang.run.model import Code
 from torchgang.source.archive import content_digest, pack
@@ -45,6 +46,7 @@ def ship_source(draft: Draft, code: Code) -> None:
     except (ValueError, re.error) as error:
         draft.refuse("code", f"{error}.", "Write the patterns of include and exclude as in .gitignore.")
         return
+    check_requirement_files(draft, tree.files)
     for message, fix in tree.faults:
         draft.refuse("code.dir", message, fix)
     if draft.spec.command is None and "command" not in draft.left_out:
