@@ -6,4 +6,4 @@
   entry: torchgang check
   args: [.]
   pass_filenames: false
-  files: '(?i)\.(ya?ml|json)$'
+  files: '(?i)\.(ya?ml|json)([-._]\w+)?$'

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from torchgang.checks.engine import check_bundles, require_rules
-from torchgang.checks.inputs.bundles import Bundle, read_file, read_inputs
+from torchgang.checks.inputs.bundle import Bundle
+from torchgang.checks.inputs.bundles import read_inputs
+from torchgang.checks.inputs.files import read_file
 from torchgang.errors import Finding, FindingsError, InputError
 from torchgang.kube import manifests
 from torchgang.render import render_document, render_path

@@ -9,6 +9,7 @@ from scripts.rules_page import rules_page
 from tests.checks.support import CLEAN, as_json, directory_from, edited, findings_in, findings_of, rules, run_check
 from tests.support import ROOT, put, write_overlay
 from torchgang.checks.engine import check_objects
+from torchgang.checks.inputs.bundle import Omission
 from torchgang.schemas import crds
 
 FAULTY = edited("job", ("--nnodes=4", "--nnodes=5"))
@@ -139,14 +140,15 @@ def test_the_rules_page_is_current():
 
 
 WILD = {"04": "head-unresolvable", "09": "nodes-mismatch", "12": "gang-too-small", "13": "gpus-not-requested"}
-WILD |= {"19": "removed-api", "21": "checkpoint-not-on-volume elastic-range-overridden"}
+WILD |= {"19": "removed-api?", "21": "checkpoint-not-on-volume elastic-range-overridden?"}
 WILD |= dict.fromkeys(["01", "03", "08", "16", "17", "23"], "")
 
 
 @pytest.mark.parametrize("number", sorted(WILD))
 def test_public_manifests_give_the_model_labelled_errors_and_no_others(number):
     (file,) = directory_from("TORCHGANG_WILD").glob(f"{number}-*.yaml")
-    assert {finding.rule for finding in findings_of(file) if finding.severity == "error"} == set(WILD[number].split())
+    found, expected = rules(findings_of(file)), set(WILD[number].split())
+    assert expected <= found and all(rule.endswith("?") for rule in found - expected)
 
 
 def slots(value):
@@ -184,4 +186,6 @@ def test_no_value_in_any_field_crashes_it(sample, chance):
     for _ in range(chance.randint(1, 3)):
         holder, key = chance.choice([slot for manifest in objects for slot in slots(manifest)])
         holder[key] = json.loads(json.dumps(chance.choice(ODD)))
-    assert all(finding.message and finding.line for finding in check_objects(objects, "input").findings)
+    report = check_objects(objects, "input")
+    assert all(finding.message and finding.line for finding in report.findings)
+    assert [each for each in report.skipped if each.reason is Omission.FAILED] == []

@@ -34,13 +34,21 @@ DEFAULT = "{apiVersion: kueue.x-k8s.io/v1beta2, kind: LocalQueue, metadata: {nam
 CHECKED = ("namespaceSelector: {}", "namespaceSelector: {}\n  admissionChecksStrategy: {admissionChecks: [{name: a}]}")
 FLUX = "{apiVersion: kustomize.toolkit.fluxcd.io/v1, kind: Kustomization, metadata: {name: a}, spec: {}}"
 APPLICATION = "{apiVersion: argoproj.io/v1alpha1, kind: Application, metadata: {name: a}}"
-FLAVOR = (
-    "{apiVersion: kueue.x-k8s.io/v1beta2, kind: ResourceFlavor, metadata: {name: any}, spec: {tolerations: [{key: a}]}}"
-)
+BY_SERVICE = [C10D, (HEAD, "head: peers"), ONLY_FIRST, ("      subdomain: peers\n", "")]
+ONE_GPU = "resources: {limits: {nvidia.com/gpu: 1}}"
+TAINT = "nodeTaints: [{key: a, effect: NoSchedule}]"
+MOUNTED = "configMap: {name: settings}"
+SLEEPS = ("worker, image: mpi", "worker, image: mpi, command: [sleep, 1d]")
 
 
 def beside(manifest):
     return "apiVersion:", f"{manifest}\n---\napiVersion:"
+
+
+def flavor(spec):
+    return beside(
+        f"{{apiVersion: kueue.x-k8s.io/v1beta2, kind: ResourceFlavor, metadata: {{name: any}}, spec: {{{spec}}}}}"
+    )
 
 
 def in_pod(field):
@@ -99,7 +107,11 @@ CASES = {
     "too few nodes": ("job", [("--nnodes=4", "--nnodes 2")], "nodes-mismatch"),
     "too many nodes": ("job", [("--nnodes=4", "--nnodes=$((4 * 2))")], "nodes-mismatch"),
     "no nodes": ("job", [("--nnodes=4", "")], "nodes-mismatch"),
-    "nodes after the script": ("job", [("--nnodes=4", ""), ("train.py", "train.py --nnodes=4")], "nodes-mismatch"),
+    "nodes after the script": (
+        "job",
+        [("--nnodes=4", ""), ("train.py", "train.py --nnodes=4")],
+        "nodes-mismatch launch-flag-invalid?",
+    ),
     "nodes in a variable": ("job", [("--nnodes=4", "$FLAGS"), ("set -e", 'FLAGS="--nnodes 5"')], "nodes-mismatch"),
     "nodes in an array": ("job", [("--nnodes=4", '"${F[@]}"'), ("set -e", "F=(--nnodes 5)")], "nodes-mismatch"),
     "nodes in a mounted script": (
@@ -158,7 +170,7 @@ CASES = {
     "auto on CPUs": ("jobset", [('value: "1"', "value: auto")], "auto-processes?"),
     "too few slots": ("mpijob", [('"4"', '"8"')], "mpi-slots-mismatch"),
     "oversubscribed": ("mpijob", [('"4"', '"8", --oversubscribe')], ""),
-    "a fixed elastic job": ("pytorchjob", [("[torchrun,", "[torchrun, --nnodes=3,")], "elastic-range-overridden"),
+    "a fixed elastic job": ("pytorchjob", [("[torchrun,", "[torchrun, --nnodes=3,")], "elastic-range-overridden?"),
     "no ancestor": ("trainjob", [("step: trainer", "step: other")], "runtime-not-wired"),
     "a small PodGroup": ("jobset", [("minMember: 3", "minMember: 2")], "gang-too-small"),
     "a small minAvailable": ("volcanojob", [("minAvailable: 3", "minAvailable: 1")], "gang-too-small"),
@@ -186,7 +198,7 @@ CASES = {
         "",
     ),
     "no namespaces": ("job", [("  namespaceSelector: {}\n", "")], "queue-admits-no-namespace"),
-    "the queue as an annotation": ("job", [("labels: {kueue", "annotations: {kueue")], "misplaced-queue-label"),
+    "the queue as an annotation": ("job", [("labels: {kueue", "annotations: {kueue")], "misplaced-queue-label?"),
     "the queue on the pod": ("job", [(QUEUE, ""), (POD_LABELS, f"metadata: {{{QUEUE}}}")], "misplaced-queue-label"),
     "checkpoints in the container": ("job", [("/work/out", "/workspace/out")], "checkpoint-not-on-volume"),
     "weights from the image": ("job", [("--checkpoint-dir /work/out", "--load-checkpoint-path /opt/base")], ""),
@@ -210,13 +222,17 @@ CASES = {
     "suspend under Argo CD": ("job", [in_job("suspend: true"), ARGO], "suspend-reapplied"),
     "a queued JobSet": ("jobset", [QUEUED_SET], "client-side-apply?"),
     "a queued JobSet under Flux": ("jobset", [QUEUED_SET, beside(FLUX)], ""),
-    "a flavor's tolerations": ("job", [beside(FLAVOR)], ""),
+    "a flavor's tolerations": ("job", [flavor("tolerations: [{key: a}]")], ""),
     "a flavor's tolerations and the pod's": (
         "job",
-        [beside(FLAVOR), in_pod("tolerations: [{key: b}]")],
+        [flavor("tolerations: [{key: a}]"), in_pod("tolerations: [{key: b}]")],
         "flavor-tolerations?",
     ),
-    "a flavor's tolerations in the pod": ("job", [beside(FLAVOR), in_pod("tolerations: [{key: a}]")], ""),
+    "a flavor's tolerations in the pod": (
+        "job",
+        [flavor("tolerations: [{key: a}]"), in_pod("tolerations: [{key: a}]")],
+        "",
+    ),
     "a patched grace period": ("trainjob", [GRACE], "client-side-apply?"),
     "a patched grace period beside the default queue": (
         "trainjob",
@@ -239,8 +255,11 @@ CASES = {
     "a PVC for one node, and pods apart": ("job", [RWO, in_pod(APART)], "claim-on-one-node"),
     "the longest name": ("trainjob", [("name: tj", f"name: {'t' * 48}")], ""),
     "a name too long": ("trainjob", [("name: tj", f"name: {'t' * 49}")], "name-too-long"),
-    "a removed field": ("trainjob", [("  trainer:\n", "  podSpecOverrides: []\n  trainer:\n")], "removed-api"),
+    "a removed field": ("trainjob", [("  trainer:\n", "  podSpecOverrides: []\n  trainer:\n")], "removed-api?"),
     "a removed version": ("pytorchjob", [("org/v1", "org/v1beta2")], "removed-api"),
+    "an older MPI operator's version": ("mpijob", [("v2beta1", "v1alpha2")], "removed-api?"),
+    "a kind in the wrong case": ("pytorchjob", [("PyTorchJob", "PytorchJob")], "kind-misspelt"),
+    "another kind of that group": ("pytorchjob", [("PyTorchJob", "JAXJob")], ""),
     "an unknown plugin": ("volcanojob", [("plugins: {", "plugins: {typo: [], ")], "webhook-refuses"),
     "a rule that the webhook names": (
         "jobset",
@@ -264,6 +283,103 @@ CASES = {
     ),
     "a misspelt field": ("job", [in_job("activeDeadline: 5")], "schema"),
     "a placeholder for the size": ("job", [("parallelism: 4", "parallelism: ${NODES}")], "unrendered?"),
+    "a GPU with no limit": ("job", [("limits: {nvidia", "requests: {nvidia")], "api-server-refuses"),
+    "c10d with no subdomain": ("job", [*BY_SERVICE], "c10d-name-unresolvable?"),
+    "c10d with the pod's address": ("job", [*BY_SERVICE, ("--nnodes=4", "--nnodes=4 --local-addr=$IP")], ""),
+    "a port for each pod": ("job", [(RANK, f"{RANK} --master-port=2950$JOB_COMPLETION_INDEX")], "rendezvous-mismatch"),
+    "an id for each pod": ("job", [C10D, (RANK, "--rdzv-id=$HOSTNAME")], "rendezvous-mismatch"),
+    "a port that the Service lacks": (
+        "job",
+        [(HEAD, "head: peers"), ONLY_FIRST, ("clusterIP: None", "ports: [{port: 23456}]")],
+        "rendezvous-mismatch",
+    ),
+    "EFA with no device": ("job", [("set -e", "export FI_PROVIDER=efa")], "network-not-requested?"),
+    "NCCL on the loopback": ("job", [("set -e", "export NCCL_SOCKET_IFNAME=lo")], "network-not-requested?"),
+    "Lightning's own size": ("job", [("train.py", "a.py trainer.num_nodes=2 trainer.devices=2")], "lightning-mismatch"),
+    "two gang policies": ("trainjob", [("{volcano: {}}", "{volcano: {}, coscheduling: {}}")], "two-gang-policies?"),
+    "the other kind of runtime": (
+        "trainjob",
+        [("ClusterTrainingRuntime", "TrainingRuntime")],
+        "reference-out-of-reach?",
+    ),
+    "a queue of another namespace": (
+        "job",
+        [("team, namespace: lab", "team, namespace: b")],
+        "reference-out-of-reach?",
+    ),
+    "a command as one word": ("pytorchjob", [("torchrun, train.py", "torchrun train.py")], "command-not-runnable"),
+    "a script as several words": ("pytorchjob", [("[torchrun", "[sh, -c, torchrun")], "command-not-runnable"),
+    "shell syntax with no shell": ("pytorchjob", [("train.py", "train.py, '&&', ls")], "command-not-runnable?"),
+    "a script too long for Linux": ("job", [("set -e", f"# {'x' * 2**17}")], "command-not-runnable"),
+    "a flag and its value as one word": ("pytorchjob", [("torchrun,", "torchrun, --tee 3,")], "launch-flag-invalid"),
+    "another launcher's flag": ("pytorchjob", [("torchrun,", "torchrun, --num_gpus=1,")], "launch-flag-invalid"),
+    "an unknown flag": ("pytorchjob", [("torchrun,", "torchrun, --epochs=1,")], "launch-flag-invalid?"),
+    "a backslash before a space": ("job", [(ADDR, f"{ADDR} \\ --tee=3")], "launch-flag-invalid"),
+    "the same after the script": ("job", [("train.py", "train.py \\ --lr=1")], "command-not-runnable?"),
+    "an address declared too early": (
+        "jobset",
+        [("set-node-0-0.set}", "$(HEAD)}\n                    - {name: HEAD, value: set-node-0-0.set}")],
+        "launch-flag-invalid",
+    ),
+    "memory in thousandths": ("jobset", [("cpu: 2", "cpu: 2, memory: 512m")], "memory-too-small"),
+    "a key in the manifest": (
+        "jobset",
+        [("env:", f"env:\n{' ' * 20}- {{name: HF_TOKEN, value: a1b2c3}}")],
+        "secret-in-env?",
+    ),
+    "a benchmark": ("job", [("exec ", ""), ("train.py", "allreduce_bench.py"), ("/work/out", "/tmp/out")], ""),
+    "more ranks than GPUs": (
+        "mpijob",
+        [("worker, image: mpi", f"worker, image: mpi, {ONE_GPU}")],
+        "mpi-slots-mismatch?",
+    ),
+    "a flavor of other nodes": (
+        "job",
+        [flavor("nodeLabels: {a: b}"), in_pod("nodeSelector: {a: c}")],
+        "no-flavor-fits",
+    ),
+    "a flavor with other labels": ("job", [flavor("nodeLabels: {a: b}"), in_pod("nodeSelector: {c: d}")], ""),
+    "a flavor's taint": ("job", [flavor(TAINT)], "no-flavor-fits"),
+    "a taint that the flavor tolerates": ("job", [flavor(f"{TAINT}, tolerations: [{{key: a, operator: Exists}}]")], ""),
+    "a ClusterQueue in the label": ("job", [("queue-name: team", "queue-name: shared")], "reference-out-of-reach?"),
+    "a misspelt key": ("job", [("key: head", "key: heed")], "config-map-mismatch"),
+    "an optional key": ("job", [("key: head", "key: heed, optional: true")], ""),
+    "a misspelt item": (
+        "job",
+        [(MOUNTED, "configMap: {name: settings, items: [{key: a, path: a}]}")],
+        "config-map-mismatch",
+    ),
+    "a script that is not mounted": ("job", [("train.py", "/etc/run/train.py")], "config-map-mismatch"),
+    "a script with no mode": ("job", [("[bash, -c]", "[/etc/run/start.sh]")], "config-map-mismatch"),
+    "a script with its mode": (
+        "job",
+        [("[bash, -c]", "[/etc/run/start.sh]"), (MOUNTED, "configMap: {name: settings, defaultMode: 0755}")],
+        "",
+    ),
+    "root that may not be": ("job", [in_pod("securityContext: {runAsNonRoot: true, runAsUser: 0}")], "kubelet-refuses"),
+    "capitals in an image": ("job", [("pytorch/pytorch", "lab/Train")], "kubelet-refuses?"),
+    "capitals in its tag": ("job", [("pytorch/pytorch", "lab/train:Big")], ""),
+    "workers with no sshd": ("mpijob", [SLEEPS], "mpi-workers-unreachable?"),
+    "workers that need none": ("mpijob", [SLEEPS, ("v2beta1", "v1")], ""),
+    "another task's hosts": ("volcanojob", [("train.py", "train.py, /etc/volcano/a.host")], "mpi-workers-unreachable?"),
+    "a task's hosts": ("volcanojob", [("train.py", "train.py, /etc/volcano/worker.host")], ""),
+    "python as the script": ("pytorchjob", [("torchrun,", "torchrun, python,")], "launch-flag-invalid"),
+    "a shell script": ("pytorchjob", [("train.py", "train.sh")], "launch-flag-invalid"),
+    "one that is said to be": ("pytorchjob", [("train.py", "--no-python, train.sh")], ""),
+    "no script": ("pytorchjob", [("train.py", "--tee=3")], "launch-flag-invalid"),
+    "a port in the address": ("job", [(ADDR, f"{ADDR}:29500")], "launch-flag-invalid"),
+    "gloo as the rendezvous": ("pytorchjob", [("torchrun,", "torchrun, --rdzv-backend=gloo,")], "launch-flag-invalid"),
+    "a flag after the script": ("job", [("train.py", "train.py --rdzv-id=1")], "launch-flag-invalid?"),
+    "a line that is not continued": ("job", [("train.py", f"train.py\n{' ' * 16}")], "command-not-runnable?"),
+    "a shell with no -c": ("pytorchjob", [("torchrun, train.py", "sh, torchrun train.py")], "command-not-runnable"),
+    "a random id": ("job", [C10D, (RANK, "--rdzv-id=$RANDOM")], "rendezvous-mismatch?"),
+    "GPUs by the node's numbers": ("job", [("set -e", "export CUDA_VISIBLE_DEVICES=1,2")], "processes-mismatch?"),
+    "a renamed JobSet": ("jobset", [("set-node-0-0.set}", "old-node-0-0.old}")], "head-unresolvable?"),
+    "results on a read-only mount": (
+        "job",
+        [("--checkpoint-dir", "--output-dir"), ("mountPath: /work", "mountPath: /work, readOnly: true")],
+        "checkpoint-not-on-volume?",
+    ),
     "a repeated key": ("job", [in_job("backoffLimit: 0")], "duplicate-key?"),
 }
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from torchgang.checks.model import shell
-from torchgang.checks.model.unknown import UNKNOWN
+from torchgang.checks.unknown import UNKNOWN
 
 ENV = {"A": "one two", "POD": "set-node-12", "N": "3"}
 
@@ -19,6 +19,7 @@ def commands(script):
     [
         'show $A "$A" \'$A\' x"$N"y\\ z "a $N  $N \\"b\\""',
         "show ${POD##*-} ${POD#*-} ${POD%-*} ${POD%%-*} ${NONE:-7} ${N:-7} $((N + 1)) $(( $N * 2 ))",
+        "show a \\ --b \\  c d\\ e \\\n",
         'B=(--x "$N"); B+=(--y); C="$A --z"; show "${B[@]}" $C \\\n  last',
         'if [ "$N" = 2 ]; then R=a; elif [ $N -eq 3 ]; then R=b; else R=c; fi; cd / && show $R 2>&1',
     ],

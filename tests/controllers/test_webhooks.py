@@ -10,9 +10,8 @@ from scripts.combinations import Combination
 from tests.controllers.runs import WORKLOADS, apply
 from tests.function.runs import render
 from tests.support import PLATFORMS, wait_until
+from torchgang.checks.engine import check_objects
 from torchgang.kube import manifests
-from torchgang.kube.catalog import Catalog
-from torchgang.workloads.webhooks import refusals
 
 pytestmark = [pytest.mark.ci, pytest.mark.xdist_group("webhooks")]
 JOBSET, VOLCANO = ("`jobset`", "JobSet"), ("`volcanojob`", "Job")
@@ -24,6 +23,7 @@ RUNTIME, TRAINJOB, PATCHED = (
 JOBS = "spec.replicatedJobs"
 POD = f"{JOBS}.0.template.spec.template.spec"
 PATCH = "spec.runtimePatches.0.trainingRuntimeSpec.template"
+REFUSALS = ("webhook-refuses", "api-server-refuses", "name-invalid", "gang-too-large")
 RULE = {"name": "twice", "action": "FailJobSet"}
 # An edit, and what we say against it. Nothing means that it is accepted.
 EDITS = [
@@ -35,9 +35,10 @@ EDITS = [
     (JOBSET, "spec.failurePolicy.rules", [RULE, RULE], "the rule name twice"),
     (JOBSET, f"{JOBS}.0.dependsOn", [{"name": "node", "status": "Ready"}], "no earlier replicatedJob"),
     (VOLCANO, "spec.minAvailable", 2, ""),
-    (VOLCANO, "spec.minAvailable", 4, "above the number of pods"),
+    (VOLCANO, "spec.minAvailable", 4, "only 3 pods join it"),
     (VOLCANO, "spec.tasks.0.minAvailable", 4, "above the task's replicas"),
     (VOLCANO, "spec.tasks", [], "no tasks"),
+    (VOLCANO, "spec.tasks.0.template.spec.volumes", [], "has no volume"),
     (VOLCANO, "spec.plugins.ssh", [], ""),
     (VOLCANO, "spec.plugins.torch", [], "no such plugin"),
     (VOLCANO, "spec.plugins.mpi", [], "needs a task called master"),
@@ -54,6 +55,9 @@ EDITS = [
     (RUNTIME, f"spec.template.{POD}.containers.0.name", "main", "a container called node"),
     (TRAINJOB, "spec.trainer.env", [{"name": "PET_LOG_DIR"}], ""),
     (TRAINJOB, "spec.trainer.env", [{"name": "PET_NNODES"}], "sets PET_NNODES itself"),
+    (TRAINJOB, "spec.initializer", {"dataset": {"storageUri": "hf://a/b"}}, "no replicatedJob dataset-initializer"),
+    (TRAINJOB, "spec.initializer", {"model": {"storageUri": "hf://a/b"}}, "no replicatedJob model-initializer"),
+    (PATCHED, "spec.runtimePatches.0.manager", "team", "the manager 'team'"),
     (PATCHED, f"{PATCH}.{POD}.nodeSelector", {"a": "b"}, ""),
     (PATCHED, f"{PATCH}.{POD}.containers.0.env", [{"name": "A"}], "belongs in spec.trainer"),
 ]
@@ -61,6 +65,8 @@ EDITS = [
 LATE_EDITS = [
     (PATCHED, f"{PATCH}.{POD}.containers.0.name", "main", "has no container main"),
     (PATCHED, f"{PATCH}.{JOBS}.0.name", "a", "has no replicatedJob a"),
+    (PATCHED, f"{PATCH}.{POD}.containers.0.volumeMounts", [{"name": "a", "mountPath": "/a"}], "has no volume a"),
+    (TRAINJOB, "spec.trainer.resourcesPerNode", {"requests": {"example.com/nic": 1}}, "requested with no limit"),
     (JOBSET, f"{POD}.restartPolicy", None, "needs restartPolicy"),
     (JOBSET, f"{POD}.containers.0.name", "a", "is no container"),
     (RUNTIME, "spec.template.spec.successPolicy.targetReplicatedJobs", ["gone"], "which is no replicatedJob"),
@@ -92,7 +98,8 @@ def edited(which, path, value):
     for key in parents:
         holder = holder[int(key) if key.isdecimal() else key]
     holder[last] = value
-    return objects, changed, " ".join(message for _, message in refusals(changed, Catalog(objects)))
+    findings = check_objects(objects, "edited").findings
+    return objects, changed, " ".join(each.message for each in findings if each.rule in REFUSALS)
 
 
 @pytest.mark.parametrize(("which", "path", "value", "said"), EDITS)

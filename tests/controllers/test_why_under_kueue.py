@@ -5,6 +5,7 @@ import pytest
 from tests.controllers.queues import KUEUE, kueue_queue, manifest
 from tests.controllers.runs import APIS, RESERVED, Run, patch
 from tests.support import wait_until
+from torchgang.checks.engine import check_objects
 
 CHECKED = {"admissionChecksStrategy": {"admissionChecks": [{"name": "approval"}]}}
 IN_RACKS = {"flavor": {"nodeLabels": {"pool": "open"}, "topologyName": "racks"}}
@@ -51,6 +52,12 @@ WAITS = {
     "an admission check": (CHECKED, {}, "admission-check", "waits for the admission check approval"),
     "admitted, with no node": ({}, {"nodeSelector": {"rack": "c"}}, "node-selector", "has rack=c"),
 }
+FORESEEN = {
+    "not covered": "resource-not-covered",
+    "above the quota": "over-quota",
+    "a flavor's taint": "no-flavor-fits",
+    "a flavor's labels": "no-flavor-fits",
+}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -77,6 +84,10 @@ def test_why_gives_the_true_cause(space, wait):
     run = Run(space, idle=True, **{"kueue": {}} | spec).submit()
 
     assert run.why(reason, cause)["fix"]
+    # `check` foresees it from the same queues, and blames no other wait on them.
+    queues = [each for kind in ("localqueues", "clusterqueues", "resourceflavors") for each in space.get(kind)]
+    found = {each.rule for each in check_objects([*run.objects, *queues], "live").findings}
+    assert found & {*FORESEEN.values()} == {FORESEEN.get(wait)} - {None}
 
 
 def test_a_missing_cluster_queue_is_named(lab, space):

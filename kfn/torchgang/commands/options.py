@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 
-def _require_equals_sign(ctx: click.Context, param: click.Parameter, overrides: tuple[str, ...]) -> tuple[str, ...]:
+def require_equals_sign(ctx: click.Context, param: click.Parameter, overrides: tuple[str, ...]) -> tuple[str, ...]:
     for override in overrides:
         if "=" not in override:
             raise click.BadParameter(f"{override!r} has no value. Write FIELD=VALUE, as in params.lr=0.1.")
@@ -19,6 +19,6 @@ set_option = click.option(
     "overrides",
     multiple=True,
     metavar="FIELD=VALUE",
-    callback=_require_equals_sign,
+    callback=require_equals_sign,
     help="Change a field below the Run's spec, as in --set params.lr=0.1. May be repeated.",
 )

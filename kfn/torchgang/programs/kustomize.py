@@ -23,12 +23,16 @@ def kustomization_in(directory: Path) -> Path | None:
     return next((directory / name for name in FILE_NAMES if (directory / name).is_file()), None)
 
 
-def build(directory: Path, *, functions: bool = False, overrides: Sequence[str] = ()) -> list[Manifest]:
+def build(
+    directory: Path, *, functions: bool = False, overrides: Sequence[str] = (), quiet: bool = False
+) -> list[Manifest]:
     """Build a kustomization. With `functions` it may run the programs that it names, and ours gets the overrides."""
-    return manifests.load(build_text(directory, functions=functions, overrides=overrides))
+    return manifests.load(build_text(directory, functions=functions, overrides=overrides, quiet=quiet))
 
 
-def build_text(directory: Path, *, functions: bool = False, overrides: Sequence[str] = ()) -> bytes:
+def build_text(
+    directory: Path, *, functions: bool = False, overrides: Sequence[str] = (), quiet: bool = False
+) -> bytes:
     if kustomize := programs.find("kustomize"):
         command = [kustomize, "build", *(["--enable-alpha-plugins", "--enable-exec"] if functions else [])]
     elif kubectl := programs.find("kubectl"):
@@ -40,7 +44,7 @@ def build_text(directory: Path, *, functions: bool = False, overrides: Sequence[
     built = subprocess.run([*command, directory.absolute()], capture_output=True, env=env, check=False)
     said = built.stderr.decode(errors="replace")
     if built.returncode == 0:
-        sys.stderr.write(said)
+        sys.stderr.write("" if quiet else said)
         return built.stdout
     if functions and not kustomize and NEEDS_FUNCTIONS in said:
         raise InputError(

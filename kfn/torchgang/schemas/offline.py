@@ -1,9 +1,11 @@
 """The schema check in Python."""
 
+import contextlib
+import re
 from collections.abc import Iterator
 
 import jsonschema_rs
-from jsonschema import Draft4Validator, ValidationError
+from jsonschema import Draft4Validator, ValidationError, validators
 
 from torchgang.errors import Finding, dotted, suggest
 from torchgang.kube.manifests import Manifest
@@ -13,12 +15,23 @@ from torchgang.schemas.builtin import Schema
 _COMPILED: dict[int, tuple[Schema, jsonschema_rs.Draft4Validator]] = {}
 
 
+def _go_pattern(validator: object, pattern: str, value: object, schema: Schema) -> Iterator[ValidationError]:
+    """A CRD's patterns are Go's, which may set a flag anywhere. One that Python cannot read refuses nothing."""
+    with contextlib.suppress(re.error):
+        flags = re.IGNORECASE if "(?i)" in pattern else 0
+        if isinstance(value, str) and not re.search(pattern.replace("(?i)", ""), value, flags):
+            yield ValidationError(f"{value!r} does not match {pattern!r}")
+
+
+_Validator = validators.extend(Draft4Validator, {"pattern": _go_pattern})  # type: ignore[no-untyped-call]
+
+
 def faults_in(manifest: Manifest, schema: Schema) -> list[tuple[str, Finding]]:
     """Each with the JSON pointer of the value that holds it. Draft 4 is what OpenAPI 3.0 and kubeconform use."""
     if _passes_quickly(manifest, schema):
         return []
     faults = {}
-    for error in Draft4Validator(schema).iter_errors(manifest):
+    for error in _Validator(schema).iter_errors(manifest):
         path = list(error.absolute_path)
         pointer = "".join("/" + str(key).replace("~", "~0").replace("/", "~1") for key in path)
         for below, message, fix in _explain(error):

@@ -6,7 +6,10 @@ from torchgang.kube.objects import Object, dig, integer, mapping, mappings, text
 from .gang import Gang
 from .replica_specs import ReplicaSpecs, kubeflow_api
 
-API = kubeflow_api("PyTorchJob")
+API = kubeflow_api(
+    "PyTorchJob",
+    restart_together="Use an elasticPolicy with maxRestarts and only Workers, or set `restartPolicy: Never`.",
+)
 
 
 def read(pytorch_job: Object, uid: str, catalog: Catalog) -> Gang:

@@ -14,7 +14,7 @@ from torchgang.kube.objects import (
     text,
 )
 
-from .api import WorkloadApi, by_conditions
+from .api import Advice, WorkloadApi, by_conditions
 from .builders import headless_service, indexes, with_pod_fields
 from .gang import Gang, PodIdentity, ReplicaGroup
 
@@ -22,7 +22,7 @@ PREFIX = "training.kubeflow.org"
 _RUN_POLICY = ("spec", "runPolicy")
 
 
-def kubeflow_api(name: str, *, is_queued_whole: bool = False) -> WorkloadApi:
+def kubeflow_api(name: str, *, is_queued_whole: bool = False, restart_together: str = "") -> WorkloadApi:
     return WorkloadApi(
         name=name,
         kind=("kubeflow.org", name),
@@ -34,6 +34,7 @@ def kubeflow_api(name: str, *, is_queued_whole: bool = False) -> WorkloadApi:
         run_policy=_RUN_POLICY,
         is_queued_whole=is_queued_whole,
         joins_own_pod_group=True,
+        advice=Advice(restart_together=restart_together),
     )
 
 

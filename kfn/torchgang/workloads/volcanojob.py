@@ -148,6 +148,8 @@ class _TaskReader:
     def group(self, number: int, task: Object) -> ReplicaGroup:
         name = _task_name(number, task)
         defaults = {"restartPolicy": "Always", "schedulerName": text(self.spec, "schedulerName") or "volcano"}
+        if dig(task, "template", "spec", "hostNetwork") is True:
+            defaults["dnsPolicy"] = "ClusterFirstWithHostNet"
         template = self._mounted(with_pod_fields(mapping(task, "template"), defaults=defaults))
         pod = template["spec"]
 

@@ -5,7 +5,19 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from torchgang.kube.catalog import Catalog, Kind
-from torchgang.kube.objects import FieldPath, Object, dig, integer, kind_of, mapping, mappings, name_of, text, texts
+from torchgang.kube.objects import (
+    FieldPath,
+    Object,
+    dig,
+    integer,
+    kind_of,
+    labels_of,
+    mapping,
+    mappings,
+    name_of,
+    text,
+    texts,
+)
 
 from . import jobset, trainjob, volcanojob
 
@@ -14,6 +26,12 @@ Refusals = Iterator[tuple[FieldPath, str]]
 _VOLCANO_PLUGINS = {"env", "svc", "ssh", "pytorch", "tensorflow", "mpi", "ray", "hcclrank"}
 _INTERNAL_EVENTS = {"PodRunning", "OutOfSync", "CommandIssued"}
 _TORCH_VARIABLES = {"PET_NNODES", "PET_NPROC_PER_NODE", "PET_NODE_RANK", "PET_MASTER_ADDR", "PET_MASTER_PORT"}
+_MPI_VARIABLES = {
+    f"OMPI_MCA_{name}"
+    for name in ("orte_default_hostfile", "orte_keep_fqdn_hostnames", "orte_set_default_slots", "plm_rsh_args")
+}
+# By the ancestor label of a runtime's job, the container that it must have.
+_STEP_CONTAINERS = {"trainer": "node"} | {name: name for name in ("dataset-initializer", "model-initializer")}
 
 
 def refusals(manifest: Object, catalog: Catalog) -> list[tuple[FieldPath, str]]:
@@ -41,17 +59,12 @@ def _job_set_spec(spec: Object, path: FieldPath) -> Refusals:
         if name in _repeated(rule_names) or not re.fullmatch(r"[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?", name):
             yield (*path, "failurePolicy"), f"the rule name {name} is repeated, or has a character such as '-'"
     for index, job in enumerate(jobs):
-        here, child = (*path, "replicatedJobs", index), mapping(job, "template", "spec")
+        here = (*path, "replicatedJobs", index)
+        if not re.fullmatch(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?", name := names[index]):
+            yield (*here, "name"), f"{name!r} becomes part of a Job's name, which takes a-z, 0-9 and '-'"
         for awaited in mappings(job, "dependsOn"):
             if text(awaited, "name") not in names[:index]:
                 yield (*here, "dependsOn"), f"{text(awaited, 'name')} is no earlier replicatedJob"
-        # These two surface only when the child Job is created.
-        if "podFailurePolicy" in child and text(child, "template", "spec", "restartPolicy") != "Never":
-            yield here, "a podFailurePolicy needs restartPolicy: Never, and JobSet's default is OnFailure"
-        containers = {"", *(text(each, "name") for each in _containers(mapping(child, "template")))}
-        for rule in mappings(child, "podFailurePolicy", "rules"):
-            if (name := text(rule, "onExitCodes", "containerName")) not in containers:
-                yield here, f"the podFailurePolicy names {name}, which is no container"
 
 
 def _containers(template: Object) -> list[dict[str, object]]:
@@ -104,18 +117,54 @@ def _runtime(runtime: Object, catalog: Catalog) -> Refusals:
     yield from _job_set_spec(mapping(runtime, *path), path)
     for index, job in enumerate(mappings(runtime, *path, "replicatedJobs")):
         names = [text(each, "name") for each in mappings(job, "template", "spec", "template", "spec", "containers")]
-        if trainjob.is_trainer(job) and (dig(job, "replicas") not in (None, 1) or "node" not in names):
-            yield (*path, "replicatedJobs", index), "the trainer's job needs replicas: 1 and a container called node"
+        step = labels_of(mapping(job, "template")).get(trainjob.ANCESTOR, "")
+        if (needed := _STEP_CONTAINERS.get(step)) and (dig(job, "replicas") not in (None, 1) or needed not in names):
+            yield (
+                (*path, "replicatedJobs", index),
+                f"the {step}'s job needs replicas: 1 and a container called {needed}",
+            )
+
+
+def _initializers(job: Object, runtime: Object) -> Iterator[tuple[FieldPath, str, Object | None]]:
+    """For each that the TrainJob asks for, its name and the runtime's container."""
+    jobs = {text(each, "name"): each for each in mappings(runtime, "spec", "template", "spec", "replicatedJobs")}
+    for key in ("dataset", "model"):
+        name = f"{key}-initializer"
+        containers = _containers(mapping(jobs, name, "template", "spec", "template"))
+        if dig(job, "spec", "initializer", key) is not None:
+            yield ("spec", "initializer", key), name, next((one for one in containers if one.get("name") == name), None)
+
+
+def _reserved(job: Object, runtime: Object, policy: str, names: set[str]) -> Refusals:
+    variables = {text(entry, "name") for entry in mappings(job, "spec", "trainer", "env")}
+    for name in sorted(variables & names) if policy in mapping(runtime, "spec", "mlPolicy") else ():
+        yield ("spec", "trainer", "env"), f"Trainer sets {name} itself"
+
+
+def newer_refusals(manifest: Object, catalog: Catalog) -> Refusals:
+    """What Trainer refuses only since 2.3."""
+    runtime = trainjob.runtime_of(manifest, catalog) if kind_of(manifest) == trainjob.TRAIN_JOB else None
+    if runtime is None:
+        return
+    yield from _reserved(manifest, runtime, "mpi", _MPI_VARIABLES)
+    is_patched = "initializer" in repr(dig(manifest, "spec", "runtimePatches"))
+    for path, name, container in _initializers(manifest, runtime):
+        mounts = [text(mount, "name") for mount in mappings(container, "volumeMounts")]
+        if container and not is_patched and "initializer" not in mounts:
+            yield path, f"{name} in {name_of(runtime)} mounts no volume called initializer"
 
 
 def _train_job(job: Object, catalog: Catalog) -> Refusals:
+    for index, patch in enumerate(mappings(job, "spec", "runtimePatches")):
+        if not re.fullmatch(r"[a-z0-9.-]+/\S+", manager := text(patch, "manager")):
+            yield ("spec", "runtimePatches", index, "manager"), f"the manager {manager!r} is not as in example.com/team"
     runtime = trainjob.runtime_of(job, catalog)
     if runtime is None:
         return
-    variables = {text(entry, "name") for entry in mappings(job, "spec", "trainer", "env")}
-    if "torch" in mapping(runtime, "spec", "mlPolicy"):
-        for name in sorted(variables & _TORCH_VARIABLES):
-            yield ("spec", "trainer", "env"), f"Trainer sets {name} itself"
+    for path, name, found in _initializers(job, runtime):
+        if found is None:
+            yield path, f"{name_of(runtime)} has no replicatedJob {name} with a container of that name"
+    yield from _reserved(job, runtime, "torch", _TORCH_VARIABLES)
     known = {text(each, "name"): each for each in mappings(runtime, "spec", "template", "spec", "replicatedJobs")}
     for index, patch in enumerate(mappings(job, "spec", "runtimePatches")):
         # A patch adds what the runtime lacks, with no image. That surfaces only when the child Job is created.
@@ -129,8 +178,12 @@ def _train_job(job: Object, catalog: Catalog) -> Refusals:
             for container in _containers(mapping(patched, "template", "spec", "template")):
                 if (name := text(container, "name")) not in present:
                     yield here, f"{name_of(runtime)} has no container {name}"
-                elif name == "node" and container.get("env"):
-                    yield here, "the env of the container node belongs in spec.trainer"
+                elif name in _STEP_CONTAINERS.values() and container.get("env"):
+                    home = "trainer" if name == "node" else "initializer"
+                    yield (
+                        here,
+                        f"the env of the container {name} belongs in spec.{home}",
+                    )
 
 
 _WEBHOOKS: dict[Kind, Callable[[Object, Catalog], Refusals]] = {

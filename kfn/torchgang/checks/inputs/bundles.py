@@ -1,164 +1,141 @@
-"""From paths to bundles of objects: files, directories, kustomizations, Runs and stdin."""
+"""From paths to bundles of objects: files, directories, kustomizations, charts, Runs and stdin."""
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import BinaryIO
 
 from torchgang.errors import Finding, FindingsError, InputError
+from torchgang.format import one_line
 from torchgang.kube import manifests
-from torchgang.kube.objects import FieldPath, Object, kind_of, name_of, text
 from torchgang.programs import kustomize
-from torchgang.run import document as run_document
 
-from .stream import StreamDocument, looks_like_objects, read_stream
-from .trust import doubtful_entry
+from . import charts, templates
+from .bundle import Bundle, Omission, Skipped
+from .files import read_file
+from .kustomizations import Kustomization, build, is_file, real
+from .options import ReadOptions
 
-MAX_BYTES = 64 * 2**20
 STDIN = "<stdin>"
 _NOT_MANIFESTS = {"node_modules", "site-packages", "__MACOSX"}
-_RUN = (manifests.API_VERSION.partition("/")[0], "Run")
 
 
-@dataclass(frozen=True)
-class Entry:
-    manifest: Object
-    file: str
-    # Where it is written: one document or, for what kustomize has built, those that it may come from.
-    origins: Sequence[tuple[StreamDocument, FieldPath]] = ()
+def read_inputs(paths: Sequence[str], options: ReadOptions | None = None) -> list[Bundle]:
+    options = options or ReadOptions()
+    named = {real(Path(given)) for given in paths if given != "-"}
+    unlisted: list[Bundle] = []
+    found = {real(path): path for given in reversed(paths) if given != "-" for path in _walk(Path(given), unlisted)}
+    known: dict[Path, Kustomization] = {}
+    kustomizations = [Kustomization.at(path, known) for path in found.values() if path.name in kustomize.FILE_NAMES]
+    listed = {real(file) for each in kustomizations for member in each.family for file in member.files}
+    bases = {id(base) for each in kustomizations for base in each.family[1:]}
 
-    def locate(self, path: FieldPath) -> tuple[str, int]:
-        found = [(document.file, *document.locate((*prefix, *path))) for document, prefix in self.origins]
-        file, line, _ = max(found, key=lambda each: each[2], default=(self.file, 1, 0))
-        return file, line
+    def is_named(path: Path) -> bool:
+        return real(path) in named or real(path.parent) in named
 
+    def from_file(path: Path) -> Bundle:
+        bundle = _guarded(str(path), partial(_open, path, real(path) in named, options), real(path) in named)
+        bundle.directory = "" if is_named(path) else str(real(path.parent))
+        return bundle
 
-@dataclass
-class Bundle:
-    entries: list[Entry] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
+    def from_kustomization(each: Kustomization) -> list[Bundle]:
+        name, is_base = str(each.file), id(each) in bases
+        if each.is_component:
+            return [Bundle(skipped=[] if is_base else [Skipped(name, Omission.COMPONENT)])]
+        if not is_named(each.file) and not each.trains:
+            return [Bundle(skipped=[Skipped(name, Omission.UNRELATED)])]
+        bundle = _guarded(name, partial(build, each, options, is_named=is_named(each.file)), True)
+        bundle.is_base = is_base and not is_named(each.file)
+        # What it lists can still be read, though its patches might have fixed any fault.
+        parts = [] if bundle.entries else [from_file(file) for file in each.resources]
+        for part in parts:
+            part.entries = [replace(entry, is_guess=True) for entry in part.entries]
+        return [bundle, *parts]
 
+    def from_chart(path: Path) -> list[Bundle]:
+        def render() -> Bundle:
+            if not is_named(path) and not charts.trains(path.parent):
+                return Bundle(skipped=[Skipped(str(path), Omission.UNRELATED)])
+            return charts.render(path.parent, options, is_named=is_named(path))
 
-def read_inputs(paths: Sequence[str], *, trusted: bool = False) -> Iterator[Bundle]:
-    """A `trusted` kustomization may run any program that it names."""
-    seen = set()
-    for given in paths:
-        for path in _walk(Path(given)) if given != "-" and Path(given).is_dir() else [Path(given)]:
-            key = "-" if given == "-" else os.path.realpath(path)
-            if key not in seen:
-                seen.add(key)
-                yield _guarded(path if given != "-" else None, is_named=path == Path(given), trusted=trusted)
+        return [_guarded(str(path), render, is_named(path))]
 
-
-def _walk(top: Path) -> Iterator[Path]:
-    """A kustomization stands for its whole directory, whose other files are its patches and parts."""
-    for directory, below, names in os.walk(top):
-        below[:] = sorted(name for name in below if not name.startswith(".") and name not in _NOT_MANIFESTS)
-        if found := kustomize.kustomization_in(Path(directory)):
-            below.clear()
-            yield found
-        else:
-            files = (Path(directory, name) for name in sorted(names) if not name.startswith("."))
-            yield from (file for file in files if file.suffix.lower() in manifests.FILE_SUFFIXES and file.is_file())
-
-
-def _guarded(path: Path | None, *, is_named: bool, trusted: bool) -> Bundle:
-    name = str(path or STDIN)
-    try:
-        if path is None:
-            return read_file(sys.stdin.buffer, name, Path(), is_named=True)
-        if path.name in kustomize.FILE_NAMES:
-            return _build(path, trusted)
-        with path.open("rb") as file:
-            return read_file(file, name, path.parent, is_named=is_named)
-    except FindingsError as error:
-        return Bundle(findings=[replace(each, file=name, line=each.line or 1) for each in error.findings])
-    except OSError as error:
-        message, fix = f"Cannot read it: {error.strerror}.", "Name a file, a directory, or - for stdin."
-    except InputError as error:
-        message, fix = " ".join(str(error).split()), "Fix that, and check again."
-    return Bundle(findings=[Finding(rule="unreadable", message=message, fix=fix, file=name, line=1)])
+    bundles = unlisted
+    if "-" in paths:
+        read = partial(read_file, sys.stdin.buffer, STDIN, Path(), is_named=True, options=options)
+        bundles.append(_guarded(STDIN, read, True))
+    # kustomize and helm run beside each other, and beside the reading of the files.
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        built = [pool.submit(from_kustomization, each) for each in kustomizations]
+        built += [pool.submit(from_chart, path) for path in found.values() if path.name == charts.FILE_NAME]
+        for key, path in found.items():
+            if path.name in (*kustomize.FILE_NAMES, charts.FILE_NAME) or (key in listed and key not in named):
+                continue
+            if key in named and _is_patch(path, known):
+                bundles.append(Bundle(skipped=[Skipped(str(path), Omission.FRAGMENT)]))
+            else:
+                bundles.append(from_file(path))
+        return bundles + [bundle for each in built for bundle in each.result()]
 
 
-def read_file(file: BinaryIO, name: str, directory: Path, *, is_named: bool) -> Bundle:
-    content = file.read(MAX_BYTES + 1)
-    # A directory also holds data and other programs' settings. UTF-16 has a zero beside each letter.
-    if not is_named and not looks_like_objects(content[: 2**20].replace(b"\0", b"").decode("latin-1")):
-        return Bundle()
-    if len(content) > MAX_BYTES:
-        raise InputError(f"The file is larger than {MAX_BYTES // 2**20} MiB, so split it.")
-    bundle = Bundle()
-    for item in read_stream(_decoded(content, name), name):
-        if isinstance(item, Finding):
-            bundle.findings.append(item)
-        elif kind_of(item.value) == _RUN:
-            _render(item, directory, bundle)
-        else:
-            bundle.entries += [Entry(value, name, [(item, prefix)]) for value, prefix in _objects(item.value, ())]
-    return bundle
+def _walk(top: Path, unlisted: list[Bundle]) -> Iterator[Path]:
+    def note(error: OSError) -> None:
+        unlisted.append(Bundle(skipped=[Skipped(str(error.filename), Omission.UNREADABLE, str(error.strerror))]))
 
-
-def _decoded(content: bytes, name: str) -> str:
-    try:
-        return run_document.decode(content, name)
-    except FindingsError as error:
-        raise FindingsError(replace(each, rule="unreadable") for each in error.findings) from None
-
-
-def _objects(value: object, prefix: FieldPath) -> Iterator[tuple[Object, FieldPath]]:
-    if isinstance(value, list):
-        for number, item in enumerate(value):
-            yield from _objects(item, (*prefix, number))
-    elif isinstance(value, dict) and text(value, "kind").endswith("List") and "items" in value:
-        yield from _objects(value["items"], (*prefix, "items"))
-    elif isinstance(value, dict) and text(value, "kind") and text(value, "apiVersion"):
-        yield value, prefix
-
-
-def _render(run: StreamDocument, directory: Path, bundle: Bundle) -> None:
-    # Imported only now: it takes longer than checking a whole file does.
-    from torchgang.render.pipeline import render_run
-
-    objects: list[manifests.Manifest] = []
-    try:
-        document = run_document.parse(("\n" * (run.first_line - 1) + run.text).encode(), run.file)
-        render_run(document, objects, directory)
-    except FindingsError as error:
-        bundle.findings += [replace(each, line=each.line or run.first_line) for each in error.findings]
+    if not top.is_dir():
+        yield top
         return
-    bundle.findings += document.findings
-    bundle.entries += [Entry(each, run.file, [(run, ("kind",))]) for each in objects if not manifests.is_local(each)]
+    # Not os.walk, which recurses.
+    waiting = [top]
+    while waiting:
+        directory = waiting.pop()
+        try:
+            entries = sorted(os.scandir(directory), key=lambda entry: entry.name)
+        except OSError as error:
+            note(error)
+            continue
+        names = {entry.name for entry in entries}
+        passed = {*_NOT_MANIFESTS, *(charts.OWN_PARTS if charts.FILE_NAME in names else ())}
+        for entry in (each for each in entries if not each.name.startswith(".") and each.name not in passed):
+            if entry.is_dir(follow_symlinks=False):
+                waiting.append(directory / entry.name)
+            elif _may_hold_manifests(entry.name) and is_file(directory / entry.name):
+                yield directory / entry.name
 
 
-def _build(kustomization: Path, trusted: bool) -> Bundle:
-    directory = kustomization.parent
-    written = [
-        item
-        for path in sorted(directory.iterdir())
-        if (path.suffix in manifests.FILE_SUFFIXES or path == kustomization)
-        and path.is_file()
-        and path.stat().st_size < 2**20
-        for item in read_stream(path.read_text(encoding="utf-8-sig", errors="replace"), str(path))
-        if isinstance(item, StreamDocument)
-    ]
-    # A component cannot be built alone.
-    if any(kind_of(document.value) == ("kustomize.config.k8s.io", "Component") for document in written):
-        return Bundle()
+def _may_hold_manifests(name: str) -> bool:
+    is_plain = name.lower().endswith(manifests.FILE_SUFFIXES) or name in kustomize.FILE_NAMES
+    return is_plain or templates.FILE_NAME.search(name) is not None
+
+
+def _is_patch(path: Path, known: dict[Path, Kustomization]) -> bool:
+    """Whether the kustomization beside it lists it as one."""
+    file = kustomize.kustomization_in(path.parent) if is_file(path) else None
+    return file is not None and real(path) in map(real, Kustomization.at(file, known).patches)
+
+
+def _open(path: Path, is_named: bool, options: ReadOptions) -> Bundle:
+    with path.open("rb") as file:
+        return read_file(file, str(path), path.parent, is_named=is_named, options=options)
+
+
+def _guarded(name: str, read: Callable[[], Bundle], is_named: bool) -> Bundle:
+    bundle = Bundle(is_named=is_named)
     try:
-        objects = kustomize.build(directory)
-    except InputError as error:
-        if kustomize.NEEDS_FUNCTIONS not in str(error):
-            raise
-        if not trusted and (entry := doubtful_entry(directory)):
-            message = f"It was not built: that takes its functions, and {entry} may run a program that is not ours."
-            fix = "If you trust it, add --enable-exec."
-            raise FindingsError([Finding(rule="unreadable", message=message, fix=fix)]) from None
-        objects = kustomize.build(directory, functions=True)
-
-    def origins(manifest: Object) -> list[tuple[StreamDocument, FieldPath]]:
-        same_kind = [document for document in written if kind_of(document.value) == kind_of(manifest)]
-        return [(document, ()) for document in same_kind if name_of(document.value) in name_of(manifest)]
-
-    return Bundle([Entry(manifest, str(kustomization), origins(manifest)) for manifest in objects])
+        return read()
+    except FindingsError as error:
+        findings = [replace(each, file=name, line=each.line or 1) for each in error.findings]
+    except (OSError, InputError) as error:
+        message, fix = f"{one_line(str(error), 2000)}.", "Fix that, and check again."
+        if isinstance(error, OSError):
+            message, fix = f"Cannot read it: {error.strerror}.", "Name a file, a directory, or - for stdin."
+        findings = [Finding(rule="unreadable", message=message, fix=fix, file=name, line=1)]
+    except Exception as error:
+        bundle.fail(name, error)
+        return bundle
+    bundle.skipped.append(Skipped(name, Omission.UNREADABLE, findings[0].message))
+    bundle.findings = findings if is_named else [replace(each, severity="warning") for each in findings]
+    return bundle

@@ -39,11 +39,15 @@ def doubtful_entry(directory: Path, *, holds_plugins: bool = False, seen: set[tu
     return ""
 
 
+def is_remote(entry: str) -> bool:
+    """Kustomize takes these for URLs even where a directory has the same name."""
+    return ":" in entry or "@" in entry or entry.lower().startswith("github.com")
+
+
 def _doubt(directory: Path, entry: str, is_plugin: bool, seen: set[tuple[str, bool]]) -> str:
     if is_plugin and "\n" in entry:
         return "" if all(map(_is_harmless, _values(entry))) else f"a plugin written inside {directory}'s kustomization"
-    # Kustomize takes these for URLs even where a directory has the same name.
-    if ":" in entry or "@" in entry or entry.lower().startswith("github.com"):
+    if is_remote(entry):
         return entry
     # Kustomize drops `..` before it follows links.
     path = Path(os.path.normpath(Path(os.path.realpath(directory), entry)))
@@ -73,4 +77,5 @@ def _values_in(file: Path) -> list[object]:
 
 def _values(content: str) -> list[object]:
     """None stands for a document that is faulty, or that kustomize might read otherwise."""
-    return [item.value if isinstance(item, StreamDocument) else None for item in read_stream(content, "")]
+    items = read_stream(content, "")
+    return [item.value if isinstance(item, StreamDocument) and not item.is_template else None for item in items]

@@ -3,20 +3,24 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from torchgang.checks.inputs.stream import LinesDown
+from torchgang.checks.unknown import is_known
 from torchgang.kube.catalog import Catalog, Kind
 from torchgang.kube.objects import FieldPath, Object, mappings, name_of, namespace_of, text, texts
 from torchgang.workloads.gang import Gang, ReplicaGroup
 
 from .launch import Launch
 from .pod import Pod
-from .unknown import is_known
 
 Place = tuple[Object, FieldPath]
 
+_SERVERS = {"tensorboard", "jupyter", "jupyter-lab", "etcd", "redis-server", "mlflow"}
+_BENCHMARK = re.compile(
+    r"(?<![a-z])(bench|[nr]ccl[-_]?tests?|all[-_]?reduce|osu_|synthetic|hpl\b|hpcg|fi_info)|_perf$", re.IGNORECASE
+)
 _LOOPBACK = re.compile(r"localhost|127\.[\d.]+|0\.0\.0\.0|::1?")
 
 
@@ -37,6 +41,7 @@ class Context:
     catalog: Catalog
     index: Index
     under_gitops: bool
+    is_template: bool = False  # so a $NAME may be filled in before it is applied
     gangs: list[Gang] = field(default_factory=list)
 
 
@@ -48,14 +53,18 @@ class Target:
     def __init__(self, gang: Gang, context: Context) -> None:
         self.gang, self.context = gang, context
         self.catalog = Catalog(gang.supplied, context.catalog)
-        self.groups = [group for group in gang.groups if group.size]
+        firsts = [Pod(gang, group, 0, self.catalog) for group in gang.groups if group.size]
+        self.firsts = [
+            Pod(gang, replace(pod.group, role="helper"), 0, self.catalog) if _is_no_rank(pod, firsts) else pod
+            for pod in firsts
+        ]
+        self.groups = [pod.group for pod in self.firsts]
         # Pods of a group differ only in their number, so these three show what all would.
         self.pods = [
-            Pod(gang, group, index, self.catalog)
-            for group in self.groups
-            for index in sorted({0, min(1, group.size - 1), group.size - 1})
+            Pod(gang, pod.group, index, self.catalog) if index else pod
+            for pod in self.firsts
+            for index in sorted({0, min(1, pod.group.size - 1), pod.group.size - 1})
         ]
-        self.firsts = [pod for pod in self.pods if pod.index == 0]
 
     def find(self, kind: Kind, name: str) -> Object | None:
         return self.catalog.find(kind, name, namespace_of(self.gang.manifest))
@@ -70,7 +79,7 @@ class Target:
     @cached_property
     def peers(self) -> list[tuple[Pod, Launch]]:
         """The pods that find each other at a head's address, as MPI's do not."""
-        return [(pod, launch) for pod, launch in self.launches if launch.tool != "mpirun"]
+        return [(pod, launch) for pod, launch in self.launches if not launch.over_ssh]
 
     @cached_property
     def nodes(self) -> int:
@@ -84,7 +93,7 @@ class Target:
     @cached_property
     def trains_together(self) -> bool:
         """Whether the pods are meant to train as one, and are not a sweep of runs on one node each."""
-        if any(launch.tool == "mpirun" for _, launch in self.launches) or self.gang.api.only_trains:
+        if any(launch.over_ssh for _, launch in self.launches) or self.gang.api.only_trains:
             return True
         addresses = [launch.host or pod.env.get("MASTER_ADDR") for pod, launch in self.peers if not launch.standalone]
         counts = [launch.node_range for _, launch in self.peers if not launch.standalone]
@@ -101,6 +110,13 @@ class Target:
     @cached_property
     def trains(self) -> bool:
         return bool(self.launches) or self.trains_together or self.supervised
+
+    @cached_property
+    def is_benchmark(self) -> bool:
+        """It measures the machines, and has nothing to save."""
+        words = [word for pod in self.firsts for word in pod.words if " " not in word and "=" not in word]
+        names = [self.gang.name, *(word.rpartition("/")[2] for word in words if "cudnn" not in word)]
+        return not self.supervised and any(map(_BENCHMARK.search, names))
 
     @cached_property
     def supervised(self) -> bool:
@@ -141,6 +157,18 @@ class Target:
                 if pattern.search(f"{text(variable, 'name')}={text(variable, 'value')}"):
                     return self.at_container(pod.group, "env", number)
         return self.at_container(pod.group, keys[-1] if keys else "name")
+
+
+def _is_no_rank(pod: Pod, firsts: list[Pod]) -> bool:
+    """A dashboard or a store beside the ranks, which gets some of their variables from the controller."""
+    if (
+        len(firsts) < 2
+        or pod.group.role != "worker"
+        or (pod.launch and pod.launch.command and pod.launch.tool != "variables")
+    ):
+        return False
+    is_left_out = "RANK" not in pod.env and any("RANK" in other.identity.env for other in firsts)
+    return is_left_out or (bool(pod.commands) and pod.commands[-1].program in _SERVERS)
 
 
 def describe(manifest: Object) -> str:

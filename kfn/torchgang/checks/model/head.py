@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
+from torchgang.checks.unknown import UNKNOWN, is_known
 from torchgang.kube.catalog import SERVICE
 from torchgang.kube.objects import Object, dig, mappings, namespace_of, text, text_map
 from torchgang.workloads.gang import ReplicaGroup
@@ -12,9 +13,9 @@ from torchgang.workloads.gang import ReplicaGroup
 from .context import Place, Target, is_loopback
 from .launch import Launch
 from .pod import Pod
-from .unknown import UNKNOWN, is_known
 
 PodPosition = tuple[ReplicaGroup, int]
+ADDRESS_NAMES = ("master_addr", "rdzv_endpoint", "main_process_ip", "main_address")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +34,7 @@ class Head:
     @property
     def place(self) -> Place:
         name = self.hostname or self.service_name or ""
-        return self.target.at_setting(self.caller, f"{name}.", "master_addr", "rdzv_endpoint", "main_process_ip", name)
+        return self.target.at_setting(self.caller, f"{name}.", *ADDRESS_NAMES, name)
 
 
 @lru_cache(maxsize=1)

@@ -3,6 +3,7 @@
 from functools import cached_property
 from pathlib import PurePosixPath
 
+from torchgang.checks.unknown import LONGEST, OWN_ADDRESS, RANDOM, UNKNOWN, bounded
 from torchgang.kube.catalog import CONFIG_MAP, Catalog
 from torchgang.kube.objects import Object, mapping, mappings, namespace_of, text, text_map, texts
 from torchgang.kube.resources import gpus_of
@@ -11,9 +12,9 @@ from torchgang.workloads.gang import Gang, ReplicaGroup
 from torchgang_runtime import contract
 
 from . import shell
-from .launch import Launch, find_launch
+from .launch import Launch
+from .launchers import find_launch
 from .shell import ShellCommand
-from .unknown import LONGEST, UNKNOWN, bounded
 
 INDEX_VARIABLES = ("JOB_COMPLETION_INDEX", "VC_TASK_INDEX", "VK_TASK_INDEX")
 
@@ -45,23 +46,26 @@ class Pod:
         if contract.LAUNCHER in words:
             words, is_open = words[words.index(contract.LAUNCHER) + 1 :], True
         given = {"HOSTNAME": UNKNOWN if self.group.pod.get("hostNetwork") else self.identity.hostname}
+        given["RANDOM"] = RANDOM
         # No image sets these, so without Volcano's env plugin they are empty.
         given |= {} if is_open else dict.fromkeys(INDEX_VARIABLES[1:], "")
         return shell.run(words, given | env, is_open, self.read_file)
 
     def volume_at(self, path: str) -> tuple[Object, Object] | None:
         """The mount that holds the path, and its volume."""
-        wanted = PurePosixPath(text(self.group.container, "workingDir"), path)
+        wanted = PurePosixPath(text(self.group.container, "workingDir"), path).parts
+        return next((found for parts, found in self._mounts if wanted[: len(parts)] == parts), None)
+
+    @cached_property
+    def _mounts(self) -> list[tuple[tuple[str, ...], tuple[Object, Object]]]:
+        """The deepest first."""
+        volumes = {text(each, "name"): each for each in mappings(self.group.pod, "volumes")}
         mounts = [
-            mount
+            (PurePosixPath(path).parts, (mount, volumes.get(text(mount, "name"), {})))
             for mount in mappings(self.group.container, "volumeMounts")
-            if text(mount, "mountPath") and wanted.is_relative_to(text(mount, "mountPath"))
+            if (path := text(mount, "mountPath"))
         ]
-        if not mounts:
-            return None
-        mount = max(mounts, key=lambda each: len(text(each, "mountPath")))
-        volumes = (each for each in mappings(self.group.pod, "volumes") if text(each, "name") == text(mount, "name"))
-        return mount, next(volumes, {})
+        return sorted(mounts, key=lambda each: -len(each[0]))
 
     def read_file(self, path: str) -> str | None:
         """A file from a mounted ConfigMap."""
@@ -96,6 +100,8 @@ class Pod:
         if (value := label_or_annotation(path, self.group.template, self.identity)) is not None:
             # A webhook may add any other.
             return value or ("" if path.endswith("job-completion-index']") else UNKNOWN)
+        if path == "status.podIP":
+            return OWN_ADDRESS
         if path == "metadata.name":
             return self.identity.hostname + ("" if self.identity.name_is_hostname else f"-{UNKNOWN}")
         return (path == "metadata.namespace" and namespace_of(self.gang.manifest)) or UNKNOWN

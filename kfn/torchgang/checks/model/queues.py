@@ -12,6 +12,7 @@ from torchgang.workloads.gang import ReplicaGroup
 from .context import Target
 
 KUEUE = "kueue.x-k8s.io"
+LOCAL_QUEUE, CLUSTER_QUEUE, FLAVOR = ((KUEUE, kind) for kind in ("LocalQueue", "ClusterQueue", "ResourceFlavor"))
 
 
 def is_queued(target: Target) -> bool:
@@ -19,8 +20,8 @@ def is_queued(target: Target) -> bool:
 
 
 def cluster_queue(target: Target) -> Object | None:
-    local = target.find((KUEUE, "LocalQueue"), labels_of(target.gang.manifest).get(KUEUE_QUEUE, ""))
-    return target.find((KUEUE, "ClusterQueue"), text(local, "spec", "clusterQueue")) if local else None
+    local = target.find(LOCAL_QUEUE, labels_of(target.gang.manifest).get(KUEUE_QUEUE, ""))
+    return target.find(CLUSTER_QUEUE, text(local, "spec", "clusterQueue")) if local else None
 
 
 def demand(groups: Iterable[ReplicaGroup]) -> Amounts:

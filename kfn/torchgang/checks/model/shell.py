@@ -11,9 +11,8 @@ from pathlib import PurePosixPath
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
+from torchgang.checks.unknown import LONGEST, OWN_ADDRESS, UNKNOWN, bounded
 from torchgang.workloads.container import shell_call
-
-from .unknown import LONGEST, UNKNOWN, bounded
 
 _BREAK = "\x1f"  # where an unquoted value splits into words
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
@@ -31,6 +30,8 @@ class ShellCommand:
     certain: bool = True  # not under a condition that could go either way
     awaited: bool = False  # the condition of a `while` or `until`
     gets_signals: bool = True  # no shell stands between the kubelet and it
+    in_background: bool = False
+    is_unread: bool = False  # a shell whose script is too long or too odd to follow
 
     @property
     def program(self) -> str:
@@ -54,7 +55,8 @@ def _parser() -> Parser:
 
 @lru_cache(maxsize=64)
 def _parse(script: str) -> Node:
-    return _parser().parse(script.encode(errors="replace")).root_node
+    # A shell lets the last line end in a backslash, and the parser does not.
+    return _parser().parse(script.rstrip().removesuffix("\\").encode(errors="replace")).root_node
 
 
 def _text(node: Node | None) -> str:
@@ -71,7 +73,7 @@ class _Trace:
         script, arguments = self._script_of(command.words)
         self.scripts += script is not None
         if script is None or self.scripts > _MOST_SCRIPTS or len(script) > LONGEST or _parse(script).has_error:
-            self.commands.append(command)
+            self.commands.append(replace(command, is_unread=script is not None))
             return
         before = command.words[: next((n for n, w in enumerate(command.words) if w.startswith("-")), 0)]
         given = {found[1]: found[2] for word in before if (found := _ASSIGNMENT.fullmatch(word))}
@@ -90,6 +92,7 @@ class _Trace:
 class _Shell:
     def __init__(self, trace: _Trace, parent: ShellCommand, root: Node, arguments: list[str]) -> None:
         self.trace, self.parent, self.is_open = trace, parent, parent.env_is_open
+        self.source, self.offset = root.text or b"", root.start_byte
         self.exported = set(parent.env)
         self.values = parent.env | {str(n): word for n, word in enumerate(arguments, 1)}
         self.values["@"] = self.values["*"] = " ".join(arguments)
@@ -180,11 +183,16 @@ class _Shell:
     def _command(self, node: Node) -> None:
         env = {name: self.values[name] for name in self.exported if name in self.values}
         words: list[str] = []
+        end = node.start_byte
         for child in node.named_children:
+            # The parser passes over an escaped space between words, which a shell keeps.
+            gap, end = self._between(end, child.start_byte), child.end_byte
             if child.type == "variable_assignment":
                 env[_text(child.child_by_field_name("name"))] = self._value(child)
             elif not child.type.endswith("redirect"):
-                words += filter(None, self._word(child).split(_BREAK))
+                lead = " " if gap.endswith(b" \\ ") else f" {_BREAK}" if b" \\ " in gap else ""
+                words += filter(None, (lead + self._word(child)).split(_BREAK))
+        words += [" "] if re.match(rb" +\\ +\n", self._between(end, end + 80)) else []
         replaces = words[:1] == ["exec"]
         if not (words := words[replaces:]):
             return
@@ -194,7 +202,12 @@ class _Shell:
                 self.is_open, self.values = True, dict.fromkeys(self.values, UNKNOWN)
             return
         gets_signals = self.parent.gets_signals and (replaces or self.forwards)
-        self.trace.start(ShellCommand(words, env, self.is_open, self.certain, self.awaited, gets_signals))
+        self.trace.start(
+            ShellCommand(words, env, self.is_open, self.certain, self.awaited, gets_signals, _is_sent_back(node))
+        )
+
+    def _between(self, start: int, end: int) -> bytes:
+        return self.source[start - self.offset : end - self.offset]
 
     def _word(self, node: Node, *, quoted: bool = False) -> str:
         written = _text(node)
@@ -216,6 +229,10 @@ class _Shell:
                 return self._arithmetic(written)
             case "command_substitution" if written.strip(" $()`") in ("hostname", "hostname -s"):
                 return self.values.get("HOSTNAME", UNKNOWN)
+            case "command_substitution" if re.fullmatch(
+                r"hostname (-[iIf]|--fqdn|--ip-address)", written.strip(" $()`")
+            ):
+                return OWN_ADDRESS
         return UNKNOWN
 
     def _string(self, node: Node) -> str:
@@ -250,6 +267,13 @@ class _Shell:
         left, right = (term if term.isdecimal() else self.values.get(term, "") for term in (terms[1], terms[3]))
         known = all(side.isdecimal() and len(side) < 10 for side in (left, right))
         return str(_ARITHMETIC[terms[2]](int(left), int(right))) if known else UNKNOWN
+
+
+def _is_sent_back(node: Node) -> bool:
+    """Whether `&` follows the command, or the pipe or the redirection that it is part of."""
+    while node.parent and node.parent.type in ("redirected_statement", "pipeline", "subshell"):
+        node = node.parent
+    return node.next_sibling is not None and node.next_sibling.type == "&"
 
 
 def _unescaped(written: bytes) -> str:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from torchgang.checks.model.context import Target
 from torchgang.checks.model.head import heads, is_headless, needs_readiness, selected
-from torchgang.checks.model.unknown import is_known
 from torchgang.checks.rule import Fault
+from torchgang.checks.unknown import is_known
 
 _FIX = "Pass `--rdzv-conf is_host=1` on the first pod and `is_host=0` on the others, or use the static backend."
 

@@ -1,5 +1,5 @@
 """A PyTorchJob's `elasticPolicy` gives a range of sizes, and a fixed `--nnodes` on the command line overrides it. The
-run then stops when it loses a pod, and cannot use one that is added."""
+run then stops when it loses a pod, and cannot use one that is added. A warning."""
 
 from collections.abc import Iterator
 
@@ -16,5 +16,5 @@ def check_gang(target: Target) -> Iterator[Fault]:
                 f"--nnodes={launch.nodes} overrides elasticPolicy's {least} to {most}, "
                 "so the run can neither shrink nor grow.",
                 "Remove --nnodes: the operator passes the range.",
-                proven=target.nodes > 1,
+                proven=False,
             )

@@ -11,7 +11,7 @@ _PLENTY = 20
 
 def check_gang(target: Target) -> Iterator[Fault]:
     gang, fix = target.gang, target.gang.api.advice.ignore_evictions
-    if not fix or not target.trains or target.supervised or not target.groups:
+    if not fix or not target.trains or target.supervised or not target.groups or target.is_benchmark:
         return
     if gang.failure_policy(contract.EXIT_STOPPED, True) != "ignore" and gang.retries < _PLENTY:
         budget = f"spends one of the run's {gang.retries} retries" if gang.retries else "fails the run"

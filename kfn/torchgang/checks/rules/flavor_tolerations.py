@@ -4,7 +4,7 @@ next apply tries to put its own list back, and is refused. No setting of Flux av
 from collections.abc import Iterator
 
 from torchgang.checks.model.context import Target
-from torchgang.checks.model.queues import KUEUE, cluster_queue
+from torchgang.checks.model.queues import FLAVOR, cluster_queue
 from torchgang.checks.rule import Fault
 from torchgang.kube.objects import mappings, text
 
@@ -17,10 +17,7 @@ def check_gang(target: Target) -> Iterator[Fault]:
     for group in target.groups:
         own = mappings(group.pod, "tolerations")
         for name in names if own else ():
-            if any(
-                each not in own
-                for each in mappings(target.find((KUEUE, "ResourceFlavor"), name), "spec", "tolerations")
-            ):
+            if any(each not in own for each in mappings(target.find(FLAVOR, name), "spec", "tolerations")):
                 message = (
                     f"Kueue adds the tolerations of the flavor {name} to these, so the next apply or sync is refused."
                 )

@@ -18,7 +18,7 @@ def check_gang(target: Target) -> Iterator[Fault]:
         members = [group for group in gang.groups if group.role == "worker" and not group.depends_on]
         needed = min(gang.pods, target.gang.minimum or sum(group.at_once for group in members))
         uses_fewer = any(
-            launch.tool == "mpirun" and (integer(launch.world_size) or needed) < needed for _, launch in target.launches
+            launch.over_ssh and (integer(launch.world_size) or needed) < needed for _, launch in target.launches
         )
         if gang.minimum < needed:
             yield Fault(

@@ -12,8 +12,8 @@ _DEFAULT = 30  # of both
 
 
 def check_gang(target: Target) -> Iterator[Fault]:
-    for pod, launch in target.peers:
-        if launch.tool != "torchrun" or not launch.command or pod.supervised or target.gang.partial:
+    for pod, launch in () if target.is_benchmark else target.peers:
+        if not launch.is_torchrun or not launch.command or pod.supervised or target.gang.partial:
             continue
         written = launch.options.get("shutdown_timeout", launch.command.env.get("TORCH_ELASTIC_SHUTDOWN_TIMEOUT"))
         shutdown = integer(_DEFAULT if written is None else written)

@@ -1,46 +1,77 @@
 """The address at which the pods gather leads nowhere: it is a bare pod name, a pod that does not exist, a name under
-another subdomain or namespace, the pod's own loopback, or not given at all. Every other pod waits until it times out.
-A plain `MASTER_ADDR` variable does not configure torchrun."""
+another subdomain or namespace, each pod's own loopback, name or IP, or not given at all. Every other pod waits until
+it times out. A plain `MASTER_ADDR` variable does not configure torchrun."""
 
 import re
 from collections.abc import Iterator
 
-from torchgang.checks.model.context import Target, is_loopback
-from torchgang.checks.model.head import Head, heads, is_elsewhere, is_subdomain, selected
+from torchgang.checks.model.context import Target, is_loopback, listed
+from torchgang.checks.model.head import ADDRESS_NAMES, Head, heads, is_elsewhere, is_headless, is_subdomain, selected
 from torchgang.checks.model.launch import Launch
 from torchgang.checks.model.pod import Pod
-from torchgang.checks.model.unknown import is_known
 from torchgang.checks.rule import Fault
+from torchgang.checks.unknown import OWN_ADDRESS, is_known
+from torchgang.kube.catalog import SERVICE
 from torchgang.kube.objects import integer, text
 
 
 def check_gang(target: Target) -> Iterator[Fault]:
-    yield from _never_named(target)
+    if fault := _never_named(target):
+        yield fault
+        return
     for head in heads(target):
-        if fault := _wrong_name(target, head) or _wrong_resolver(target, head):
+        if fault := _wrong_name(target, head) or _wrong_resolver(target, head) or _renamed(target, head):
             yield fault
 
 
-def _never_named(target: Target) -> Iterator[Fault]:
+def _never_named(target: Target) -> Fault | None:
     local = [
         (pod, launch)
         for pod, launch in target.peers
-        if (is_loopback(launch.host) if launch.host else not launch.is_open and is_known(launch.backend))
+        if (_is_itself(pod, launch.host) if launch.host else not launch.is_open and is_known(launch.backend))
         if not launch.standalone and not pod.supervised
         if _expects_other_pods(pod, launch)
     ]
-    # The head itself may use its loopback.
-    if len(local) > 1:
-        pod, launch = local[-1]
-        flag = {"torchrun": "--master-addr", "accelerate": "--main_process_ip"}.get(launch.tool, "MASTER_ADDR")
-        flag = flag if launch.backend == "static" else "--rdzv-endpoint"
-        ignored = f" {launch.tool} does not read MASTER_ADDR." if not launch.host and "MASTER_ADDR" in pod.env else ""
-        yield Fault(
-            target.at_setting(pod, "master_addr", "rdzv_endpoint", "main_process_ip", launch.tool),
-            f"Each pod looks for the others at {launch.host or 'localhost'}, which is itself, "
-            f"so the rendezvous never completes.{ignored}",
-            f"Set {flag} to the DNS name of the first pod.",
-        )
+    # The head itself may use its own address.
+    if len(local) < 2:
+        return None
+    pod, launch = local[-1]
+    address = launch.host or "localhost"
+    where = f"{address}, which is itself" if is_loopback(address) else "its own address"
+    ignored = f" {launch.tool} does not read MASTER_ADDR." if not launch.host and "MASTER_ADDR" in pod.env else ""
+    return Fault(
+        target.at_setting(pod, *ADDRESS_NAMES, launch.tool),
+        f"Each pod looks for the others at {where}, so the rendezvous never completes.{ignored}",
+        _name_the_first(target, launch),
+        # A script that is not read here may set the variable itself.
+        proven=launch.command is not None and (launch.host is not None or launch.tool != "lightning"),
+    )
+
+
+def _is_itself(pod: Pod, host: str) -> bool:
+    is_own_name = host.partition(".")[0] == pod.identity.hostname and not pod.group.pod.get("hostname")
+    return is_loopback(host) or host in (OWN_ADDRESS, "$(hostname)") or is_own_name
+
+
+def _name_the_first(target: Target, launch: Launch) -> str:
+    """Every step that it takes for the first pod to have a name, and for all to use it."""
+    group, first = (pod := target.peers[0][0]).group, pod.identity
+    subdomain = first.subdomain or text(group.pod, "subdomain") or target.gang.name
+    has_own_service = target.catalog.has(SERVICE, first.hostname)
+    steps = [] if group.indexed else ["set `completionMode: Indexed`"]
+    if not has_own_service and target.gang.api.needs_volcano and not first.subdomain:
+        steps.append("list the svc plugin")
+    elif not has_own_service:
+        steps += [] if first.subdomain or "subdomain" in group.pod else [f"set `subdomain: {subdomain}` in the pod"]
+        if not ((service := target.find(SERVICE, subdomain)) and is_headless(service)):
+            selector = ", ".join(f"{key}={value}" for key, value in target.gang.pod_labels.items())
+            steps.append(
+                f"add a headless Service {subdomain} that selects {selector} and publishes pods that are not ready"
+            )
+    address = first.hostname if has_own_service else f"{first.hostname}.{subdomain}"
+    if launch.spelling.host == "--rdzv-endpoint":
+        address += f":{integer(launch.port) or 29400}"
+    return f"Give every pod {launch.spelling.host}={address}{f'. For that name, {listed(steps)}' if steps else ''}."
 
 
 def _expects_other_pods(pod: Pod, launch: Launch) -> bool:
@@ -62,6 +93,22 @@ def _wrong_resolver(target: Target, head: Head) -> Fault | None:
         # Some clouds' own DNS has the cluster's full names.
         proven=not head.is_full,
     )
+
+
+def _renamed(target: Target, head: Head) -> Fault | None:
+    """The address is that of the first pod of a workload with another name, as after a copy."""
+    first, name = target.peers[0][0].identity, head.hostname or head.service_name or ""
+    ending = first.hostname.removeprefix(target.gang.name)
+    is_known_here = head.member or head.service or name in target.context.index.hosts
+    if is_known_here or not re.fullmatch(r"-[a-z].*-0", ending) or not name.endswith(ending):
+        return None
+    if not is_known(target.gang.name) or not any(
+        launch.node_range == (target.nodes,) * 2 for _, launch in target.peers
+    ):
+        return None
+    address = ".".join(filter(None, [first.hostname, first.subdomain]))
+    message = f"{head.address} names a pod of {name.removesuffix(ending)}, and this {target.gang.api} has another name."
+    return Fault(head.place, message, f"Use {address}.", proven=False)
 
 
 def _wrong_name(target: Target, head: Head) -> Fault | None:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from torchgang.checks.model.context import Target
 from torchgang.checks.model.head import heads
-from torchgang.checks.model.unknown import is_known
 from torchgang.checks.rule import Fault
+from torchgang.checks.unknown import is_known
 from torchgang.kube.objects import text
 
 

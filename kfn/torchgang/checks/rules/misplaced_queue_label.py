@@ -1,5 +1,6 @@
 """Kueue reads `kueue.x-k8s.io/queue-name` as a label of the workload itself. As an annotation, or on a template, it is
-ignored: the workload skips the queue or, if it is suspended, never starts."""
+ignored: the workload skips the queue or, if it is suspended, never starts. A warning for the workload's own
+annotation, which Kueue read until 2025."""
 
 from collections.abc import Iterator
 
@@ -29,6 +30,6 @@ def check_gang(target: Target) -> Iterator[Fault]:
                     f"Kueue does not read the queue's name here, so the {gang.api} {effect}.",
                     f"Put it under the {gang.api}'s own metadata.labels.",
                     # For other kinds, Kueue can be set up to queue the pods one by one.
-                    proven=gang.api.is_queued_whole,
+                    proven=gang.api.is_queued_whole and not (holder is gang.manifest and section == "annotations"),
                 )
                 return

@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterator
 
 from torchgang.checks.model.context import Target
-from torchgang.checks.model.unknown import is_known
 from torchgang.checks.rule import Fault
+from torchgang.checks.unknown import is_known
 
 _LONGEST = 63
 

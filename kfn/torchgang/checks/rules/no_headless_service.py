@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from torchgang.checks.model.context import Target
 from torchgang.checks.model.head import heads, is_headless, selects
-from torchgang.checks.model.unknown import is_known
 from torchgang.checks.rule import Fault
+from torchgang.checks.unknown import is_known
 from torchgang.kube.catalog import SERVICE
 from torchgang.kube.objects import name_of, text
 

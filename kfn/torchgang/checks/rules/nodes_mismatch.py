@@ -1,4 +1,4 @@
-"""The number of nodes that torchrun or accelerate is told is not the number of pods, or it is not told at all. With too
+"""The number of nodes that the launcher is told is not the number of pods, or it is not told at all. With too
 few pods all wait; with too many, or no number, pods fail or each trains alone. A warning if the pods name no common
 head, since they may be separate runs."""
 
@@ -17,21 +17,23 @@ def check_gang(target: Target) -> Iterator[Fault]:
             continue
         if target.gang.partial and not dig(target.gang.manifest, "spec", "trainer", "numNodes"):
             continue
-        flag = "--nnodes" if launch.tool == "torchrun" else "--num_machines"
-        place, fix = target.at_setting(pod, flag[2:], "standalone", launch.tool), f"Pass {flag}={pods}."
+        flag = launch.spelling.nodes
+        place, fix = target.at_setting(pod, flag.lstrip("-"), "standalone", launch.tool), f"Pass {flag}={pods}."
         if launch.standalone:
             if pods > 1 and (target.trains_together or (launch.node_range or (1, 1))[0] > 1):
-                yield Fault(
-                    place, f"With --standalone each of the {pods} pods trains alone.", "Remove it.", proven=False
-                )
+                cause, fix = "With --standalone", "Remove it."
+                if "standalone" not in launch.options:
+                    cause, fix = "With no --rdzv-endpoint torchtune runs standalone, so", "Name the first pod in it."
+                yield Fault(place, f"{cause} each of the {pods} pods trains alone.", fix, proven=False)
         elif launch.nodes is None:
             if pods > 1 and not launch.is_open:
+                also = "--no_ssh, a hostfile, " if launch.tool == "deepspeed" else ""
                 message = f"{launch.tool} is not told that there are {pods} pods, so each is a run of one node."
                 yield Fault(
                     place,
                     message,
-                    f"Pass {flag}={pods}, and each pod's own rank.",
-                    target.trains_together and launch.tool == "torchrun",
+                    f"Pass {also}{flag}={pods}, and each pod's own rank.",
+                    target.trains_together and launch.tool in ("torchrun", "tune", "fabric"),
                 )
         elif bounds := launch.node_range:
             # With no known head, each Job of a JobSet may be a run of its own.
@@ -45,4 +47,5 @@ def check_gang(target: Target) -> Iterator[Fault]:
                 yield Fault(place, message, fix)
             elif pods < bounds[0] and is_whole(target):
                 message = f"{flag} is {launch.nodes}, and the {target.gang.api} has only {pods}. The others never come."
-                yield Fault(place, message, fix)
+                may_grow = dig(target.gang.manifest, "spec", "elasticPolicy", "metrics")
+                yield Fault(place, message, fix, proven=not may_grow)

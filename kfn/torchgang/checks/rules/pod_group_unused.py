@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from torchgang.checks.model.context import Context
 from torchgang.checks.model.pod_group import COSCHEDULING, NATIVE, VOLCANO, joined_by, uses_volcano
-from torchgang.checks.model.unknown import is_known
 from torchgang.checks.rule import Fault
+from torchgang.checks.unknown import is_known
 from torchgang.kube.manifests import VOLCANO_GROUP
 from torchgang.kube.objects import Object, kind_of, name_of
 

@@ -14,6 +14,6 @@ def check_object(manifest: Object, context: Context) -> Iterator[Fault]:
             (manifest, ("spec", "namespaceSelector")),
             "With no namespaceSelector this queue admits nothing.",
             "Set `namespaceSelector: {}` to admit from all namespaces.",
-            # One that only lends to its cohort needs none.
-            proven=not mapping(manifest, "spec").keys() & {"cohort", "cohortName"},
+            # One that only lends to its cohort needs none, and one with no quota may be a patch.
+            proven=mapping(manifest, "spec").keys() & {"cohort", "cohortName", "resourceGroups"} == {"resourceGroups"},
         )

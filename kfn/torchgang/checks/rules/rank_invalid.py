@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from torchgang.checks.model.context import Target
 from torchgang.checks.model.pod import INDEX_VARIABLES, Pod
-from torchgang.checks.model.unknown import UNKNOWN, is_known
 from torchgang.checks.rule import Fault
+from torchgang.checks.unknown import UNKNOWN, is_known
 from torchgang.kube.objects import integer
 from torchgang_runtime import contract
 
@@ -24,7 +24,7 @@ def check_gang(target: Target) -> Iterator[Fault]:
         if not pod.group.indexed and pod.group.size > 1:
             return
         place = target.at_setting(pod, "node_rank", "machine_rank", "rank", launch.tool)
-        if rank is not None and launch.command and _is_no_number(rank, pod):
+        if rank is not None and launch.command and _is_no_number(rank, pod, target.context.is_template):
             shown = rank.replace(UNKNOWN, "xxxxx")
             yield Fault(
                 place,
@@ -50,13 +50,17 @@ def check_gang(target: Target) -> Iterator[Fault]:
         repeated = max(known, key=known.count)
         message = f"Several pods have rank {repeated}, so the others' places stay empty and all wait."
         # A script that is not read here may work out its own.
-        yield Fault(place, message, _FIX, proven=launch.command is not None)
+        words = launch.command.words if launch.command else []
+        is_told = launch.tool == "variables" and any(re.match(r"--(\w+[-_])?rank", word) for word in words)
+        is_guess = not words or is_told or (launch.tool == "lightning" and launch.rank is None)
+        yield Fault(place, message, _FIX, proven=not is_guess)
     elif launch.node_range == (target.nodes, target.nodes) and max(known) >= target.nodes:
         yield Fault(place, f"A pod has rank {max(known)}, and ranks go from 0 to {target.nodes - 1}.", _FIX)
 
 
-def _is_no_number(rank: str, pod: Pod) -> bool:
+def _is_no_number(rank: str, pod: Pod, is_template: bool) -> bool:
     if found := _REFERENCE.fullmatch(rank):
         # Any other name may be a placeholder, to be filled in before this is applied.
-        return found[1] in pod.env or found[1] in INDEX_VARIABLES
+        is_filled_in = is_template and not rank.startswith("$(")
+        return found[1] in INDEX_VARIABLES or (found[1] in pod.env and not is_filled_in)
     return rank.startswith(pod.identity.hostname) or (is_known(rank) and not re.fullmatch(r"\s*-?\d+\s*", rank))

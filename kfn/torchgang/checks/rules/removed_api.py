@@ -1,5 +1,5 @@
 """An API version or a field that current releases no longer have. It is refused, or dropped together with what it
-says."""
+says. A warning where an older release of the controller, which a cluster may still run, has it."""
 
 import re
 from collections.abc import Iterator
@@ -21,12 +21,16 @@ _KUBERNETES = {
     "rbac.authorization.k8s.io/v1beta1": "rbac.authorization.k8s.io/v1",
 }
 _VERSIONS = _KUBERNETES | {
-    "jobset.x-k8s.io/v1alpha1": "jobset.x-k8s.io/v1alpha2",
-    "kueue.x-k8s.io/v1alpha2": "kueue.x-k8s.io/v1beta2",
     "scheduling.volcano.sh/v1alpha1": "scheduling.volcano.sh/v1beta1",
     "scheduling.sigs.dev/v1alpha2": "scheduling.volcano.sh/v1beta1",
+}
+# The releases that serve these still run on a current Kubernetes.
+_OLDER_RELEASES = {
+    "jobset.x-k8s.io/v1alpha1": "jobset.x-k8s.io/v1alpha2",
+    "kueue.x-k8s.io/v1alpha2": "kueue.x-k8s.io/v1beta2",
     "scheduling.sigs.k8s.io/v1alpha1": "scheduling.x-k8s.io/v1alpha1",
 }
+_OLDER_MPI_JOB = ("kubeflow.org/v1alpha2", "MPIJob")
 _OLD_KUBEFLOW = re.compile(r"kubeflow\.org/v1(alpha|beta)\d")
 _PATCHES = "Move it to spec.runtimePatches."
 _TRAINER_FIELDS = {
@@ -43,15 +47,19 @@ def check_object(manifest: Object, context: Context) -> Iterator[Fault]:
     successor = _VERSIONS.get(version)
     if _OLD_KUBEFLOW.fullmatch(version) and kind in ("PyTorchJob", "TFJob", "MPIJob"):
         successor = "kubeflow.org/v2beta1" if kind == "MPIJob" else "kubeflow.org/v1"
-    if successor:
+    if (version, kind) == _OLDER_MPI_JOB or (version in _OLDER_RELEASES and kind != "Configuration"):
+        message = f"Only old releases of its controller serve {version}."
+        yield Fault((manifest, ("apiVersion",)), message, f"Use {successor or _OLDER_RELEASES[version]}.", proven=False)
+    elif successor:
         fix = "Use Pod Security admission." if kind == "PodSecurityPolicy" else f"Use {successor}."
         yield Fault((manifest, ("apiVersion",)), f"{version} is no longer served, so this is refused.", fix)
     if group != GROUP:
         return
     for path, (release, fix) in _TRAINER_FIELDS.items():
         if dig(manifest, *path) is not None:
-            message = f"Kubeflow Trainer {release} removed this field. It is refused, or dropped with all that it says."
-            yield Fault((manifest, path), message, fix)
+            message = f"Kubeflow Trainer {release} removed this field, and refuses it or drops all that it says."
+            yield Fault((manifest, path), message, fix, proven=False)
     path = ("spec", "trainer", "numProcPerNode")
     if dig(manifest, *path) in ("auto", "cpu", "gpu"):
-        yield Fault((manifest, path), "Since Kubeflow Trainer 2.2 this must be a number.", "Leave it out, or give one.")
+        message = "Since Kubeflow Trainer 2.2 this must be a number."
+        yield Fault((manifest, path), message, "Leave it out, or give one.", proven=False)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from torchgang.checks.model.context import Target, listed
 from torchgang.checks.model.queues import cluster_queue
-from torchgang.checks.model.unknown import is_known
 from torchgang.checks.rule import Fault
+from torchgang.checks.unknown import is_known
 from torchgang.kube.objects import mappings, name_of, texts
 from torchgang.kube.resources import pod_requests
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from torchgang.checks.model.context import Target, listed
 from torchgang.checks.model.head import heads, is_elsewhere, selected, selector_of, selects
-from torchgang.checks.model.unknown import is_known
 from torchgang.checks.rule import Fault
+from torchgang.checks.unknown import is_known
 
 
 def check_gang(target: Target) -> Iterator[Fault]:

@@ -5,12 +5,12 @@ command."""
 from collections.abc import Iterator
 
 from torchgang.checks.model.context import Target
-from torchgang.checks.model.unknown import is_known
 from torchgang.checks.rule import Fault
+from torchgang.checks.unknown import is_known
 
 
 def check_gang(target: Target) -> Iterator[Fault]:
-    for pod, launch in target.launches:
+    for pod, launch in () if target.is_benchmark else target.launches:
         if launch.command and not launch.command.gets_signals and not pod.supervised and not pod.index:
             program = launch.command.program if is_known(launch.command.program) else "the command"
             yield Fault(

@@ -29,7 +29,7 @@ _PLACEHOLDERS = {
 
 
 def check_gang(target: Target) -> Iterator[Fault]:
-    for pod in target.firsts if target.trains else ():
+    for pod in target.firsts if target.trains and not target.context.is_template else ():
         container = pod.group.container
         command, args = texts(container, "command"), texts(container, "args")
         # With no command, the image's entrypoint may be a shell.

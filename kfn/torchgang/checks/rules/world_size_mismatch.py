@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from torchgang.checks.model.context import Target
 from torchgang.checks.model.head import is_whole
+from torchgang.checks.model.launchers import runs_python
 from torchgang.checks.rule import Fault
 from torchgang.kube.objects import integer
 
@@ -24,6 +25,11 @@ def check_gang(target: Target) -> Iterator[Fault]:
             message = f"WORLD_SIZE is {size}, and there are {pods} pods. Those left over fail or wait."
             yield Fault(place, message, f"Set it to {pods}.")
         elif launch.tool == "variables" and size > max(pods, gpus) and is_whole(target) and "PET_NNODES" not in pod.env:
+            scripts = [list(filter(runs_python, each.commands)) for each, _ in target.peers]
+            # A shell that runs several scripts, or one in a loop, may start several ranks in a pod.
+            if any(len(each) > 1 and any(one.in_background for one in each) for each in scripts):
+                continue
+            is_plain = all(each and each[-1].certain and not each[-1].in_background for each in scripts)
             message = f"WORLD_SIZE is {size}, and {pods} pods start one process each. They wait for the rest."
             # On CPUs the script may start several itself.
-            yield Fault(place, message, f"Set it to {pods}.", proven=bool(gpus or size % pods))
+            yield Fault(place, message, f"Set it to {pods}.", proven=is_plain and bool(gpus or size % pods))
