@@ -145,7 +145,9 @@ spec:
             - {name: shm, mountPath: /dev/shm}
             - {name: pod-runtime, mountPath: /opt/torchgang/torchgang_runtime, readOnly: true}
       volumes:
-        - {name: launcher, configMap: {name: launcher}}
+        - name: launcher
+          projected:
+            sources: [{configMap: {name: launcher}}, {configMap: {name: launcher-workers}}]
         - {name: loop, configMap: {name: loop}}
         - {name: code, configMap: {name: code}}
         - {name: params, configMap: {name: params}}

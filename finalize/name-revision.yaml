@@ -15,6 +15,11 @@ replacements:
       - select: {labelSelector: torchgang.dev/role=revision}
         fieldPaths: [data.launcher]
         options: {create: true}
+  - source: {kind: ConfigMap, name: launcher-workers, fieldPath: data}
+    targets:
+      - select: {labelSelector: torchgang.dev/role=revision}
+        fieldPaths: [data.launcher-workers]
+        options: {create: true}
   - source: {kind: ConfigMap, name: loop, fieldPath: data}
     targets:
       - select: {labelSelector: torchgang.dev/role=revision}

@@ -27,15 +27,20 @@ configMapGenerator:
 def trainer_files() -> dict[Path, str]:
     from launcher.setup_experiment import digest_code
 
+    launcher = [*sorted(TRAINER.glob("launcher/*.py")), SHIPPED]
+    # One ConfigMap that held it all would be too large for a client-side apply.
+    for_workers = [file for file in launcher if file.name.startswith(("runner", "setup", "warm"))]
     sources = {
         "code": sorted(TRAINER.glob("*.py")),
-        "launcher": [*sorted(TRAINER.glob("launcher/*.py")), SHIPPED],
+        "launcher": [file for file in launcher if file not in for_workers],
+        "launcher-workers": for_workers,
         "loop": sorted(TRAINER.glob("torchgang_loop/*.py")),
         "pod-runtime": sorted(TRAINER.glob("torchgang_runtime/*.py")),
     }
     kustomization = HEADER
     for name, files in sources.items():
-        kustomization += f"  - name: {name}\n    options:\n      labels: {{torchgang.dev/role: {name}}}\n    files:\n"
+        role = name.removesuffix("-workers")
+        kustomization += f"  - name: {name}\n    options:\n      labels: {{torchgang.dev/role: {role}}}\n    files:\n"
         kustomization += "".join(f"      - {file.relative_to(TRAINER).as_posix()}\n" for file in files)
     job = yaml.safe_load((ROOT / "base/job.yaml").read_text())
     shipped = {

@@ -80,6 +80,11 @@ def set_env(name, value):
     return put("trainer/env/-", {"name": name, "value": str(value)})
 
 
+def volume_sources(pod):
+    """Its volumes, with each projected one in its parts."""
+    return [source for volume in pod["volumes"] for source in volume.get("projected", {}).get("sources", [volume])]
+
+
 def kustomize_build(directory, *flags):
     done = subprocess.run([TOOLS / "kustomize", "build", *flags, directory], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")

@@ -54,6 +54,15 @@ configMapGenerator:
       - launcher/protocol.py
       - launcher/results.py
       - launcher/resume.py
+      - launcher/settings.py
+      - launcher/whole_files.py
+      - launcher/wording.py
+      - launcher/working_folder.py
+      - launcher/shipped.json
+  - name: launcher-workers
+    options:
+      labels: {torchgang.dev/role: launcher}
+    files:
       - launcher/runner.py
       - launcher/runner_environment.py
       - launcher/runner_failures.py
@@ -64,17 +73,12 @@ configMapGenerator:
       - launcher/runner_stacks.py
       - launcher/runner_tensorflow.py
       - launcher/runner_warm.py
-      - launcher/settings.py
       - launcher/setup_experiment.py
       - launcher/setup_requirements.py
       - launcher/setup_source.py
       - launcher/warm_ranks.py
       - launcher/warm_script.py
       - launcher/warm_server.py
-      - launcher/whole_files.py
-      - launcher/wording.py
-      - launcher/working_folder.py
-      - launcher/shipped.json
   - name: loop
     options:
       labels: {torchgang.dev/role: loop}

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from tests.cluster.user import User, rendered, write_run
-from tests.support import BIN, contents_of, kustomize_build, wait_until, write_overlay
+from tests.support import BIN, contents_of, kustomize_build, volume_sources, wait_until, write_overlay
 
 # A stand-in training loop: resumes, saves on SIGTERM, and finishes or fails as a file in its run's directory says.
 LOOP = """
@@ -147,7 +147,7 @@ def test_a_failed_revision_starts_again_and_an_older_one_is_offered_a_stop(space
 
     user("delete", "retry", "--old")
     assert names(space, "jobs,services") == {f"Job/{newest}", f"Service/{newest}"}
-    mounted = {volume["configMap"]["name"] for volume in space.pods()[0]["spec"]["volumes"] if "configMap" in volume}
+    mounted = {each["configMap"]["name"] for each in volume_sources(space.pods()[0]["spec"]) if "configMap" in each}
     assert names(space, "configmaps") == {f"ConfigMap/{name}" for name in {*mounted, "kube-root-ca.crt"}}
     listed = user("results", "retry", "--output-dir", tmp_path, "--no-checkpoints").stderr
     assert dict(re.findall(r"(?m)^  (\w+): (.*)", listed)).keys() == {path.name for path in tmp_path.glob("retry/*")}

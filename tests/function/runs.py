@@ -79,7 +79,9 @@ class Rendered(list):
 
     def without_hashes(self):
         text = json.dumps(sorted(self, key=lambda manifest: (manifest["kind"], manifests.role(manifest) or "")))
-        text = re.sub(r'"(train-)?(train|code|launcher|loop|pod-runtime|params)-[a-z0-9]{10}"', r'"\2"', text)
+        text = re.sub(
+            r'"(train-)?(train|code|launcher|loop|pod-runtime|params)(-workers)?-[a-z0-9]{10}"', r'"\2"', text
+        )
         objects = Rendered(json.loads(text))
         # Without the function, the launcher names the experiment.
         objects.job["metadata"]["labels"].pop(manifests.EXPERIMENT, None)

@@ -20,7 +20,7 @@ from tests.function.runs import (
     write_run,
 )
 from tests.function.test_function import by_name, items_of
-from tests.support import write_overlay
+from tests.support import volume_sources, write_overlay
 from torchgang import package
 from torchgang.function import process
 from torchgang.kube import manifests
@@ -347,7 +347,7 @@ def test_under_kustomize_prefixes_and_hashes_reach_the_new_workloads(tmp_path, a
 
     names = {each["metadata"]["name"] for each in built}
     for address, env, group in pods_of(built):
-        used = [volume.get("configMap", {}).get("name") for volume in group.pod["volumes"]]
+        used = [volume.get("configMap", {}).get("name") for volume in volume_sources(group.pod)]
         assert {*filter(None, used), group.pod["serviceAccountName"], address.partition(".")[2]} < names
         assert group.container["envFrom"] == [{"secretRef": {"name": one(built, "Secret")["metadata"]["name"]}}]
         assert env["TORCHGANG_RUN"] == "p-demo"

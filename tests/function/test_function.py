@@ -17,7 +17,7 @@ from tests.function.runs import (
     write_run,
 )
 from tests.function.test_input import BOMB
-from tests.support import put, write_overlay
+from tests.support import put, volume_sources, write_overlay
 from torchgang.errors import InputError
 from torchgang.function import process
 from torchgang.kube import manifests
@@ -60,7 +60,7 @@ def test_the_users_prefix_namespace_labels_image_and_patches_hold(tmp_path):
     assert built.container["resources"]["limits"]["memory"] == "99Gi"
     assert built.env["TORCHGANG_IMAGE"] == "pytorch/pytorch:mine"
     names = {each["metadata"]["name"] for each in built}
-    used = [volume.get("configMap", volume.get("persistentVolumeClaim")) for volume in built.volumes.values()]
+    used = [volume.get("configMap", volume.get("persistentVolumeClaim")) for volume in volume_sources(built.pod)]
     assert {"torchgang-data", "torchgang-output"} < {next(iter(each.values())) for each in used if each} < names
 
 

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from scripts.trainer_files import trainer_files
-from tests.support import PLATFORMS, ROOT, TOOLS, kustomize_build, put, write_overlay
+from tests.support import PLATFORMS, ROOT, TOOLS, kustomize_build, put, volume_sources, write_overlay
 
 KEEP_AWAY = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"}
 
@@ -183,7 +183,7 @@ def test_a_users_overlay_keeps_every_name_and_size_in_step(tmp_path):
     assert template["metadata"]["labels"]["torchgang.dev/run"] == "my-train"
     assert job["spec"]["completions"] == job["spec"]["successPolicy"]["rules"][0]["succeededCount"] == 8
     assert env_of(job)["PET_NNODES"] == template["metadata"]["annotations"]["torchgang.dev/nodes"] == "8"
-    sources = [each.get("configMap") or each.get("persistentVolumeClaim") for each in template["spec"]["volumes"]]
+    sources = [each.get("configMap") or each.get("persistentVolumeClaim") for each in volume_sources(template["spec"])]
     mounted = {source.get("name") or source["claimName"] for source in filter(None, sources)}
     stored = {each["metadata"]["name"] for each in objects if each["kind"] in ("ConfigMap", "PersistentVolumeClaim")}
     assert mounted == stored
@@ -195,6 +195,7 @@ def test_a_users_overlay_keeps_every_name_and_size_in_step(tmp_path):
     [
         "trainer/train.py",
         "trainer/launcher/leader.py",
+        "trainer/launcher/runner.py",
         "trainer/torchgang_runtime/lease.py",
         "trainer/torchgang_loop/loop.py",
     ],
