@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from bench.steps import TIMED, Record
+from bench.steps import TIMED, StepRecord
 from tests.controllers.runs import SMALL
 from tests.function.runs import write_run
 from tests.lab.lab import outcome_of, running_lab
@@ -30,7 +30,7 @@ TARGETS = {"eviction": 2, "SIGKILL": 3, "silent loss": SILENCE_SECONDS + 2}
 
 class Training:
     def __init__(self, space: Any, scratch: Path, spec: dict[str, int]) -> None:
-        self.space, self._nodes, self.record = space, spec["nodes"], Record(space.data)
+        self.space, self._nodes, self.record = space, spec["nodes"], StepRecord(space.data)
         (scratch / "src").mkdir(parents=True)
         for name in ("train.py", "work.py"):
             (scratch / "src" / name).write_bytes((TIMED / name).read_bytes())

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bench.peers import NODES, SYSTEMS, System
-from bench.steps import Record
+from bench.steps import StepRecord
 from tests.support import wait_until
 
 REPLACED_AFTER = 10
@@ -17,9 +17,9 @@ TARGET_SHARE = 1 / 5
 
 
 @contextlib.contextmanager
-def training(name: str) -> Iterator[tuple[System, Record]]:
+def training(name: str) -> Iterator[tuple[System, StepRecord]]:
     with tempfile.TemporaryDirectory() as scratch, SYSTEMS[name](Path(scratch)) as system:
-        record = Record(Path(scratch))
+        record = StepRecord(Path(scratch))
         for pod in range(NODES):
             system.start(pod)
         wait_until(lambda: record.trains_on(NODES), f"{name} to train", pause=1)
@@ -32,7 +32,7 @@ def replace(system: System, pod: int) -> None:
     system.start(pod)
 
 
-def evict_once(system: System, record: Record, pod: int) -> tuple[list[float], int] | None:
+def evict_once(system: System, record: StepRecord, pod: int) -> tuple[list[float], int] | None:
     """The pauses and the steps lost, or None if it does not get back to its size."""
     began = time.time()
     replace(system, pod)

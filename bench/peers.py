@@ -41,7 +41,7 @@ class Torchgang:
         self.pods[pod].process.terminate()
 
 
-class Peer:
+class PeerPods:
     def __init__(self, directory: Path, command: list[str], **env: str) -> None:
         self._directory, self._command = directory, command
         self._pods: dict[int, subprocess.Popen[bytes]] = {}
@@ -91,7 +91,9 @@ def torchrun(directory: Path, *, is_tuned: bool = False) -> Iterator[System]:
     flags += [f"--rdzv-conf={TUNED_RENDEZVOUS if is_tuned else 'is_host=IS_FIRST'}"]
     # Or a restarted worker reads its dead peers' addresses from the store, and no run recovers.
     env = {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
-    with contextlib.closing(Peer(directory, [str(BIN / "torchrun"), *flags, str(TIMED / "train.py")], **env)) as peer:
+    with contextlib.closing(
+        PeerPods(directory, [str(BIN / "torchrun"), *flags, str(TIMED / "train.py")], **env)
+    ) as peer:
         if is_tuned:  # a store outside the pods, so that it survives pod 0
             peer.spawn([sys.executable, "-c", _STORE, str(port)])
             _wait_for(port)
@@ -103,7 +105,7 @@ def torchft(directory: Path) -> Iterator[System]:
     port = _free_port()
     env = {"PYTHONPATH": str(TORCHFT), "TORCHFT_LIGHTHOUSE": f"http://127.0.0.1:{port}"}
     flags = [f"--min_replicas={MIN_NODES}", "--join_timeout_ms=1000", "--heartbeat_timeout_ms=1000"]
-    with contextlib.closing(Peer(directory, [sys.executable, str(TIMED / "train_torchft.py")], **env)) as peer:
+    with contextlib.closing(PeerPods(directory, [sys.executable, str(TIMED / "train_torchft.py")], **env)) as peer:
         peer.spawn([sys.executable, str(TORCHFT / "bin/torchft_lighthouse"), f"--bind=127.0.0.1:{port}", *flags])
         _wait_for(port)
         yield peer

@@ -17,7 +17,7 @@ class Step(NamedTuple):
     ranks: int
 
 
-class Record:
+class StepRecord:
     def __init__(self, directory: Path) -> None:
         self._file = directory / "steps"
         self._file.touch()

@@ -15,6 +15,6 @@ def rules_page() -> str:
     kinds = {kind: {rule.name: rule.description for rule in rules} for kind, rules in KINDS.items()}
     parts = [_HEAD]
     for kind, rules in (kinds | {"The input itself": OTHER_RULES}).items():
-        rows = "".join(f"| `{name}` | {' '.join(description.split())} |\n" for name, description in rules.items())
-        parts.append(f"## {kind}\n\n| Rule | Finds |\n| --- | --- |\n{rows}")
+        items = "".join(f"- **`{name}`**: {' '.join(description.split())}\n" for name, description in rules.items())
+        parts.append(f"## {kind}\n\n{items}")
     return "\n".join(parts)

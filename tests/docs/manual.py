@@ -30,6 +30,8 @@ def lay_out_project(directory, run):
         "run.yaml": run,
         "kustomization.yaml": "{resources: [overlays/gke], transformers: [run.yaml]}",
         "src/train.py": "import torchgang_loop; print(torchgang_loop.params())",
+        "src/main.py": "",
+        "src/sft.py": "",
         "job.yaml": job,
         "manifests/jobset.yaml": (ROOT / "tests/checks/clean/jobset.yaml").read_text(),
         "my-kustomization/kustomization.yaml": "resources: [../overlays/local]",

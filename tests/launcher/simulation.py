@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from launcher import agent_state as agent
 from launcher import coordinator
-from launcher.agent_election import Deposed, Dial, ReadTerm, Stand, Stood, TermRead, Unreachable
+from launcher.agent_election import Deposed, Dial, NoAnswer, ReadTerm, Stand, Stood, TermRead
 from launcher.coordinator_lease import Keeper, LeaseRead, ReadLease, RecordWritten, VolumeFailed, leader_record
 from launcher.protocol import Certainty, Endpoint, Failure, Tick
 from launcher.settings import read_settings
@@ -220,7 +220,7 @@ class Pod:
         if isinstance(search, Dial):
             return self.dial(search.port)
         if not world.has_volume:
-            return None if now < world.volume_stalls_until else Unreachable(now)
+            return None if now < world.volume_stalls_until else NoAnswer(now)
         if isinstance(search, ReadTerm):
             term = newest_term(world.files, job)
             found = TermRead(now, term, world.files.get(term_file(term, job)))
@@ -242,7 +242,7 @@ class Pod:
             self.link = Link(self, leader)
             return agent.Connected(self.world.now, f"pod{self.index}", "pod0")
         has_finished = self.world.has_volume and FINISHED in self.world.files
-        return (agent.FoundFinished if has_finished else Unreachable)(self.world.now)
+        return (agent.FoundFinished if has_finished else NoAnswer)(self.world.now)
 
     @property
     def is_cut_off(self):

@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from launcher.resume import Checkpoints
+from launcher.resume import ScriptCheckpoints
 from launcher.whole_files import Writes, is_whole_by_format, version_of
 from tests.launcher.steering import WORKER, finish, order, shipping, wait_for_training
 from tests.pods import Pods
@@ -82,13 +82,13 @@ def test_only_a_checkpoint_with_new_content_refills_the_crash_budget(tmp_path, c
 
 
 def test_after_a_sudden_death_a_checkpoint_is_judged_by_its_format(tmp_path):
-    checkpoints = Checkpoints("*.ckpt", tmp_path, None)
+    checkpoints = ScriptCheckpoints("*.ckpt", tmp_path, None)
     checkpoints.begin_watching()
     with zipfile.ZipFile(tmp_path / "1.ckpt", "w") as archive:
         archive.writestr("data", "x" * 5000)
     (tmp_path / "2.ckpt").write_bytes((tmp_path / "1.ckpt").read_bytes()[:3000])
     (tmp_path / "3.ckpt").write_text("of no known format")
-    assert Checkpoints("*.ckpt", tmp_path, None).choose(2) == ("1.ckpt", ("2.ckpt", "3.ckpt"))
+    assert ScriptCheckpoints("*.ckpt", tmp_path, None).choose(2) == ("1.ckpt", ("2.ckpt", "3.ckpt"))
 
 
 @pytest.mark.parametrize("by_exception", [True, False])

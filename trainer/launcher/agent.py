@@ -17,7 +17,7 @@ from .exits import Ending
 from .log import Log
 from .protocol import Failure, Phase, Tick
 from .results import PodGeneration, Results
-from .runner import Launch, Runner
+from .runner import Runner, WorkerLaunch
 from .settings import Settings
 
 POLL_SECONDS = 0.05
@@ -105,7 +105,7 @@ class Agent:
         failure = Failure()
         try:
             checkpoint = self._results.prepare(current)
-            launch = Launch(start.generation, start.assignment, checkpoint, current.writes, current.stopped)
+            launch = WorkerLaunch(start.generation, start.assignment, checkpoint, current.writes, current.stopped)
             self._is_polling = not current.stopped.is_set() and self._runner.start(launch)
         except contract.SettingsError as error:
             failure = Failure(Reason.VOLUME, f"pod {self._settings.pod}", str(error))

@@ -45,7 +45,7 @@ class Stood(NamedTuple):
     port: int  # where this pod now leads; 0 if another was first
 
 
-class Unreachable(NamedTuple):
+class NoAnswer(NamedTuple):
     """The leader, or the volume."""
 
     now: float
@@ -85,7 +85,7 @@ class Election:
         self.failed_term, self.search_at = self.term, now if is_quick else now + _pause(settings)
 
     def hear(
-        self, settings: Settings, event: TermRead | Stood | Unreachable | Deposed, report: Report
+        self, settings: Settings, event: TermRead | Stood | NoAnswer | Deposed, report: Report
     ) -> list[Dial | Stand]:
         if isinstance(event, TermRead):
             return self._choose(settings, event, report)
@@ -93,7 +93,7 @@ class Election:
             self.search_at = event.now
             if event.port:
                 self.pod, self.term, self.own_port = settings.pod, event.term, event.port
-        elif isinstance(event, Unreachable):
+        elif isinstance(event, NoAnswer):
             self.search_at = event.now + (0 if self.term > self.failed_term else _pause(settings))
             self.failed_term = self.term
         else:

@@ -12,7 +12,7 @@ from torchgang_runtime import lease, volume
 from torchgang_runtime.codec import decode, encode
 
 from . import agent_state as decisions
-from .agent_election import Deposed, Dial, ReadTerm, Stand, Stood, TermRead, Unreachable
+from .agent_election import Deposed, Dial, NoAnswer, ReadTerm, Stand, Stood, TermRead
 from .connection import Connection
 from .coordinator_lease import leader_record
 from .event_loop import Background, EventLoop
@@ -120,7 +120,7 @@ class Link:
         else:
             self._loop.post(lambda: self._adopt(peer, *addresses))
             return
-        self._post(Unreachable)
+        self._post(NoAnswer)
         if time.monotonic() - self._looked_at > MARKER_SECONDS and not self._settings.is_elastic:
             self._looked_at = float("inf")
             self._volume_thread.submit(self._look_for_marker)
@@ -139,7 +139,7 @@ class Link:
             self.problem = _NO_ANSWER
         except OSError as error:
             self.problem = f"the output volume fails: {error}"
-            self._post(Unreachable)
+            self._post(NoAnswer)
 
     def _read_term(self) -> None:
         names = volume.names_in(self._directory)

@@ -15,7 +15,7 @@ from torchgang_runtime.events import Cause, Reason
 from torchgang_runtime.progress import Progress
 
 from . import exits
-from .agent_election import Deposed, Dial, Election, ReadTerm, Stand, Stood, TermRead, Unreachable
+from .agent_election import Deposed, Dial, Election, NoAnswer, ReadTerm, Stand, Stood, TermRead
 from .exits import Ending
 from .protocol import (
     ABORT_SECONDS,
@@ -149,7 +149,7 @@ Input = Union[
     FoundFinished,
     TermRead,
     Stood,
-    Unreachable,
+    NoAnswer,
     Deposed,
     Prepared,
     Warmed,
@@ -232,7 +232,7 @@ def _hear(state: AgentState, event: Input, effects: list[Effect]) -> None:
         if state.command and state.command.generation == report.generation:
             _amend(state, saw_leader_end=True)
         _hang_up(state, Cause(Reason.POD_LOST, f"pod {state.election.pod} has gone"), ABORT_SECONDS, effects)
-    elif isinstance(event, (TermRead, Stood, Unreachable, Deposed)):
+    elif isinstance(event, (TermRead, Stood, NoAnswer, Deposed)):
         effects += state.election.hear(state.settings, event, report)
     elif isinstance(event, Warmed):
         _amend(state, is_warm=event.is_warm)

@@ -11,7 +11,7 @@ from pathlib import Path
 from torchgang_runtime import contract, volume
 
 from .log import Log
-from .resume import Checkpoints
+from .resume import ScriptCheckpoints
 from .settings import Settings
 from .whole_files import Writes
 from .working_folder import KEPT_IN, WorkingFolder
@@ -44,7 +44,9 @@ class Results:
         self._settings, self._experiment, self._log = settings, Path(env[contract.OUTPUT_DIR]), log
         # Any other code directory is read-only, or the user's own volume.
         self._folder = WorkingFolder(Path(env[contract.CODE_DIR]), self._experiment) if settings.has_own_code else None
-        self._checkpoints = settings.resume and Checkpoints(settings.resume.checkpoint, self._experiment, self._folder)
+        self._checkpoints = settings.resume and ScriptCheckpoints(
+            settings.resume.checkpoint, self._experiment, self._folder
+        )
         self._lock = threading.Lock()
         self._had_rank_0 = False
         self._save_at = 0.0
@@ -125,7 +127,7 @@ class Results:
                 self._warn(f"the script's files are not being kept: {error}")
             return str(error)
 
-    def _choose(self, checkpoints: Checkpoints, current: PodGeneration) -> str:
+    def _choose(self, checkpoints: ScriptCheckpoints, current: PodGeneration) -> str:
         give_up_at = time.monotonic() + CHOICE_SECONDS
         while (choice := checkpoints.choose(current.generation)) is None:
             if current.stopped.wait(0.02):

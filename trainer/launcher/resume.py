@@ -39,7 +39,7 @@ class Choice(NamedTuple):
     passed_over: tuple[str, ...] = ()  # newer, and unfinished
 
 
-class Checkpoints:
+class ScriptCheckpoints:
     def __init__(self, pattern: str, experiment: Path, folder: WorkingFolder | None) -> None:
         self._pattern, self._experiment, self._folder = pattern, experiment, folder
         self._record = experiment / GENERATIONS_DIR / "checkpoints"

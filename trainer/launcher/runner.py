@@ -30,7 +30,7 @@ from .whole_files import Writes
 REPORT_SECONDS = 10.0  # for torchrun to say how its ranks ended
 
 
-class Launch(NamedTuple):
+class WorkerLaunch(NamedTuple):
     generation: int
     assignment: Assignment
     checkpoint: str  # to resume from
@@ -52,7 +52,7 @@ class Runner(Protocol):
     def prepare(self) -> Endpoint:
         """Before each rendezvous."""
 
-    def start(self, launch: Launch) -> bool:
+    def start(self, launch: WorkerLaunch) -> bool:
         """False if it was stopped before any worker had started."""
 
     def stop(self, deadline: float) -> None:
@@ -94,7 +94,7 @@ class CommandRunner:
             command, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
         )
 
-    def start(self, launch: Launch) -> bool:
+    def start(self, launch: WorkerLaunch) -> bool:
         assignment = launch.assignment
         command, env, directory = self.environment.of_generation(launch.generation, assignment, launch.checkpoint)
         command = self.adapt(command, env, assignment, directory)

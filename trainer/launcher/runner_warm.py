@@ -17,7 +17,7 @@ from pathlib import Path
 from torchgang_runtime import contract
 
 from .log import Log
-from .runner import CommandRunner, Launch, Process
+from .runner import CommandRunner, Process, WorkerLaunch
 from .runner_environment import Environment
 from .settings import Settings
 
@@ -46,7 +46,7 @@ class WarmRunner(CommandRunner):
             self._python, self._server, self.helper = [], None, None
         return self._server is None or self._server.is_ready
 
-    def start(self, launch: Launch) -> bool:
+    def start(self, launch: WorkerLaunch) -> bool:
         while not self.is_warm:
             if launch.stopped.wait(0.01):
                 return False

@@ -68,7 +68,7 @@ class _Training:
         self._process_loader = trainer.strategy.process_dataloader
         self._counters = _Counters(trainer)
         self._loop: Loop | None = None
-        self._loader: _Loader | None = None
+        self._loader: _Batches | None = None
         self._batches_begun = 0
         self._has_ended = False
 
@@ -117,9 +117,9 @@ class _Training:
         loader = self._process_loader(loader)
         if not self._trainer.training:
             return loader
-        kind = _Loader
+        kind = _Batches
         with contextlib.suppress(TypeError, NotImplementedError):
-            kind = _SizedLoader if isinstance(loader, Sized) and len(loader) >= 0 else _Loader
+            kind = _SizedLoader if isinstance(loader, Sized) and len(loader) >= 0 else _Batches
         self.close_loader()
         self._loader = kind(loader, self, self._trainer, self._counters, self._options["seed"])
         return self._loader
@@ -161,7 +161,7 @@ class _Training:
                 )
 
 
-class _Loader:
+class _Batches:
     """Begins at the Trainer's batch, and not at the epoch's first."""
 
     def __init__(self, loader: Any, training: _Training, trainer: Any, counters: _Counters, seed: int) -> None:
@@ -193,7 +193,7 @@ class _Loader:
             self._counters.move_to(place, 0 if whole is None or left is None else whole - max(1, left))
 
 
-class _SizedLoader(_Loader):
+class _SizedLoader(_Batches):
     def __len__(self) -> int:
         return len(self._loader)
 

@@ -20,7 +20,7 @@ from .checkpoints import Checkpoint, CheckpointStore
 from .control_group import ControlGroup
 from .gradients import Gradients
 from .parts import Stateful, adapt, is_sharded, unwrap
-from .writer import Save, Writer
+from .writer import CheckpointWriter, Save
 
 STATE_FILE = "state.pt"
 # The loop's own entries, which are stored only when they hold something.
@@ -50,7 +50,7 @@ class State:
         if taken := objects.keys() & _OWN:
             raise SettingsError(f"the name {min(taken)!r} is the loop's own. Give that part of the state another.")
         self._checkpoints, self._control, self._bookkeeping = checkpoints, control, sorted(bookkeeping)
-        self.writer = Writer(checkpoints, control)
+        self.writer = CheckpointWriter(checkpoints, control)
         objects = {name: unwrap(each) for name, each in objects.items()}
         self.models = {name: each for name, each in objects.items() if isinstance(each, nn.Module)}
         shape = {name: _describe(self.models[name]) if name in self.models else "" for name in objects}

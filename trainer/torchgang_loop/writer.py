@@ -34,7 +34,7 @@ class Save:
     is_abandoned: bool = False
 
 
-class Writer:
+class CheckpointWriter:
     def __init__(self, checkpoints: CheckpointStore, control: ControlGroup) -> None:
         self._checkpoints, self._control = checkpoints, control
         self._thread = futures.ThreadPoolExecutor(1, "checkpoint")
