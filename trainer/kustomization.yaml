@@ -52,6 +52,9 @@ configMapGenerator:
       - launcher/log_files.py
       - launcher/main.py
       - launcher/protocol.py
+      - launcher/record.py
+      - launcher/record_cost.py
+      - launcher/record_definition.py
       - launcher/results.py
       - launcher/resume.py
       - launcher/settings.py
@@ -76,6 +79,7 @@ configMapGenerator:
       - launcher/setup_experiment.py
       - launcher/setup_requirements.py
       - launcher/setup_source.py
+      - launcher/setup_variables.py
       - launcher/warm_ranks.py
       - launcher/warm_script.py
       - launcher/warm_server.py
@@ -119,7 +123,9 @@ configMapGenerator:
       - torchgang_runtime/codec.py
       - torchgang_runtime/contract.py
       - torchgang_runtime/events.py
+      - torchgang_runtime/latest_metrics.py
       - torchgang_runtime/lease.py
       - torchgang_runtime/placeholders.py
       - torchgang_runtime/progress.py
+      - torchgang_runtime/stored_status.py
       - torchgang_runtime/volume.py

@@ -13,6 +13,7 @@ import torch
 import events
 from hardware import RANK, RANKS, total
 from torchgang_loop import SettingsError
+from torchgang_runtime.latest_metrics import publish_metrics
 from torchgang_runtime.lease import exit_if_superseded, own_generation
 from torchgang_runtime.volume import open_replacing, writing_to
 
@@ -25,6 +26,7 @@ class Metrics:
     def __init__(self, batch_size: int, device: torch.device) -> None:
         self._batch_size, self._device = batch_size, device
         self._lines: list[str] = []
+        self._latest: dict[str, float] = {}
         self._files: tuple[BinaryIO, BinaryIO] | None = None
         self._loss = torch.zeros((), device=device)  # summed on the device: reading it would stall a GPU
         self._reported_step, self._reported_seconds = 0, 0.0
@@ -91,6 +93,8 @@ class Metrics:
         for file, content in zip(self._files, (self._lines[-1].encode(), _plot(record)), strict=True):
             file.write(content)
             file.flush()
+        self._latest |= {name: record[name] for name in ("loss", "accuracy") if name in record}
+        publish_metrics(self._latest)
         tested = "" if accuracy is None else f"  accuracy {accuracy:.2%}"
         print(
             f"step {step}/{last_step}  epoch {epoch:.2f}  loss {loss:.4f}  {speed:,.0f} samples/s{tested}", flush=True

@@ -17,6 +17,7 @@ COMMANDS = (
     "check",
     "submit",
     "status",
+    "compare",
     "logs",
     "why",
     "stop",

@@ -1,5 +1,6 @@
 """Numbers and other programs' messages, as parts of a sentence."""
 
+import math
 from collections.abc import Iterable
 
 
@@ -10,6 +11,15 @@ def duration(seconds: float) -> str:
     if whole < 7200:
         return f"{whole // 60} min"
     return f"{whole // 3600} h {whole % 3600 // 60} min" if whole < 172_800 else f"{whole // 86_400} days"
+
+
+def figure(value: float) -> str:
+    return f"{value:.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def finite(value: float) -> float | None:
+    """For JSON, which has no NaN."""
+    return value if math.isfinite(value) else None
 
 
 def one_line(message: str, longest: int = 400) -> str:

@@ -14,7 +14,6 @@ from .agent_link import Link
 from .agent_status import Narrator
 from .event_loop import Background, EventLoop
 from .exits import Ending
-from .log import Log
 from .protocol import Failure, Phase, Tick
 from .results import PodGeneration, Results
 from .runner import Runner, WorkerLaunch
@@ -27,11 +26,17 @@ STEADY_POLL_SECONDS = 0.5
 
 class Agent:
     def __init__(
-        self, settings: Settings, experiment: Path, runner: Runner, results: Results, log: Log, loop: EventLoop
+        self,
+        settings: Settings,
+        experiment: Path,
+        runner: Runner,
+        results: Results,
+        narrator: Narrator,
+        loop: EventLoop,
     ) -> None:
         self._settings, self._loop, self._runner, self._results = settings, loop, runner, results
         self.state = decisions.begin(settings, runner.prepare(), time.time(), time.monotonic())
-        self.narrator = Narrator(log)
+        self.narrator = narrator
         self._link = Link(settings, experiment, loop, self._handle)
         self._current = PodGeneration()
         self._is_polling, self._is_warm = False, runner.is_warm  # only the runner's thread uses these

@@ -12,6 +12,7 @@ from typing import NamedTuple, Union
 
 from torchgang_runtime import contract
 from torchgang_runtime.events import Cause, Reason
+from torchgang_runtime.latest_metrics import Metric
 from torchgang_runtime.progress import Progress
 
 from . import exits
@@ -42,6 +43,7 @@ class Observation(NamedTuple):
 
     active_at: float = 0.0  # their last step or, if they report none, their last output
     progress: Progress = Progress()
+    metrics: tuple[Metric, ...] = ()
     failure: Failure = Failure()
     stacks_round: int = 0
     traces: tuple[Trace, ...] = ()

@@ -10,6 +10,7 @@ from torchgang_runtime.progress import Progress
 from .agent_state import AgentState
 from .log import Log
 from .protocol import Action, Phase
+from .record import Recorder
 from .wording import waits_for
 
 REMINDER_SECONDS = 30.0
@@ -21,8 +22,8 @@ def _describe(progress: Progress) -> str:
 
 
 class Narrator:
-    def __init__(self, log: Log) -> None:
-        self._log = log
+    def __init__(self, log: Log, recorder: Recorder) -> None:
+        self._log, self._recorder = log, recorder
         self._progress = Progress()
         self._restarts = 0
         self._membership = Membership()
@@ -39,6 +40,7 @@ class Narrator:
 
     def follow(self, before: AgentState, state: AgentState, dial_problem: str) -> None:
         self._learn(state)
+        self._recorder.follow(state)
         if state.report.phase is Phase.RUNNING and state.report.generation != before.report.generation:
             self._started(state)
         elif state.is_busy and state.stop and not before.stop:
@@ -63,7 +65,7 @@ class Narrator:
             doing = "waiting" if report.phase is Phase.IDLE else "finishing"
         # mpirun prints for the ranks of all pods.
         has_ranks = report.generation and state.settings.framework != "mpi" and not self._is_standing_by
-        return self._log.status._replace(
+        status = self._log.status._replace(
             state=doing,
             generation=report.generation,
             restarts=self._restarts,
@@ -73,6 +75,7 @@ class Narrator:
             stragglers=(),
             membership=self._membership,
         )
+        return self._recorder.complete(status)
 
     def _learn(self, state: AgentState) -> None:
         command, own = state.command, state.report.progress
@@ -120,6 +123,16 @@ class Narrator:
             if message or state.now - self._emitted_at >= state.settings.progress_seconds:
                 self._emitted_at = state.now
                 self._emit(state, "progress", self._trouble, message)
+        if self._has_first_figures(state):
+            self._emit(state, "status", self._trouble, "")
+
+    def _has_first_figures(self, state: AgentState) -> bool:
+        """A script that reports no steps brings no event of progress to carry them."""
+        said = self._log.status
+        if said.cost and (said.metrics or not state.observation.metrics):
+            return False
+        now = self._recorder.complete(said)
+        return (bool(now.cost), bool(now.metrics)) != (bool(said.cost), bool(said.metrics))
 
     def _describe_progress(self, now: float) -> str:
         progress, rate = self._progress, ""

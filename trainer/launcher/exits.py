@@ -23,6 +23,8 @@ class Exit(Exception):
 
 FINISHED = Ending(contract.EXIT_FINISHED, Cause(Reason.FINISHED, "the run has finished"))
 ALREADY_FINISHED = Ending(contract.EXIT_FINISHED, Cause(Reason.FINISHED, "this experiment has already finished"))
+# Its replacement opens the experiment again.
+FINISHED_MEANWHILE = Ending(contract.EXIT_STOPPED, Cause(Reason.STOPPED, "an earlier revision has just finished"))
 REPLACED = Ending(contract.EXIT_STOPPED, Cause(Reason.SUPERSEDED, "this pod has been replaced"))
 # Of a leader alone. Its pod stays, and follows the next one.
 DEPOSED = Ending(contract.EXIT_STOPPED, Cause(Reason.SUPERSEDED, "another pod leads now"))

@@ -17,27 +17,26 @@ from torchgang_runtime.events import Cause, Reason
 from . import exits, runner_processes
 from .agent import Agent
 from .agent_state import Signalled, StacksAsked
+from .agent_status import Narrator
 from .coordinator_lease import SLOW_SECONDS
 from .event_loop import EventLoop
 from .exits import Ending, Exit
 from .log import Log
+from .record import Recorder
+from .record_definition import Definition
 from .results import Results
 from .runner import CommandRunner
 from .runner_environment import Environment, fill_at_start
 from .runner_hook import STACKS_SIGNAL
 from .settings import LEADER, Settings, read_settings
-from .setup_experiment import (
-    describe_experiment,
-    name_experiment,
-    read_params,
-    warn_of_other_name,
-    warn_of_unused_params,
-)
+from .setup_experiment import name_experiment, read_params, warn_of_other_name
 from .setup_requirements import install_requirements
 from .setup_source import enter_working_dir, unpack_source
+from .setup_variables import variables_of
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 CLOSE_LOG_SECONDS = 10.0
+CLOSE_RECORD_SECONDS = 0.5  # within a grace period
 # The kubelet keeps so much of a termination message.
 TERMINATION_BYTES = 4096
 
@@ -74,17 +73,19 @@ def _run(command: list[str], log: Log) -> Ending:
     log.say(f"pod {settings.pod} of {settings.nodes} on node {settings.node_name}, {settings.gpus}")
     first = log.status._replace(pod=settings.pod, node=settings.node_name, directory=str(experiment))
     log.emit(first, f"experiment directory: {experiment}")
+    definition = Definition(experiment, os.environ, params, command)
+    recorder = Recorder(settings, experiment, definition, log)
     with _watching_volume(settings, log), volume.writing_to(experiment):
-        if lease.is_finished(experiment):
-            warn_of_unused_params(experiment, params, log)
+        if definition.is_finished(log):
+            log.status = recorder.recall(log.status)
             return exits.ALREADY_FINISHED
         volume.check_writable(experiment / lease.GENERATIONS_DIR)
         if settings.pod == LEADER or settings.is_elastic:
             warn_of_other_name(experiment, os.environ, params, command, log)
-            describe_experiment(experiment, os.environ, params, command)
-    log.files.open(experiment, settings)
+            definition.create()
+        log.files.open(experiment, settings)
+        templates = variables_of(experiment, dict(os.environ))
 
-    templates = {**os.environ, contract.OUTPUT_DIR: str(experiment)}
     env = fill_at_start(settings, templates, params)
     unpack_source(env)
     enter_working_dir(env)
@@ -94,13 +95,17 @@ def _run(command: list[str], log: Log) -> Ending:
     runner = _runner_for(settings)(settings, Environment(settings, templates, env, params, scratch), log)
 
     loop = EventLoop()
-    agent = Agent(settings, experiment, runner, Results(settings, env, log), log, loop)
+    agent = Agent(settings, experiment, runner, Results(settings, env, log), Narrator(log, recorder), loop)
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: agent.post(Signalled))
     signal.signal(STACKS_SIGNAL, lambda *_: agent.post(StacksAsked))
     signal.signal(signal.SIGCHLD, lambda *_: agent.poll_soon())
     ending = agent.run()
     log.status = agent.narrator.status(agent.state)
+    if not ending.status and not agent.state.report.generation and definition.reopens():
+        return exits.FINISHED_MEANWHILE
+    last = log.status._replace(kind="ended", state="ended", exit_status=ending.status)
+    recorder.close(last, CLOSE_RECORD_SECONDS if agent.state.signalled_at else CLOSE_LOG_SECONDS)
     return ending
 
 

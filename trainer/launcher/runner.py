@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from torchgang_runtime.events import Reason
+from torchgang_runtime.latest_metrics import read_metrics
 from torchgang_runtime.progress import open_progress, read_progress
 
 from . import gpus
@@ -126,7 +127,7 @@ class _Workers:
         self._relay = Relay(directory, ranks, log)
         self._notes = Notes(directory, settings.pod, self._relay.tail)
         self.stacks = Stacks(directory, self._notes, log)
-        self._progress_file = open_progress(directory)
+        self._directory, self._progress_file = directory, open_progress(directory)
         self._stepped_at = time.monotonic()
         self._seen = Observation()
         self._frozen_since: dict[int, float] = {}
@@ -208,6 +209,7 @@ class _Workers:
         return list({*self._notes.living(), *ours})
 
     def _read_progress(self, now: float) -> None:
+        self._seen = self._seen._replace(metrics=read_metrics(self._directory) or self._seen.metrics)
         if (progress := read_progress(self._progress_file)) != self._seen.progress:
             self._seen, self._stepped_at = self._seen._replace(progress=progress), now
 

@@ -94,7 +94,7 @@ def fill_at_start(settings: Settings, templates: Env, params: dict[str, Any]) ->
 
 
 def _pod_values(env: Env) -> dict[str, str]:
-    directories = {"output_dir": contract.OUTPUT_DIR, "data_dir": contract.DATA_DIR}
+    directories = {"output_dir": contract.OUTPUT_DIR, "data_dir": contract.DATA_DIR, "init_from": contract.INIT_FROM}
     return {name: env[variable] for name, variable in directories.items() if variable in env}
 
 

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from torchgang_runtime import contract, lease, volume
+from torchgang_runtime import contract, volume
 
 from .exits import Exit
 from .log import Log
 
 # The image and the trainer as this release ships them, written by `make generate`.
 SHIPPED = Path(__file__).with_name("shipped.json")
-_DESCRIPTION = "experiment.json"
+DESCRIPTION = "experiment.json"
 
 
 def read_params(environment: Mapping[str, str]) -> dict[str, Any]:
@@ -45,12 +44,12 @@ def _name_without_function(environment: Mapping[str, str], params: dict[str, Any
     return _digest(json.dumps([params, command, changed], sort_keys=True).encode())[:10]
 
 
-def describe_experiment(
-    directory: Path, environment: Mapping[str, str], params: dict[str, Any], command: list[str]
-) -> None:
-    """Once its Job is deleted, nothing else says what a directory's hash stands for."""
-    about = {"params": params, "command": command, "image": environment.get(contract.IMAGE)}
-    volume.create(directory / _DESCRIPTION, json.dumps(about, indent=2).encode() + b"\n")
+def own_code_digest(environment: Mapping[str, str]) -> str | None:
+    """Of the files that a kustomization has listed. None for our trainer, which an upgrade changes."""
+    directory = environment.get(contract.CODE_DIR)
+    files = _files_in(Path(directory)) if directory and Path(directory).is_dir() else {}
+    found = digest_code(files) if files else None
+    return found[:10] if found and found != json.loads(SHIPPED.read_bytes())["code"] else None
 
 
 def warn_of_other_name(
@@ -58,25 +57,13 @@ def warn_of_other_name(
 ) -> None:
     """The function names the same training otherwise than a plain overlay does, and released names cannot change."""
     others = volume.names_in(directory.parent) - {directory.name}
-    if not others or (directory / _DESCRIPTION).exists():
+    if not others or (directory / DESCRIPTION).exists():
         return
     if (other := _name_without_function(environment, params, command)) in others:
         log.say(
             f"warning: a plain overlay has begun this same training as the experiment {other}, and this one starts "
             f"at step 0. To go on from there, set `experiment: {other}` in the Run."
         )
-
-
-def warn_of_unused_params(directory: Path, params: dict[str, Any], log: Log) -> None:
-    """A pinned experiment stays finished whatever its params become. That must not pass for having trained on them."""
-    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-        first = dict(json.loads((directory / _DESCRIPTION).read_bytes())["params"])
-        if changed := sorted(name for name in {*first, *params} if first.get(name) != params.get(name)):
-            marker = directory / lease.GENERATIONS_DIR / lease.FINISHED
-            log.say(
-                f"warning: this experiment began with another value of {', '.join(changed)}, and nothing is trained "
-                f"now. Name another experiment or, to train this one on, remove {marker}."
-            )
 
 
 def digest_code(files: Mapping[str, bytes]) -> str:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from .codec import decode, encode
+from .latest_metrics import Metric
 from .progress import Progress
 
 # Rises only if a field changes its meaning. New fields, kinds, states and reasons do not change it.
@@ -66,6 +67,19 @@ class Membership(NamedTuple):
         return self.wanted > 0
 
 
+class Cost(NamedTuple):
+    """Of a revision, through all its restarts and resumes."""
+
+    seconds: float = 0.0
+    pod_seconds: float = 0.0
+    useful_seconds: float = 0.0  # spent on steps that have not had to be repeated
+    repeated_steps: int = 0
+    step_seconds: float = 0.0
+
+    def __bool__(self) -> bool:
+        return self.seconds > 0
+
+
 class Event(NamedTuple):
     version: int
     kind: str  # what has happened: started, waiting, generation, progress, status, stacks, stopping or ended
@@ -83,6 +97,8 @@ class Event(NamedTuple):
     stragglers: tuple[Straggler, ...] = ()
     exit_status: int = 0
     membership: Membership = Membership()
+    cost: Cost = Cost()
+    metrics: tuple[Metric, ...] = ()
 
 
 def as_line(event: Event) -> str:

@@ -7,9 +7,12 @@
     N.ended     all of N's workers are gone
     N.resume    the checkpoint that N's script is told to resume from
     T.leader-J  where to reach the leader of term T of the elastic Job J; created exclusively, which is the election
+    N.status-K  how far N has got and what that has cost, as the pod with node rank K saw it
+    id          the experiment's random name, for trackers
     finished    the experiment is complete, and its results are whole
 
-Every file is written once, under a fresh name, which all kinds of volume allow. N is the workers' fencing token.
+Every file but a status is written once, under a fresh name, which all kinds of volume allow. N is the workers'
+fencing token.
 """
 
 from __future__ import annotations

@@ -5,7 +5,7 @@ import click
 from torchgang.cluster.actions import files
 from torchgang.cluster.actions.delete import delete_workloads, dependents
 from torchgang.cluster.actions.helper_pod import output_of
-from torchgang.cluster.model.revisions import MARGIN_SECONDS, all_revisions, check_name, named
+from torchgang.cluster.model.revisions import MARGIN_SECONDS, all_revisions, check_name, named, older
 from torchgang.commands.cluster_options import image_option, name_argument, pvc_option, say, with_kubectl
 from torchgang.errors import InputError
 from torchgang.kube.gitops import gitops_tool
@@ -36,7 +36,7 @@ def command(kubectl: Kubectl, name: str, old: bool, purge: bool, yes: bool, pvc:
     run = check_name(doomed[0].run if doomed else name)
     if purge and run != name:
         raise click.UsageError(f"--purge removes the files of all the revisions. Name the run, {run}.")
-    doomed = [revision for revision in doomed[:-1] if revision.is_over] if old else doomed
+    doomed = [revision for revision in older(doomed) if revision.is_over] if old else doomed
     # GitOps has already let go of an old revision, and of one that it is deleting.
     newest = doomed[-1].workloads if doomed and not old else []
     if newest and not is_going(newest[0]) and (tool := gitops_tool(*newest, tracked=True)):

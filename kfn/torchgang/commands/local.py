@@ -1,13 +1,19 @@
 import contextlib
 import json
+import shlex
 from pathlib import Path
 
 import click
 
+from torchgang.cluster.actions.experiments import experiments_in
+from torchgang.commands.continuing import Earlier, continue_option, render_continuing
 from torchgang.commands.options import path_argument, set_option
 from torchgang.errors import InputError
+from torchgang.format import counted
+from torchgang.kube.manifests import Manifest
+from torchgang.kube.trials import describe_trial, split_by_trial
 from torchgang.local.drill import KINDS
-from torchgang.local.run import run_locally
+from torchgang.local.run import Outcome, run_locally
 from torchgang.local.verify import run_verified
 from torchgang.local.volumes import LocalStorage
 from torchgang.render import render_path
@@ -40,6 +46,7 @@ def _check_seconds(ctx: click.Context, param: click.Parameter, seconds: float) -
 @click.command("local")
 @path_argument
 @set_option
+@continue_option
 @click.option("--data-dir", type=DIRECTORY, default="data", show_default=True, help="Stands for the data PVC.")
 @click.option("--output-dir", type=DIRECTORY, default="output", show_default=True, help="Stands for the output PVC.")
 @click.option(
@@ -69,6 +76,7 @@ def _check_seconds(ctx: click.Context, param: click.Parameter, seconds: float) -
 def command(
     path: Path,
     overrides: tuple[str, ...],
+    continues: bool,
     data_dir: Path,
     output_dir: Path,
     volume_dirs: dict[str, Path],
@@ -81,15 +89,46 @@ def command(
 
     The same command again resumes.
     """
-    objects = render_path(path, overrides)
+    if verify and continues:
+        raise click.UsageError("--verify compares with a run from step 0, which --continue is not. Leave one out.")
+
+    def earlier(run: str, _: object) -> list[Earlier]:
+        return [[(each.name, each.trial) for each in experiments_in(output_dir / run)]]
+
+    objects = render_continuing(path, overrides, earlier) if continues else render_path(path, overrides)
     for directory in (data_dir, output_dir):
         try:
             make_ignored_directory(directory)
         except OSError as error:
             raise InputError(f"cannot create {directory}: {error.strerror}. Choose another directory.") from None
-    storage = LocalStorage(objects=objects, data_dir=data_dir, output_dir=output_dir, volume_dirs=volume_dirs)
-    run = run_verified if verify else run_locally
-    outcome = run(storage, drill_kinds=drill, drill_seed=drill_seed, replace_after=replace_after)
+
+    def run(own: list[Manifest]) -> Outcome:
+        storage = LocalStorage(objects=own, data_dir=data_dir, output_dir=output_dir, volume_dirs=volume_dirs)
+        start = run_verified if verify else run_locally
+        return start(storage, drill_kinds=drill, drill_seed=drill_seed, replace_after=replace_after)
+
+    trials = split_by_trial(objects)
+    if not trials[0][0]:
+        _report(run(objects), output_dir)
+        return
+    failed = []
+    for number, (values, own) in enumerate(trials, 1):
+        click.echo(f"Trial {number} of {len(trials)}: {describe_trial(values)}", err=True)
+        outcome = run(own)
+        if outcome.failure and not outcome.was_interrupted:
+            click.echo(f"The trial has failed: {outcome.failure}", err=True)
+            failed.append(describe_trial(values))
+        else:
+            _report(outcome, output_dir)
+    if outcome.directory:
+        click.echo(
+            f"`torchgang compare {shlex.quote(str(outcome.directory.parent))}` shows the trials side by side.", err=True
+        )
+    if failed:
+        raise InputError(f"{len(failed)} of {counted(len(trials), 'trial')} did not finish: {'; '.join(failed)}.")
+
+
+def _report(outcome: Outcome, output_dir: Path) -> None:
     for fault in outcome.faults:
         click.echo(f"drill: {fault}")
     if outcome.failure:
@@ -100,7 +139,11 @@ def command(
         click.echo("The drill has not compared the result with an undisturbed run's. Add --verify for that.", err=True)
     directory = outcome.directory or output_dir
     if outcome.directory and not outcome.trained:
-        click.echo("This experiment had already finished. To train another, add --set experiment=NAME.", err=True)
+        click.echo(
+            "This experiment had already finished. To train another, add --set experiment=NAME; to train this one on, "
+            f"change its params and add --continue --set experiment={outcome.directory.name}.",
+            err=True,
+        )
     else:
         click.echo("The run has finished.", err=True)
     # A user's own script may write no summary, or another kind.

@@ -4,9 +4,9 @@ import zlib
 
 import click
 
-from torchgang.cluster.actions.logs import Logs, Selection
+from torchgang.cluster.actions.logs import Logs, Selection, in_turn
 from torchgang.cluster.actions.stored_logs import Line
-from torchgang.cluster.model.revisions import NoSuchRun, find
+from torchgang.cluster.model.revisions import NoSuchRun, find_all
 from torchgang.commands.cluster_options import (
     image_option,
     logs_of_deleted_run,
@@ -49,12 +49,33 @@ def command(
     """
     selection = Selection(only, rank)
     try:
-        logs = Logs(kubectl, find(kubectl, name), selection)
+        revisions = find_all(kubectl, name)
     except NoSuchRun as absent:
         stored = logs_of_deleted_run(kubectl, absent, selection.lines_to_read(tail), pvc, image)
         for line in selection.last(stored, tail):
             show(line, output)
         return
+    for revision in in_turn(kubectl, revisions) if follow and len(revisions) > 1 else revisions:
+        if len(revisions) > 1:
+            say(f"Trial {revision.title}:")
+        logs = Logs(kubectl, revision, Selection(only, rank))
+        _show_all(
+            kubectl, logs, revision.name if revision.trial else name, follow, tail, only, rank, pvc, image, output
+        )
+
+
+def _show_all(
+    kubectl: Kubectl,
+    logs: Logs,
+    name: str,
+    follow: bool,
+    tail: int,
+    only: tuple[str, ...],
+    rank: int | None,
+    pvc: str | None,
+    image: str | None,
+    output: str,
+) -> None:
     if unknown := [pod for pod in only if pod not in logs.known_pods]:
         missing = f"{name} has no pod {unknown[0]}. It has: {', '.join(logs.labels) or 'none'}."
         if not follow:

@@ -5,15 +5,17 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 import click
-from rich.console import Console
-from rich.table import Table
+from rich.text import Text
 
-from torchgang.cluster.model.revisions import all_revisions, find
+from torchgang.cluster.actions.stored_events import lacks_figures, read_stored_events
+from torchgang.cluster.model.revisions import Revision, all_revisions, current, find, older
 from torchgang.cluster.model.status import Status, read_event, status_of
 from torchgang.commands.cluster_options import optional_name_argument, say, with_kubectl
+from torchgang.commands.table import coloured_state, print_table
 from torchgang.commands.terminal import output_option
-from torchgang.format import duration
+from torchgang.format import duration, figure, finite
 from torchgang.kube import manifests
+from torchgang.kube.trials import describe_trial
 from torchgang.programs.kubectl import Kubectl
 
 _COLUMNS = (
@@ -29,29 +31,40 @@ _COLUMNS = (
     "RESTARTS",
     "AGE",
     "EXPERIMENT",
+    "DURATION",
+    "GPU-HOURS",
+    "GOODPUT",
+    "REPEATED",
+    "TRIAL",
+    "METRICS",
 )
-_COLOURS = {"Running": "green", "Succeeded": "green", "Failed": "red"}
+_METRICS_SHOWN = 3
 
 
-@click.command("status", short_help="Show the runs and their progress.")
+@click.command("status", short_help="Show the runs, their progress and their cost.")
 @optional_name_argument
 @output_option
 @with_kubectl
 def command(kubectl: Kubectl, name: str | None, output: str) -> None:
-    """Show each run's newest revision and any other that still runs, or all the revisions of NAME."""
-    revisions = all_revisions(kubectl)
-    if name:
-        revisions = [each for each in revisions if each.run == name] or [find(kubectl, name)]
-        pods = [revision.read_pods(kubectl) for revision in revisions]
+    """Show each run's newest revision or sweep and any other revision that still runs, or all the revisions of NAME."""
+    runs: dict[str, list[Revision]] = {}
+    for revision in all_revisions(kubectl):
+        runs.setdefault(revision.run, []).append(revision)
+    if name and name not in runs:
+        revisions = [find(kubectl, name)]
+        pods = [revisions[0].read_pods(kubectl)]
     else:
-        newest = {revision.run: revision for revision in revisions}
-        revisions = [each for each in revisions if each is newest[each.run] or not each.is_over]
-        everyone = kubectl.get("pods", f"--selector={manifests.RUN}")
+        revisions = (
+            _shown(runs[name], all_of_them=True) if name else [each for own in runs.values() for each in _shown(own)]
+        )
+        everyone = kubectl.get("pods", f"--selector={manifests.RUN}" + f"={name}" * bool(name))
         pods = [revision.pods_among(everyone) for revision in revisions]
     with ThreadPoolExecutor(8) as pool:
-        statuses = list(
-            map(status_of, revisions, pods, pool.map(functools.partial(read_event, kubectl), revisions, pods))
-        )
+        events = list(pool.map(functools.partial(read_event, kubectl), revisions, pods))
+    unknown = [each[0] for each in zip(revisions, pods, events, strict=True) if lacks_figures(*each)]
+    stored = read_stored_events(kubectl, unknown, say) if name and unknown else {}
+    events = [stored.get(revision.name, event) for revision, event in zip(revisions, events, strict=True)]
+    statuses = list(map(status_of, revisions, pods, events))
     if output == "json":
         click.echo(json.dumps({"runs": list(map(_as_json, statuses))}, indent=2))
     elif not statuses:
@@ -59,22 +72,27 @@ def command(kubectl: Kubectl, name: str | None, output: str) -> None:
     else:
         rows = list(map(_row, statuses))
         columns = [column for column in _COLUMNS if any(column in row for row in rows)]
-        table = Table(*columns, box=None, pad_edge=False)
-        for row in rows:
-            table.add_row(*(row.get(column, "-") for column in columns))
-        # Wide, so that no name is cut short.
-        Console(width=400, highlight=False).print(table)
+        print_table(columns, ([row.get(column, "-") for column in columns] for row in rows))
+        for run in () if name else dict.fromkeys(each.run for each in unknown):
+            say(f"The pods of {run} are gone. `torchgang status {run}{kubectl.flags}` reads its figures.")
+
+
+def _shown(revisions: list[Revision], *, all_of_them: bool = False) -> list[Revision]:
+    return [each for each in older(revisions) if all_of_them or not each.is_over] + current(revisions)
 
 
 def _as_json(status: Status) -> dict[str, object]:
-    return dataclasses.asdict(status) | {"membership": status.membership._asdict() if status.membership else None}
+    return dataclasses.asdict(status) | {
+        "membership": status.membership._asdict() if status.membership else None,
+        "metrics": {name: finite(value) for name, value in status.metrics.items()},
+    }
 
 
-def _row(status: Status) -> dict[str, str]:
+def _row(status: Status) -> dict[str, str | Text]:
     step, total = status.step, status.total_steps
-    row = {
+    row: dict[str, str | Text] = {
         "RUN": status.run,
-        "STATE": f"[{_COLOURS.get(status.state, 'yellow')}]{status.state}",
+        "STATE": coloured_state(status.state),
         "REVISION": status.revision,
         "PODS": f"{status.pods}/{status.size}",
         "STEP": "-" if step is None else f"{step}/{total or '?'}",
@@ -87,4 +105,14 @@ def _row(status: Status) -> dict[str, str]:
     if present := status.membership:
         row["NODES"] = f"{present.nodes}/{present.wanted}" + f" +{present.standby}" * bool(present.standby)
         row["MISSING"] = ",".join(map(str, present.missing[:4])) + ",..." * (len(present.missing) > 4) or "-"
+    if status.seconds is not None:
+        row["DURATION"] = duration(status.seconds)
+    if status.gpu_hours:
+        row["GPU-HOURS"] = f"{status.gpu_hours:.2f}" if status.gpu_hours >= 0.01 else "<0.01"
+    if status.goodput is not None:
+        row |= {"GOODPUT": f"{status.goodput:.0%}", "REPEATED": str(status.repeated_steps)}
+    if status.trial:
+        row["TRIAL"] = describe_trial(status.trial)
+    if metrics := [f"{name}={figure(value)}" for name, value in status.metrics.items()]:
+        row["METRICS"] = " ".join(metrics[:_METRICS_SHOWN]) + " ..." * (len(metrics) > _METRICS_SHOWN)
     return row

@@ -1,9 +1,15 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import click
 
 from torchgang.cluster.actions.stop import refuse_under_gitops, stop
 from torchgang.cluster.model.revisions import Revision, all_revisions, named
 from torchgang.commands.cluster_options import name_argument, say, with_kubectl
+from torchgang.format import counted
+from torchgang.kube import manifests
 from torchgang.programs.kubectl import Kubectl
+
+_AT_ONCE = 16
 
 
 @click.command("stop", short_help="Let a run save, and free its GPUs.")
@@ -14,14 +20,31 @@ def command(kubectl: Kubectl, name: str) -> None:
     going = [revision for revision in named(kubectl, all_revisions(kubectl), name) if not revision.is_over]
     if not going:
         say(f"{name} is not running.")
+        return
     stop_all(kubectl, going)
+    say(going[-1].with_command("Submit it again to resume.", kubectl.flags))
 
 
 def stop_all(kubectl: Kubectl, revisions: list[Revision]) -> None:
     for revision in revisions:
         refuse_under_gitops(revision)
-    for revision in revisions:
-        say(f"Stopping {revision.name}: its pods now have their grace period to save.")
+    if not revisions:
+        return
+    what = (
+        revisions[0].name
+        if len(revisions) == 1
+        else counted(len(revisions), "trial" if revisions[-1].trial else "revision")
+    )
+    say(f"Stopping {what}: {'its' if len(revisions) == 1 else 'their'} pods now have their grace period to save.")
+
+    def stop_one(revision: Revision) -> None:
         progress = stop(kubectl, revision)
         saved = f", and step {progress.saved} is saved" if progress.saved else ""
-        say(f"{revision.name} is stopped{saved}. Submit it again to resume.")
+        say(f"{revision.title} is stopped{saved}.")
+
+    # Those that wait go first, or they would start on what the others free.
+    pods = kubectl.get("pods", f"--selector={manifests.RUN}={revisions[0].run}")
+    running = [each.state(each.pods_among(pods)) == "Running" for each in revisions]
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        for turn in (False, True):
+            list(pool.map(stop_one, [each for each, runs in zip(revisions, running, strict=True) if runs == turn]))

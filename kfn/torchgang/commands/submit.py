@@ -1,26 +1,35 @@
 import contextlib
+import functools
 import json
 import sys
 import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import click
 
 from torchgang.checks.engine import check_objects
 from torchgang.cluster.actions import submit
-from torchgang.cluster.actions.logs import MOST_PODS, Logs
+from torchgang.cluster.actions.experiments import experiments_on_volume
+from torchgang.cluster.actions.helper_pod import NoVolume
+from torchgang.cluster.actions.logs import MOST_PODS, Logs, in_turn
 from torchgang.cluster.diagnose.causes import diagnose
 from torchgang.cluster.diagnose.evidence import Evidence
 from torchgang.cluster.model.pods import LivePod
 from torchgang.cluster.model.revisions import Revision, all_revisions
 from torchgang.commands.check import as_text
 from torchgang.commands.cluster_options import say, with_kubectl
+from torchgang.commands.continuing import Earlier, continue_option, render_continuing
 from torchgang.commands.logs import show
 from torchgang.commands.options import path_argument, set_option
 from torchgang.commands.stop import stop_all
 from torchgang.commands.terminal import output_option
 from torchgang.errors import InputError
 from torchgang.format import counted
+from torchgang.kube import manifests
+from torchgang.kube.manifests import Manifest
+from torchgang.kube.objects import labels_of
+from torchgang.kube.trials import as_flags, describe_trial, trial_of
 from torchgang.programs.kubectl import Kubectl
 from torchgang.render import render_path
 
@@ -30,6 +39,7 @@ _ASK_WHY_SECONDS = 20
 @click.command("submit", short_help="Render, check and apply a run.")
 @path_argument
 @set_option
+@continue_option
 @click.option("-f", "--follow", is_flag=True, help="Show the logs until the end, and exit with the run's result.")
 @click.option("--dry-run", is_flag=True, help="Stop after a server-side dry run of the objects.")
 @click.option(
@@ -43,6 +53,7 @@ def command(
     kubectl: Kubectl,
     path: Path,
     overrides: tuple[str, ...],
+    continues: bool,
     follow: bool,
     dry_run: bool,
     stop_older: bool | None,
@@ -52,12 +63,12 @@ def command(
 
     A revision that has failed or was stopped starts again from its checkpoint.
     """
-    objects = render_path(path, overrides)
-    report = check_objects(objects, str(path))
-    for finding in report.findings:
-        say(as_text(finding))
-    if report.errors:
-        raise InputError(f"nothing was submitted, because of {counted(report.errors, 'error')}.")
+    if continues:
+        objects = render_continuing(path, overrides, functools.partial(_earlier_experiments, kubectl))
+    else:
+        objects = render_path(path, overrides)
+    _check(objects, path)
+    objects = submit.remembering(objects, _arguments(path, overrides, objects if continues else []))
     kubectl = submit.in_own_namespace(kubectl, objects)
     plan = submit.plan(kubectl, objects)
     submit.dry_run(kubectl, plan)
@@ -67,39 +78,122 @@ def command(
         say(
             "warning: the run names a Kueue queue, and this cluster has no Kueue. It starts at once, outside any quota."
         )
-    if earlier := plan.left_behind:
-        say(
-            "This is a new experiment, which starts at step 0: a file in code.dir, the command, the image or the "
-            f"params have changed. To go on from where {earlier.name} is, add --set experiment={earlier.experiment}."
-        )
+    _say_what_is_left_behind(plan.left_behind)
+    is_sweep, names = bool(plan.revisions[0].wanted.trial), [each.wanted.name for each in plan.revisions]
     if dry_run:
-        say(f"The cluster would accept {plan.name}. Nothing was changed.")
+        say(f"The cluster would accept {counted(len(names), 'trial') if is_sweep else names[0]}. Nothing was changed.")
         return
-    _settle_older(kubectl, plan.older, stop_older)
+    # A revision of the same experiment would be superseded anyway, and may hold the GPUs that this one needs.
+    taken_over = {each.wanted.experiment for each in plan.revisions if continues and stop_older is None}
+    stop_all(kubectl, [each for each in plan.older if each.experiment in taken_over])
+    _settle_older(kubectl, [each for each in plan.older if each.experiment not in taken_over], stop_older)
     submit.carry_out(kubectl, plan)
-    revision = next(each for each in all_revisions(kubectl) if plan.name in (gang.name for gang in each.gangs))
-    action = "resumed" if plan.restarts else "unchanged" if plan.existing else "submitted"
-    answer = {"run": revision.run, "revision": revision.name, "namespace": kubectl.namespace, "action": action}
-    click.echo(json.dumps(answer) if output == "json" else f"{revision.name} {action}")
+    _announce(kubectl, plan, output)
     if follow:
-        _follow(kubectl, revision, output)
+        there = {each.name: each for each in all_revisions(kubectl)}
+        (_follow_sweep if is_sweep else _follow_one)(kubectl, [there[name] for name in names], output)
+    elif is_sweep:
+        say(f"Watch the trials with `torchgang status {plan.run}{kubectl.flags}`.")
     else:
-        say(f"Follow it with `torchgang logs -f {revision.run}{kubectl.flags}`.")
+        say(f"Follow it with `torchgang logs -f {plan.run}{kubectl.flags}`.")
+
+
+def _check(objects: list[Manifest], path: Path) -> None:
+    findings = check_objects(objects, str(path)).findings
+    if any(map(trial_of, objects)):
+        # Most faults are in every trial.
+        findings = list({(each.rule, each.severity, each.field): each for each in findings}.values())
+    for finding in findings:
+        say(as_text(finding))
+    if errors := sum(finding.severity == "error" for finding in findings):
+        raise InputError(f"nothing was submitted, because of {counted(errors, 'error')}.")
+
+
+def _earlier_experiments(kubectl: Kubectl, run: str, objects: list[Manifest]) -> Iterator[Earlier]:
+    kubectl = submit.in_own_namespace(kubectl, objects)
+    revisions = [each for each in all_revisions(kubectl) if each.run == run]
+    yield [(each.experiment, each.trial) for each in revisions if each.experiment]
+    # A deleted run's experiments are still on its volume, if that exists.
+    wanted = submit.revisions_in(objects)[:1]
+    with contextlib.suppress(NoVolume):
+        yield [(each.name, each.trial) for each in experiments_on_volume(kubectl, run, wanted, say)]
+
+
+def _arguments(path: Path, overrides: Sequence[str], continued: list[Manifest]) -> list[str]:
+    """Those that submit the same again, from any directory and whichever experiment is the newest by then."""
+    experiments = sorted({labels_of(each).get(manifests.EXPERIMENT, "") for each in continued} - {""})
+    if len(experiments) == 1 and not any(each.startswith("experiment=") for each in overrides):
+        overrides = [*overrides, f"experiment={experiments[0]}"]
+    flags = [word for override in overrides for word in ("--set", override)]
+    return ["submit", str(path.resolve()), *flags, *["--continue"] * bool(continued)]
+
+
+def _say_what_is_left_behind(revisions: list[Revision]) -> None:
+    if not revisions:
+        return
+    earlier = revisions[0]
+    what = (
+        "These trials are new experiments, which start" if earlier.trial else "This is a new experiment, which starts"
+    )
+    say(
+        f"{what} at step 0: a file in code.dir, the command, the image or the params have changed. To go on from "
+        f"where {earlier.name} is, add {as_flags(earlier.trial | {'experiment': earlier.experiment})}."
+    )
+
+
+def _announce(kubectl: Kubectl, plan: submit.Plan, output: str) -> None:
+    each_one = [
+        {"revision": each.wanted.name, "action": each.action, "trial": each.wanted.trial} for each in plan.revisions
+    ]
+    first = max(plan.revisions, key=lambda each: (not each.existing, each.restarts))
+    answer = {"run": plan.run, "revision": first.wanted.name, "namespace": kubectl.namespace, "action": first.action}
+    if output == "json":
+        click.echo(json.dumps(answer | ({"trials": each_one} if first.wanted.trial else {})))
+    for each in plan.revisions if output != "json" else ():
+        click.echo(f"{each.wanted.name} {each.action} {describe_trial(each.wanted.trial)}".strip())
+    if failed := sum(bool(each.existing and each.existing.failure and not each.restarts) for each in plan.revisions):
+        say(f"To try the {counted(failed, 'failed trial')} again too, give the same command once more.")
 
 
 def _settle_older(kubectl: Kubectl, older: list[Revision], stop_older: bool | None) -> None:
     if not older:
         return
-    say(f"An older revision of this run is still going: {', '.join(each.name for each in older)}.")
+    say(f"An older revision of this run is still going: {', '.join(each.title for each in older)}.")
     if stop_older is None and sys.stdin.isatty():
         stop_older = click.confirm("Let it save, and stop it?", err=True)
     if stop_older:
         stop_all(kubectl, older)
     else:
-        say(f"It goes on. `torchgang stop {older[0].name}{kubectl.flags}` stops it, as --stop-older would have.")
+        say(
+            f"It goes on. `torchgang stop {older[0].name}{kubectl.flags}` stops it, as --stop-older would have."
+            if len(older) == 1
+            else "They go on. The same command with --stop-older stops them."
+        )
 
 
-def _follow(kubectl: Kubectl, revision: Revision, output: str) -> None:
+def _follow_one(kubectl: Kubectl, revisions: list[Revision], output: str) -> None:
+    (revision,) = revisions
+    if failure := _follow(kubectl, revision, output):
+        raise InputError(failure)
+    say(f"{revision.name} has finished. `torchgang results {revision.run}{kubectl.flags}` copies its files here.")
+
+
+def _follow_sweep(kubectl: Kubectl, revisions: list[Revision], output: str) -> None:
+    failed = []
+    for revision in in_turn(kubectl, revisions):
+        say(f"Trial {revision.title}:")
+        if failure := _follow(kubectl, revision, output):
+            say(failure)
+            failed.append(describe_trial(revision.trial))
+    name = f"{revisions[0].run}{kubectl.flags}"
+    if failed:
+        count = f"{len(failed)} of {counted(len(revisions), 'trial')}"
+        raise InputError(f"{count} did not finish: {'; '.join(failed)}. `torchgang why {name}` says why.")
+    say(f"Every trial has finished. `torchgang compare {name}` shows them side by side.")
+
+
+def _follow(kubectl: Kubectl, revision: Revision, output: str) -> str | None:
+    """Returns why it did not finish."""
     asked_at, last_reason = time.monotonic(), ""
 
     def explain_wait(current: Revision, pods: list[LivePod]) -> None:
@@ -122,8 +216,8 @@ def _follow(kubectl: Kubectl, revision: Revision, output: str) -> None:
             f"no longer following. The run goes on until `torchgang stop {revision.run}{kubectl.flags}`."
         ) from None
     if logs.revision is None:
-        raise InputError(f"{revision.name} was stopped or deleted before it had finished.")
+        return f"{revision.name} was stopped or deleted before it had finished."
     if logs.revision.state(logs.pods) != "Succeeded":
         answer = diagnose(Evidence(kubectl, logs.revision))
-        raise InputError(f"{revision.name} did not finish. {answer.cause} {answer.fix}".strip())
-    say(f"{revision.name} has finished. `torchgang results {revision.run}{kubectl.flags}` copies its files here.")
+        return f"{revision.name} did not finish. {answer.cause} {answer.fix}".strip()
+    return None

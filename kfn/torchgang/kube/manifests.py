@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from .objects import annotations_of, labels_of
+from .objects import annotations_of, text
 
 Manifest = dict[str, Any]
 
@@ -86,7 +86,7 @@ def dump(objects: Iterable[Manifest | list[Manifest]]) -> str:
 
 
 def role(manifest: Manifest) -> str | None:
-    return labels_of(manifest).get(ROLE)
+    return text(manifest, "metadata", "labels", ROLE) or None
 
 
 def is_workload(manifest: Manifest) -> bool:

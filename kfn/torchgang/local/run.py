@@ -35,6 +35,7 @@ class Outcome:
     steps: int  # 0 if the script reports none
     verified: str | None = None  # what the comparison with an undisturbed run has found to be the same
     faults: Sequence[InjectedFault]
+    was_interrupted: bool
 
 
 def run_locally(
@@ -81,6 +82,7 @@ def run_locally(
         trained=display.generation > 0,
         steps=max((each.step for each in display.progress.values()), default=0),
         faults=drill.faults,
+        was_interrupted=bool(interrupts),
     )
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -47,8 +48,8 @@ class Kubectl:
     @property
     def flags(self) -> str:
         """For a command that we suggest."""
-        given = {"-n": self.given_namespace, "--context": self.context}
-        return "".join(f" {flag} {value}" for flag, value in given.items() if value)
+        given = {"-n": self.given_namespace, "--context": self.context, "--kubeconfig": self.kubeconfig}
+        return "".join(f" {flag} {shlex.quote(value)}" for flag, value in given.items() if value)
 
     @cached_property
     def resources(self) -> set[str]:

@@ -1,8 +1,10 @@
 """The objects of one run while the steps work on them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any, TypeVar
 
 from torchgang import package
 from torchgang.errors import InputError
@@ -15,6 +17,7 @@ from torchgang.run.platform import BASE, Platform, read_platform
 from torchgang_runtime import contract
 
 CONTAINER = "trainer"
+T = TypeVar("T")
 
 
 @dataclass
@@ -26,6 +29,12 @@ class Draft:
     objects: list[Manifest]
     name: str = ""
     """The run's name, with the kustomization's prefix and suffix."""
+    trial: dict[str, Any] = field(default_factory=dict)
+    """In a sweep, this trial's values by path."""
+    continues: str | None = None
+    """With --continue, the experiment to go on in unless the Run pins one. Empty if there is none."""
+    memo: dict[str, Any] = field(default_factory=dict)
+    """The trials of a sweep share this."""
     runs_our_trainer: bool = True
     code_digest: str | None = None
     """Of the user's code, if it travels with the manifests."""
@@ -112,6 +121,13 @@ class Draft:
         written = self.document.value.get("spec") or {}
         read = self.spec.model_dump(by_alias=True, exclude_unset=True)
         return {key for key, value in written.items() if value is not None and key not in read}
+
+    def once(self, key: str, work: Callable[[], T]) -> T:
+        """For what is slow, and the same in every trial that has this key."""
+        if key not in self.memo:
+            self.memo[key] = work()
+        result: T = self.memo[key]
+        return result
 
     def with_role(self, role: str) -> list[Manifest]:
         return [manifest for manifest in self.objects if manifests.role(manifest) == role]

@@ -21,7 +21,7 @@ def overlay_objects(platform: str) -> list[Manifest]:
     with _building:
         built = _built(package.overlay(platform))
     # Kustomize leaves the platform's facts out of its output.
-    return [*manifests.load(built), package.read(f"overlays/{platform}/platform.yaml")]
+    return [*json.loads(built), package.read(f"overlays/{platform}/platform.yaml")]
 
 
 def platform_in(directory: Path) -> list[Manifest]:
@@ -51,5 +51,6 @@ def start_building(platform: str) -> None:
 
 
 @cache
-def _built(directory: Path) -> bytes:
-    return kustomize.build_text(directory)
+def _built(directory: Path) -> str:
+    """As JSON, from which each trial of a sweep gets its own copy quickly."""
+    return json.dumps(kustomize.build(directory))

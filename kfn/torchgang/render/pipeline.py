@@ -1,13 +1,17 @@
 """Every step from an overlay's objects to a run's, in order."""
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from pathlib import Path
+from typing import Any
 
 from torchgang import package
 from torchgang.kube import manifests
 from torchgang.kube.manifests import Manifest
 from torchgang.kube.objects import annotations_of
+from torchgang.kube.trials import trial_key
 from torchgang.render.apis import check_api, convert
+from torchgang.render.continuing import split_continuing
 from torchgang.render.draft import Draft, source_digest
 from torchgang.render.identity.experiment import name_experiment
 from torchgang.render.identity.revision import name_config_maps, name_revision, set_namespace, settle_references
@@ -19,6 +23,7 @@ from torchgang.render.steps.derived_fields import copy_settings, protect_dollars
 from torchgang.render.steps.elastic import set_elasticity
 from torchgang.render.steps.environment import set_environment
 from torchgang.render.steps.frameworks import check_framework, set_framework
+from torchgang.render.steps.going_on import set_going_on
 from torchgang.render.steps.gpus import set_gpus
 from torchgang.render.steps.groups import check_mix, split_into_groups
 from torchgang.render.steps.metadata import set_metadata
@@ -31,10 +36,12 @@ from torchgang.render.steps.resume import set_resume
 from torchgang.render.steps.schedulers import set_schedulers
 from torchgang.render.steps.size import set_size
 from torchgang.render.steps.storage import add_volumes, set_pvcs
+from torchgang.render.sweep import join_trials, mark_trial
 from torchgang.render.validate import validate_draft, validate_run
 from torchgang.run.document import Document
 from torchgang.run.load import load_run
 from torchgang.run.model import Run
+from torchgang.run.sweep import Trial, trials_of
 
 Step = Callable[[Draft], None]
 
@@ -64,6 +71,8 @@ STEPS: tuple[Step, ...] = (
     in_each_group(set_gpus, set_size, set_resources, set_placement, set_pod_fields, patch_pod, set_framework),
     set_elasticity,
     set_params,
+    set_going_on,
+    mark_trial,
     # Schedule it.
     in_each_group(set_schedulers),
     copy_settings,
@@ -85,25 +94,37 @@ STEPS: tuple[Step, ...] = (
 
 def render_run(document: Document, objects: list[Manifest], directory: Path, overrides: Sequence[str] = ()) -> None:
     """Change `objects` in place, adding the platform's overlay if they lack one. Warnings stay in the document."""
+    overrides, continued = split_continuing(overrides)
     run = load_run(document, overrides)
+    trials = trials_of(run, document, overrides) if run.spec.sweep else [Trial({}, run, document)]
     workloads = list(filter(manifests.is_workload, objects))
     if sources := {annotations_of(workload).get(manifests.SOURCE) for workload in workloads} - {None}:
-        _accept_converted(run, document, directory, sources)
+        _accept_converted([trial.run for trial in trials], document, directory, sources)
         return
-    if not workloads:
-        objects += overlay_objects(run.spec.platform or package.DEFAULT_PLATFORM)
-    draft = Draft(run, document, directory, objects)
-    for step in STEPS:
-        step(draft)
-    document.raise_errors()
-    convert(draft)
+    drafts: list[Draft] = []
+    memo: dict[str, Any] = {}
+    for trial in trials:
+        own = deepcopy(objects) if trial.values else objects
+        if not workloads:
+            own += overlay_objects(trial.run.spec.platform or package.DEFAULT_PLATFORM)
+        continues = None if continued is None else continued.get(trial_key(trial.values), "")
+        draft = Draft(trial.run, trial.document, directory, own, trial=trial.values, continues=continues, memo=memo)
+        for step in STEPS:
+            step(draft)
+        document.raise_errors()
+        convert(draft)
+        drafts.append(draft)
+    if run.spec.sweep:
+        objects[:] = join_trials(drafts, document)
 
 
-def _accept_converted(run: Run, document: Document, directory: Path, sources: set[str | None]) -> None:
+def _accept_converted(runs: list[Run], document: Document, directory: Path, sources: set[str | None]) -> None:
     """The overlay's Job is gone, so these objects can stay as they are but not be shaped again."""
     from torchgang.render.steps.source import digest_of
 
-    if sources != {source_digest(run, digest_of(directory, run.spec.code))}:
+    codes = {str(run.spec.code): run.spec.code for run in runs}
+    digests = {key: digest_of(directory, code) for key, code in codes.items()}
+    if sources != {source_digest(run, digests[str(run.spec.code)]) for run in runs}:
         message = "These objects were rendered from another Run, or from other code."
         document.report((), message, "Start from the overlay, with one Run to a kustomization.")
     document.raise_errors()

@@ -79,6 +79,8 @@ def _explain(fault: ErrorDetails) -> tuple[str, str]:
             return f"{fault['input']} is too small.", f"Use {context['ge']} or more."
         case "less_than_equal":
             return f"{fault['input']} is too large.", f"Use {context['le']} or less."
+        case "list_type" if fault["loc"][:2] == ("spec", "sweep"):
+            return f"Found {found}.", "Give a path and a list of its values, as in params.lr: [0.1, 0.2]."
         case "too_short":
             return "The list is empty.", "Fill it, or leave the field out."
         case "literal_error":

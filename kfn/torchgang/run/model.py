@@ -9,6 +9,7 @@ from torchgang import package
 from torchgang.run.kubernetes_types import kubernetes_type
 from torchgang.run.values import (
     EnvName,
+    ExperimentPath,
     Glob,
     GroupName,
     LabelKey,
@@ -27,6 +28,7 @@ from torchgang.run.values import (
 from torchgang.schemas.builtin import minor_version
 
 MAX_NODES = 100_000  # Kubernetes' limit for an Indexed Job
+MAX_TRIALS = 256
 INT32 = 2**31 - 1
 
 Piece = dict[str, Any]
@@ -270,10 +272,16 @@ class Spec(Block):
     """A directory within `code.dir`, or an absolute path: where the code is, if it is in the image or on a volume."""
     params: dict[str, Untyped] = {}
     """Hyperparameters. Your own script finds them in the JSON file `$TORCHGANG_PARAMS`."""
+    sweep: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
+    """Lists of values by path, as in `{params.lr: [0.1, 0.2]}`. Each combination is a trial. The limit is 256."""
     requirements: list[Text] = []
     """Lines as in requirements.txt, `-r requirements.txt` among them. Installed once, on the output volume."""
     experiment: LabelName | None = None
     """Pins the experiment, to go on from its checkpoint after a change of code, command, image or params."""
+    reopen: bool = False
+    """With `experiment`: train on although it has finished, if the code, command, image or params have changed."""
+    init_from: ExperimentPath | None = None
+    """`RUN/EXPERIMENT` on the same output volume, whose newest checkpoint gives the first weights."""
     attempt: int = Field(default=0, ge=0)
     """Raise it to start a failed run again, from its checkpoint."""
 

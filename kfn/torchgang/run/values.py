@@ -127,6 +127,15 @@ GroupName = Annotated[
 LabelKey = Annotated[str, _matching(f"({_DNS_NAME}/)?{_LABEL_WORD}", 317, "a legal key", _LABEL_FIX)]
 LabelValue = Annotated[str, _matching(f"({_LABEL_WORD})?", 63, "a legal label value", _LABEL_FIX), _SCALAR]
 LabelName = Annotated[str, _matching(_LABEL_WORD, 63, "a legal name", _LABEL_FIX), _NUMBER_OR_TEXT]
+ExperimentPath = Annotated[
+    str,
+    _matching(
+        f"{_LABEL_WORD}/{_LABEL_WORD}",
+        127,
+        "a run and its experiment",
+        "Write RUN/EXPERIMENT. `torchgang compare RUN` lists the experiments.",
+    ),
+]
 EnvName = Annotated[
     str, _matching(r"[-._a-zA-Z][-._a-zA-Z0-9]*", 253, "a variable's name", "Use letters, digits and '_'.")
 ]

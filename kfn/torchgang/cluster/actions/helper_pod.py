@@ -23,6 +23,10 @@ _HOPELESS = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "Creat
 _INHERITED = ("securityContext", "serviceAccountName", "imagePullSecrets", "tolerations")
 
 
+class NoVolume(InputError):
+    pass
+
+
 @dataclass(frozen=True, kw_only=True)
 class OutputVolume:
     """How a run's pods reach its output volume."""
@@ -50,7 +54,7 @@ def output_of(kubectl: Kubectl, revision: Revision | None, pvc: str | None) -> O
     volume = {"name": mount["name"], "persistentVolumeClaim": {"claimName": pvc}} if pvc else volume
     name = text(volume, "persistentVolumeClaim", "claimName")
     if name and kubectl.get_named("persistentvolumeclaims", name) is None:
-        raise InputError(f"there is no PVC {name} in the namespace {kubectl.namespace}. Name one with --claim.")
+        raise NoVolume(f"there is no PVC {name} in the namespace {kubectl.namespace}. Name one with --claim.")
     nodes = [text(pod.spec, "nodeName") for pod in revision.read_pods(kubectl)] if revision else []
     return OutputVolume(
         template=template, container=container, volume=volume, mount=mount, root=root, nodes=[*filter(None, nodes)]

@@ -8,6 +8,7 @@ import shutil
 import signal
 import sys
 import tarfile
+from collections.abc import Iterator
 from pathlib import Path
 
 
@@ -49,6 +50,33 @@ def logs(root: Path, request: str) -> None:
                     (sys.stdout.buffer.write if wanted["tail"] < 0 else kept.append)(line)
     for kept in lines.values():
         sys.stdout.buffer.writelines(kept)
+
+
+def read_experiments(run: Path) -> Iterator[dict[str, object]]:
+    """The files that describe each, as text. Of its metrics only the end is read."""
+
+    def end_of(path: Path) -> str:
+        with contextlib.suppress(FileNotFoundError, IsADirectoryError), path.open("rb") as file:
+            file.seek(max(path.stat().st_size - (1 << 20), 0))
+            return file.read().decode(errors="replace")
+        return ""
+
+    for description in sorted(run.glob("*/experiment.json")):
+        directory = description.parent
+        records = list(directory.glob(".generations/[!.]*"))
+        yield {
+            "name": directory.name,
+            "definition": end_of(description),
+            "statuses": [end_of(path) for path in records if ".status-" in path.name],
+            "metrics": end_of(directory / "metrics.jsonl").splitlines()[-200:],
+            "is_finished": any(path.name == "finished" for path in records),
+            "used_at": max(path.stat().st_mtime for path in [description, *directory.glob(".generations/*.json")]),
+        }
+
+
+def experiments(run: Path) -> None:
+    for found in read_experiments(run):
+        print(json.dumps(found))
 
 
 def ask_for_stacks(launcher: Path) -> None:

@@ -7,12 +7,13 @@ import queue
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from torchgang.cluster.model.pods import LivePod
 from torchgang.cluster.model.revisions import Revision, refreshed
 from torchgang.errors import InputError
+from torchgang.kube.manifests import RUN
 from torchgang.kube.objects import integer, mapping, text
 from torchgang.programs.kubectl import ClusterError, Forbidden, Kubectl, Unreachable
 from torchgang_runtime import events
@@ -213,6 +214,18 @@ class Logs:
             if stamp[:4].isdecimal() and stamp > seen:
                 self._read_up_to[pod.name] = max(stamp, self._read_up_to.get(pod.name, ""))
                 yield Line(stamp, pod.label, rest)
+
+
+def in_turn(kubectl: Kubectl, revisions: Sequence[Revision]) -> Iterator[Revision]:
+    """A sweep's trials, to follow one after another. Each time it is one that has begun, if any has."""
+    left = list(revisions)
+    while left:
+        pods = kubectl.get("pods", f"--selector={RUN}={left[0].run}") if len(left) > 1 else []
+        begun = (
+            at for at, each in enumerate(left) if each.is_over or any(pod.has_log for pod in each.pods_among(pods))
+        )
+        revision = left.pop(next(begun, 0))
+        yield refreshed(kubectl, revision) or revision
 
 
 def _arguments(pod: LivePod) -> list[str]:

@@ -15,7 +15,7 @@ from torchgang.cluster.model.status import head_of, log_reader, newest_event
 from torchgang.errors import InputError
 from torchgang.kube import manifests
 from torchgang.kube.gitops import gitops_tool
-from torchgang.kube.objects import Object, text
+from torchgang.kube.objects import Object, annotations_of, text
 from torchgang.programs.kubectl import Forbidden, Kubectl
 from torchgang.workloads.gang import Gang
 from torchgang.workloads.queueing import volcano_reserves_for
@@ -64,7 +64,11 @@ def stop(kubectl: Kubectl, revision: Revision) -> Progress:
             time.sleep(1)
     if (last := PodLog.of(last_words).event) and before:
         # What troubled the run is worth more than that it was told to stop.
-        last = before._replace(progress=last.progress or before.progress)
+        last = before._replace(
+            progress=last.progress or before.progress,
+            cost=last.cost or before.cost,
+            metrics=last.metrics or before.metrics,
+        )
         mark(last)
     return known.progress if (known := last or before) else Progress()
 
@@ -102,11 +106,12 @@ def _deactivate(kubectl: Kubectl, workload: Object) -> bool:
 
 def _record(revision: Revision, workload: Object, note: str) -> Object:
     metadata = {key: workload["metadata"].get(key) for key in ("name", "labels", "creationTimestamp")}
+    notes = {key: value for key, value in annotations_of(workload).items() if key.startswith("torchgang.dev/")}
     kept = {key: workload[key] for key in ("apiVersion", "kind", "spec")}
     labels = {manifests.RUN: revision.run, manifests.ROLE: RECORD}
     return {
         "apiVersion": "v1",
         "kind": "ConfigMap",
         "metadata": {"name": record_name(workload), "labels": labels},
-        "data": {"workload": json.dumps(kept | {"metadata": metadata | {"annotations": {STOPPED: note}}})},
+        "data": {"workload": json.dumps(kept | {"metadata": metadata | {"annotations": notes | {STOPPED: note}}})},
     }

@@ -1,14 +1,17 @@
 """Applies a run's objects, and starts afresh a revision that has failed or was stopped."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torchgang.cluster.model.queues import KUEUE_WORKLOADS, never_starts
-from torchgang.cluster.model.revisions import MARGIN_SECONDS, Revision, all_revisions
+from torchgang.cluster.model.revisions import MARGIN_SECONDS, SUBMITTED, Revision, all_revisions, by_revision, current
 from torchgang.errors import InputError
 from torchgang.kube import manifests
 from torchgang.kube.catalog import PVC, Catalog
-from torchgang.kube.objects import Object, dig, kind_of, labels_of, name_of, namespace_of
+from torchgang.kube.manifests import Manifest
+from torchgang.kube.objects import Object, annotations_of, dig, kind_of, labels_of, name_of, namespace_of
+from torchgang.kube.trials import in_order
 from torchgang.programs.kubectl import Kubectl
 from torchgang.workloads import APIS, read_gangs
 from torchgang.workloads.trainjob import runtime_of
@@ -20,16 +23,29 @@ _APPLY = ("apply", "--server-side", "--force-conflicts", "--field-manager=torchg
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
-    name: str  # of one of its workloads
-    run: str
-    objects: list[Object]
-    kept_pvcs: list[str]  # that exist, and differ from the manifests
+class PlannedRevision:
+    wanted: Revision  # as the manifests have it
     existing: Revision | None
     restarts: bool
+
+    @property
+    def action(self) -> str:
+        return "resumed" if self.restarts else "unchanged" if self.existing else "submitted"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    run: str
+    revisions: list[PlannedRevision]  # one, or one for each trial of a sweep
+    objects: list[Object]
+    kept_pvcs: list[str]  # that exist, and differ from the manifests
     older: list[Revision]  # that still run or wait
-    left_behind: Revision | None  # the last one, if it is unfinished and this one begins a new experiment
+    left_behind: list[Revision]  # the last ones, if they are unfinished and these begin new experiments
     skips_its_queue: bool
+
+    @property
+    def restarted(self) -> list[Revision]:
+        return [each.existing for each in self.revisions if each.existing and each.restarts]
 
 
 def in_own_namespace(kubectl: Kubectl, objects: Sequence[Object]) -> Kubectl:
@@ -43,58 +59,95 @@ def in_own_namespace(kubectl: Kubectl, objects: Sequence[Object]) -> Kubectl:
     return kubectl.within(written[0]) if written else kubectl
 
 
-def plan(kubectl: Kubectl, objects: Sequence[Object]) -> Plan:
+def remembering(objects: Sequence[Manifest], arguments: Sequence[str]) -> list[Manifest]:
+    """The objects, with the arguments that submit them again noted on the workloads, for advice to quote."""
+
+    def noted(workload: Manifest) -> Manifest:
+        notes = annotations_of(workload) | {SUBMITTED: json.dumps(list(arguments))}
+        return {**workload, "metadata": workload["metadata"] | {"annotations": notes}}
+
+    return [noted(each) if kind_of(each) in APIS and manifests.ROLE in labels_of(each) else each for each in objects]
+
+
+def revisions_in(objects: Sequence[Object]) -> list[Revision]:
     gangs = [gang for gang in read_gangs(objects, uid="") if manifests.ROLE in labels_of(gang.manifest)]
-    runs = {(labels_of(gang.groups[0].template) | labels_of(gang.manifest)).get(manifests.RUN) for gang in gangs}
-    if len(runs) != 1 or not (run := runs.pop()):
+    revisions = (Revision(*key, tuple(own)) for key, own in by_revision(gangs).items())
+    return sorted(revisions, key=lambda each: in_order(each.trial))
+
+
+def plan(kubectl: Kubectl, objects: Sequence[Object]) -> Plan:
+    wanted = revisions_in(objects)
+    if len({each.run for each in wanted}) != 1:
         raise InputError("the manifests must hold exactly one torchgang run. Apply others with kubectl.")
-    if refusal := never_starts(kubectl, gangs[0]):
-        raise InputError(f"nothing was submitted. {' '.join(refusal)}")
-    names = {gang.name for gang in gangs}
+    run = wanted[0].run
+    # Once for each API and queue, however many trials there are.
+    for gang in {
+        (each.gangs[0].api.name, labels_of(each.workloads[0]).get(manifests.KUEUE_QUEUE)): each.gangs[0]
+        for each in wanted
+    }.values():
+        if refusal := never_starts(kubectl, gang):
+            raise InputError(f"nothing was submitted. {' '.join(refusal)}")
     revisions = [revision for revision in all_revisions(kubectl) if revision.run == run]
-    existing = next((each for each in revisions if names & {gang.name for gang in each.gangs}), None)
-    stays_suspended = (
-        existing and existing.is_suspended and all(dig(gang.manifest, "spec", "suspend") for gang in gangs)
-    )
-    restarts = bool(existing and existing.is_over and not existing.has_succeeded and not stays_suspended)
+    by_workload = {gang.name: revision for revision in revisions for gang in revision.gangs}
+    existing = [
+        next((by_workload[gang.name] for gang in each.gangs if gang.name in by_workload), None) for each in wanted
+    ]
+    planned = [
+        PlannedRevision(wanted=each, existing=old, restarts=_restarts(each, old, adds_trials=None in existing))
+        for each, old in zip(wanted, existing, strict=True)
+    ]
 
     # Other runs share the PVCs, and almost nothing in a bound PVC can change.
     pvcs = {name_of(pvc): pvc for pvc in kubectl.get("persistentvolumeclaims")}
     bound = [each for each in objects if kind_of(each) == PVC and name_of(each) in pvcs]
     differing = [name_of(each) for each in bound if not each["spec"].items() <= pvcs[name_of(each)]["spec"].items()]
     # Kueue has edited an admitted workload's template, and undoing that would be refused.
-    admitted = [gang.manifest for gang in gangs] if existing and existing.is_queued and not restarts else []
-    labels = labels_of(gangs[0].manifest)
-    is_new = labels.get(manifests.EXPERIMENT) not in (None, *(each.experiment for each in revisions))
-    unfinished = [each for each in revisions[-1:] if each.experiment and not each.has_succeeded]
+    admitted = [
+        workload
+        for each in planned
+        if each.existing and each.existing.is_queued and not each.restarts
+        for workload in each.wanted.workloads
+    ]
+    known = {None, *(each.experiment for each in revisions)}
+    afresh = [each.trial for each in wanted if each.experiment not in known]
+    same = {each.name for each in existing if each}
     return Plan(
-        name=gangs[0].name,
         run=run,
+        revisions=planned,
         objects=[each for each in objects if each not in bound and each not in admitted],
         kept_pvcs=differing,
-        existing=existing,
-        restarts=restarts,
-        older=[each for each in revisions if each is not existing and not each.is_over],
-        left_behind=unfinished[0] if unfinished and is_new else None,
-        skips_its_queue=manifests.KUEUE_QUEUE in labels and KUEUE_WORKLOADS not in kubectl.resources,
+        older=[each for each in revisions if each.name not in same and not each.is_over],
+        left_behind=[
+            each for each in current(revisions) if each.experiment and not each.has_succeeded and each.trial in afresh
+        ],
+        skips_its_queue=wanted[0].is_queued and KUEUE_WORKLOADS not in kubectl.resources,
     )
+
+
+def _restarts(wanted: Revision, existing: Revision | None, *, adds_trials: bool) -> bool:
+    """A value that is added to a sweep is no reason to try its failed trials again."""
+    if existing is None or not existing.is_over or existing.has_succeeded or (adds_trials and existing.failure):
+        return False
+    return not (existing.is_suspended and all(dig(workload, "spec", "suspend") for workload in wanted.workloads))
 
 
 def dry_run(kubectl: Kubectl, plan: Plan) -> None:
     """Has the server validate the objects, and changes nothing."""
     catalog = Catalog(plan.objects)
     # One that is made anew was accepted before, and Kubeflow refuses a TrainJob until its runtime exists.
+    anew = {gang.name for revision in plan.restarted for gang in revision.gangs}
     checked = [
-        each for each in plan.objects if not (kind_of(each) in APIS and (plan.restarts or runtime_of(each, catalog)))
+        each
+        for each in plan.objects
+        if not (kind_of(each) in APIS and (name_of(each) in anew or runtime_of(each, catalog)))
     ]
     if checked:
         kubectl.run(*_APPLY, "--dry-run=server", objects=checked)
 
 
 def carry_out(kubectl: Kubectl, plan: Plan) -> None:
-    if plan.existing and plan.restarts:
-        delete_workloads(kubectl, [plan.existing])
-        kubectl.delete(plan.existing.records, seconds=MARGIN_SECONDS)
+    delete_workloads(kubectl, plan.restarted)
+    kubectl.delete([record for revision in plan.restarted for record in revision.records], seconds=MARGIN_SECONDS)
     # The workloads go last, and not at all if something that they need was refused.
     for are_workloads in (False, True):
         if objects := [each for each in plan.objects if (kind_of(each) in APIS) == are_workloads]:

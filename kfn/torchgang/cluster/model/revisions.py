@@ -3,10 +3,11 @@
 import contextlib
 import json
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from torchgang.errors import InputError, suggest
 from torchgang.kube import manifests
@@ -23,8 +24,10 @@ from torchgang.kube.objects import (
     mappings,
     name_of,
     text,
+    texts,
     uid_of,
 )
+from torchgang.kube.trials import SWEEP, describe_trial, in_order, trial_key, trial_of
 from torchgang.programs.kubectl import Forbidden, Kubectl
 from torchgang.workloads import APIS, read_gang
 from torchgang.workloads.builders import MOST_HOSTS
@@ -37,6 +40,8 @@ from .pods import LivePod, live_pod
 RunState = Literal["Queued", "Pending", "Running", "Stopping", "Stopped", "Succeeded", "Failed"]
 
 STOPPED = "torchgang.dev/stopped"  # an annotation, which holds the launcher's last event
+ENDED = "torchgang.dev/ended"  # likewise, once it has been read from the volume
+SUBMITTED = "torchgang.dev/submitted"  # an annotation: the arguments that submit it again, as JSON
 RECORD = "record"  # the role of a ConfigMap that stands for a workload which had to be deleted to stop it
 MARGIN_SECONDS = 60
 WORKLOADS = [api.resource for api in APIS.values()]
@@ -67,6 +72,25 @@ class Revision:
     def experiment(self) -> str | None:
         """Unknown with the plain overlays, where the launcher names it."""
         return labels_of(self.workloads[0]).get(manifests.EXPERIMENT)
+
+    @property
+    def trial(self) -> dict[str, Any]:
+        """Its values by path, if it is part of a sweep."""
+        return trial_of(self.workloads[0])
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} ({describe_trial(self.trial)})" if self.trial else self.name
+
+    def with_command(self, advice: str, flags: str) -> str:
+        """Where `advice` says to submit it again, adds the command if that is known. `flags` are kubectl's."""
+        try:
+            words = texts(json.loads(annotations_of(self.workloads[0]).get(SUBMITTED, "[]")))
+        except ValueError:
+            words = []
+        if not words or not "".join(words).isprintable():
+            return advice
+        return advice.replace("ubmit it again", f"ubmit it again with `torchgang {shlex.join(words)}{flags}`", 1)
 
     @property
     def is_ours(self) -> bool:
@@ -195,12 +219,7 @@ def all_revisions(kubectl: Kubectl) -> list[Revision]:
     kept = [json.loads(record["data"]["workload"]) for record in records.values()]
     workloads += [each for each in kept if name_of(each) not in present]
 
-    by_name: dict[tuple[str, str], list[Gang]] = {}
-    for gang in _read(kubectl, workloads):
-        marks = labels_of(gang.groups[0].template if gang.groups else {}) | labels_of(gang.manifest)
-        by_name.setdefault((marks.get(manifests.RUN, gang.name), marks.get(manifests.REVISION, gang.name)), []).append(
-            gang
-        )
+    by_name = by_revision(_read(kubectl, workloads))
 
     def own_records(gangs: list[Gang]) -> tuple[Object, ...]:
         names = (record_name(gang.manifest) for gang in gangs if gang.name not in present)
@@ -210,17 +229,46 @@ def all_revisions(kubectl: Kubectl) -> list[Revision]:
     return sorted(revisions, key=lambda revision: (revision.created, not revision.is_over))
 
 
+def by_revision(gangs: Sequence[Gang]) -> dict[tuple[str, str], list[Gang]]:
+    """By the names of their run and their revision."""
+    grouped: dict[tuple[str, str], list[Gang]] = {}
+    for gang in gangs:
+        marks = labels_of(gang.groups[0].template if gang.groups else {}) | labels_of(gang.manifest)
+        key = marks.get(manifests.RUN, gang.name), marks.get(manifests.REVISION, gang.name)
+        grouped.setdefault(key, []).append(gang)
+    return grouped
+
+
+def current(revisions: Sequence[Revision]) -> list[Revision]:
+    """Of one run's revisions, those that its name stands for: the newest, or all the trials of its sweep."""
+    if not revisions or not revisions[-1].trial:
+        return list(revisions[-1:])
+    sweeps = [annotations_of(each.workloads[0]).get(SWEEP) for each in revisions]
+    newest = {trial_key(each.trial): each for each, sweep in zip(revisions, sweeps, strict=True) if sweep == sweeps[-1]}
+    return sorted(newest.values(), key=lambda each: in_order(each.trial))
+
+
+def older(revisions: Sequence[Revision]) -> list[Revision]:
+    """Of one run's revisions, those that are not current."""
+    names = {each.name for each in current(revisions)}
+    return [each for each in revisions if each.name not in names]
+
+
 def record_name(workload: Object) -> str:
     return f"{name_of(workload)}-stopped"
 
 
 def find(kubectl: Kubectl, name: str) -> Revision:
-    """A run's newest revision, a revision, or anyone's workload, as NAME or KIND/NAME."""
+    return find_all(kubectl, name)[-1]
+
+
+def find_all(kubectl: Kubectl, name: str) -> list[Revision]:
+    """A run's current revisions, a revision, or anyone's workload, as NAME or KIND/NAME."""
     kind, _, bare = name.rpartition("/")
     check_name(bare)
     ours = [] if kind else all_revisions(kubectl)
     if found := [each for each in ours if bare == each.run] or [each for each in ours if bare == each.name]:
-        return found[-1]
+        return current(found)
     resources = _resources_for(kubectl, kind.lower()) if kind else WORKLOADS
     named = kubectl.get_permitted(resources, f"--field-selector=metadata.name={bare}")
     # A TrainJob's JobSet has its name.
@@ -232,7 +280,7 @@ def find(kubectl: Kubectl, name: str) -> Revision:
     if len(workloads) > 1:
         choices = " or ".join(f"{APIS[kind_of(each)].resource}/{bare}" for each in workloads)
         raise InputError(f"several workloads are called {bare}. Name one: {choices}.")
-    return Revision(bare, bare, tuple(_read(kubectl, workloads)))
+    return [Revision(bare, bare, tuple(_read(kubectl, workloads)))]
 
 
 def refreshed(kubectl: Kubectl, revision: Revision) -> Revision | None:

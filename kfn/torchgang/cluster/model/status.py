@@ -1,18 +1,22 @@
 """One revision's line in `torchgang status`."""
 
 import contextlib
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from torchgang.kube.objects import annotations_of, created, integer
+from torchgang.kube.resources import gpus_of
 from torchgang.programs.kubectl import ClusterError, Kubectl
-from torchgang_runtime.events import Event, Membership
+from torchgang_runtime.events import Cost, Event, Membership
 from torchgang_runtime.progress import Progress
 
 from . import legacy_log
+from .experiments import metrics_of
 from .launcher_log import WORKING, PodLog, read_log
 from .pods import LivePod
-from .revisions import STOPPED, Revision, RunState
+from .revisions import ENDED, STOPPED, Revision, RunState
 
 LogReader = Callable[[LivePod], PodLog]
 _PODS_ASKED = 4
@@ -34,6 +38,12 @@ class Status:
     seconds_left: int | None
     restarts: int
     created: str
+    trial: dict[str, Any]
+    metrics: dict[str, float]
+    seconds: float | None
+    gpu_hours: float | None
+    goodput: float | None  # the share of `seconds` spent on steps that were kept
+    repeated_steps: int | None
 
 
 def head_of(revision: Revision, pods: Sequence[LivePod], log_of: LogReader) -> LivePod | None:
@@ -66,12 +76,17 @@ def newest_event(revision: Revision, pods: Sequence[LivePod], log_of: LogReader)
         return own
     # A pod that has only just come, or one that has gone, may know less than another.
     other = next((pod for pod in pods if pod is not head and pod.is_active and pod.has_log), None)
-    noted = PodLog.of(annotations_of(revision.workloads[0]).get(STOPPED, "").splitlines()).event
+    notes = annotations_of(revision.workloads[0])
+    noted = PodLog.of(notes.get(ENDED, notes.get(STOPPED, "")).splitlines()).event
     known = [own, noted, log_of(other).event if other else None, *(pod.last_words for pod in pods)]
-    best = max(filter(None, known), key=lambda each: (each.generation, bool(each.progress), each.time), default=None)
+    best = max(filter(None, known), key=_knowledge, default=None)
     if own and best and head and head.is_active:
-        return own._replace(progress=best.progress, restarts=best.restarts)
+        return own._replace(progress=best.progress, restarts=best.restarts, metrics=best.metrics)
     return best
+
+
+def _knowledge(event: Event) -> tuple[int, bool, bool, bool, float]:
+    return event.generation, bool(event.progress), bool(event.metrics), bool(event.cost), event.time
 
 
 def log_reader(kubectl: Kubectl) -> LogReader:
@@ -101,6 +116,11 @@ def status_of(revision: Revision, pods: Sequence[LivePod], event: Event | None) 
     left = seconds_left(event) if event and state == "Running" else None
     # A launcher of 0.1 did not report the last step.
     is_behind = state == "Succeeded" and event is not None and event.kind == legacy_log.KIND
+    cost = _cost_now(revision, state, event)
+    groups = [group for _, group in revision.pod_groups]
+    gpus_per_pod = sum(each.size * gpus_of(each.container) for each in groups) / (
+        sum(each.size for each in groups) or 1
+    )
     return Status(
         run=revision.run,
         revision=revision.name,
@@ -116,7 +136,22 @@ def status_of(revision: Revision, pods: Sequence[LivePod], event: Event | None) 
         seconds_left=None if left is None else round(left),
         restarts=_restarts(revision, pods, event),
         created=revision.created.isoformat(),
+        trial=revision.trial,
+        metrics=metrics_of(event),
+        seconds=round(cost.seconds, 1) if cost else None,
+        gpu_hours=round(cost.pod_seconds * gpus_per_pod / 3600, 6) if cost else None,
+        goodput=round(min(cost.useful_seconds / event.cost.seconds, 1), 3) if event and cost and progress else None,
+        repeated_steps=cost.repeated_steps if cost and progress else None,
     )
+
+
+def _cost_now(revision: Revision, state: RunState, event: Event | None) -> Cost:
+    """A script that reports no steps brings no events, while its pods go on costing."""
+    if event is None or not event.cost or state not in ("Running", "Pending"):
+        return event.cost if event else Cost()
+    since, cost, there = max(time.time() - event.time, 0), event.cost, event.membership
+    pods = there.nodes + there.standby if there else revision.size
+    return cost._replace(seconds=cost.seconds + since, pod_seconds=cost.pod_seconds + since * pods)
 
 
 def experiment_of(revision: Revision, event: Event | None) -> str | None:

@@ -12,9 +12,11 @@ from torchgang.render.draft import Draft, base_container
 from torchgang.render.steps.params import default_params, read_params
 from torchgang_runtime import contract
 
+_TRAINED = ("code", "command", "args", "workingDir", "image", "requirements", "params", "initFrom")
+
 
 def name_experiment(draft: Draft) -> None:
-    name = draft.spec.experiment or _pinned_by_a_patch(draft) or digest(_what_is_trained(draft))
+    name = draft.spec.experiment or _pinned_by_a_patch(draft) or draft.continues or digest(_what_is_trained(draft))
     for part in draft.parts:
         part.set_env(contract.EXPERIMENT, name)
         part.job["metadata"]["labels"][manifests.EXPERIMENT] = name
@@ -47,5 +49,8 @@ def _what_is_trained(draft: Draft) -> dict[str, object]:
         "subfolder": draft.env(contract.WORKING_DIR),
         "requirements": draft.env(contract.REQUIREMENTS),
         "params": params,
+        "initFrom": draft.spec.init_from,
+        # Trials that differ only in their size or their variables must not share a directory.
+        "trial": {path: value for path, value in draft.trial.items() if path.split(".")[0] not in _TRAINED},
     }
     return {part: value for part, value in chosen.items() if value}

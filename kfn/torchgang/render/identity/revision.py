@@ -15,6 +15,7 @@ _NEEDS_HASH = f"{KUSTOMIZE}/needsHashSuffix"
 _CHANGEABLE = ("suspend", "activeDeadlineSeconds", "ttlSecondsAfterFinished")
 # Read once, when the run is queued.
 _QUEUE_KEYS = ("kueue.x-k8s.io/", "scheduling.volcano.sh/")
+_Reference = tuple[str, Manifest, str]
 _REFERENCES = {
     "configMap": ("ConfigMap", "name"),
     "configMapRef": ("ConfigMap", "name"),
@@ -40,25 +41,29 @@ def set_namespace(draft: Draft) -> None:
 
 
 def name_config_maps(draft: Draft) -> None:
+    references = list(_references(draft.objects))
     for role in CONFIG_ROLES:
         for config_map in draft.with_role(role):
             old_names = _names(config_map)
             # The parts of an archive are already named, by what they hold uncompressed.
             if not (role == "code" and draft.ships_source):
                 config_map["metadata"]["name"] = f"{draft.name}-{role}-{digest(_content(config_map))}"
-            _rename_references(draft.objects, config_map, old_names)
+            _rename_references(references, config_map, old_names)
             _take_over(config_map)
             config_map["metadata"]["labels"][manifests.RUN] = draft.name
 
 
 def settle_references(draft: Draft) -> None:
     """Kustomize would put prefixes and hashes into the references of its own Job, but not into a workload of ours."""
-    for manifest in [] if draft.is_plain_job else _referenced(draft):
+    if draft.is_plain_job and not draft.trial:
+        return
+    references = list(_references(draft.objects))
+    for manifest in _referenced(draft):
         old_names = _names(manifest)
         if _NEEDS_HASH in annotations_of(manifest):
             manifest["metadata"]["name"] += f"-{digest(_content(manifest))}"
             _take_over(manifest)
-        _rename_references(draft.objects, manifest, old_names)
+        _rename_references(references, manifest, old_names)
 
 
 def name_revision(draft: Draft) -> None:
@@ -140,18 +145,20 @@ def _names(manifest: Manifest) -> set[str]:
     return {manifest.get("metadata", {}).get("name"), *earlier.split(",")} - {""}
 
 
-def _references(value: Any, under: str = "") -> Iterator[tuple[str, Manifest, str]]:
+def _references(objects: list[Manifest]) -> Iterator[_Reference]:
     """Each place that names another object: that object's kind, the mapping and its key."""
-    if isinstance(value, list):
-        for item in value:
-            yield from _references(item, under)
-    elif isinstance(value, dict):
+    unseen: list[tuple[str, Any]] = [("", objects)]
+    for under, value in unseen:
+        if isinstance(value, list):
+            unseen += [(under, item) for item in value if isinstance(item, (dict, list))]
+            continue
         if under in _REFERENCES and _REFERENCES[under][1] in value:
             yield _REFERENCES[under][0], value, _REFERENCES[under][1]
         for key, item in value.items():
             if key in ("secretName", "serviceAccountName"):
                 yield "Secret" if key == "secretName" else "ServiceAccount", value, key
-            yield from _references(item, key)
+            elif isinstance(item, (dict, list)):
+                unseen.append((key, item))
 
 
 def _referenced(draft: Draft) -> list[Manifest]:
@@ -159,7 +166,7 @@ def _referenced(draft: Draft) -> list[Manifest]:
     return [item for item in draft.objects if any((item.get("kind"), name) in used for name in _names(item))]
 
 
-def _rename_references(objects: list[Manifest], target: Manifest, old_names: set[str]) -> None:
-    for kind, holder, key in _references(objects):
+def _rename_references(references: list[_Reference], target: Manifest, old_names: set[str]) -> None:
+    for kind, holder, key in references:
         if kind == target["kind"] and isinstance(holder[key], str) and holder[key] in old_names:
             holder[key] = target["metadata"]["name"]

@@ -17,6 +17,7 @@ SETTINGS = {
     contract.KEEP_CHECKPOINTS: "checkpoints.keep",
 }
 _FIELDS = SETTINGS | {contract.MIN_NODES: "minNodes", contract.SPARES: "spares", contract.RESUME: "resume"}
+_FIELDS |= {contract.INIT_FROM: "initFrom", contract.REOPEN: "reopen", contract.TRIAL: "sweep"}
 # Set anew at each rendezvous, by the launcher or by torchrun.
 _RENDEZVOUS = {
     *("MASTER_ADDR", "MASTER_PORT", "PET_MASTER_PORT", "NODE_RANK", "NNODES", "NPROC_PER_NODE"),

@@ -6,6 +6,7 @@ import os
 import posixpath
 import re
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 
 from torchgang.errors import suggest
@@ -35,8 +36,8 @@ def ship_source(draft: Draft, code: Code) -> None:
         draft.refuse("code.dir", f"There is no directory {root}.", "Give its path relative to the Run's file.")
         return
     try:
-        tree = read_tree(root, code.exclude, code.include, _describes_a_run)
-        parts = pack(tree.files)
+        tree = draft.once(f"tree {code}", lambda: read_tree(root, code.exclude, code.include, _describes_a_run))
+        parts = draft.once(f"parts {code}", lambda: pack(tree.files))
     except TooLarge as error:
         draft.refuse("code.dir", str(error), _WAYS_OUT)
         return
@@ -53,7 +54,7 @@ def ship_source(draft: Draft, code: Code) -> None:
         _check_entrypoint(draft, code.entrypoint or base_container()["args"][-1], tree.files, root)
     if draft.spec.working_dir is not None and not posixpath.isabs(draft.spec.working_dir):
         _work_in_subdirectory(draft, posixpath.normpath(draft.spec.working_dir), tree.files)
-    draft.code_digest = content_digest(tree.files)
+    draft.code_digest = draft.once(f"digest {code}", lambda: content_digest(tree.files))
     _mount(draft, parts)
 
 
@@ -100,6 +101,10 @@ def _work_in_subdirectory(draft: Draft, directory: str, files: list[SourceFile])
     draft.set_env(contract.WORKING_DIR, directory)
 
 
+def _as_base64(part: bytes) -> str:
+    return base64.b64encode(part).decode()
+
+
 def _mount(draft: Draft, parts: list[bytes]) -> None:
     earlier = draft.with_role("code")
     model = (earlier or draft.with_role("launcher"))[0]
@@ -107,7 +112,7 @@ def _mount(draft: Draft, parts: list[bytes]) -> None:
     for index, part in enumerate(parts):
         metadata = deepcopy(model["metadata"]) | {"name": f"{draft.name}-code-{draft.code_digest}-{index}"}
         metadata["labels"][manifests.ROLE] = "code"
-        data = {f"source.tar.gz.{index:02}": base64.b64encode(part).decode()}
+        data = {f"source.tar.gz.{index:02}": draft.once(metadata["name"], partial(_as_base64, part))}
         config_maps.append({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "binaryData": data})
     position = draft.objects.index(model)
     draft.remove(earlier)

@@ -1,5 +1,6 @@
 """One module for each family of causes. The first that has an answer gives it."""
 
+from dataclasses import replace
 from functools import partial
 
 from torchgang.cluster.diagnose.diagnosis import Diagnosis
@@ -31,7 +32,9 @@ CAUSES: tuple[Explainer, ...] = (
 def diagnose(evidence: Evidence) -> Diagnosis:
     found = next(filter(None, (explain(evidence) for explain in CAUSES)), None)
     there = sum(pod.is_active for pod in evidence.pods)
-    return found or Diagnosis(
+    if found:
+        return replace(found, fix=evidence.revision.with_command(found.fix, evidence.kubectl.flags))
+    return Diagnosis(
         "unknown",
         f"The cause cannot be told from here: the run is {evidence.state}, "
         f"with {there} of {evidence.revision.size} pods.",

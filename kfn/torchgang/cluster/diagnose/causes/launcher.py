@@ -8,6 +8,7 @@ from torchgang.cluster.diagnose.diagnosis import Diagnosis
 from torchgang.cluster.diagnose.evidence import Evidence
 from torchgang.cluster.model.status import experiment_of
 from torchgang.format import one_line
+from torchgang.kube.trials import as_flags
 from torchgang_runtime import contract, events
 from torchgang_runtime.events import Cause, Event, Reason
 
@@ -45,7 +46,8 @@ def from_launcher(evidence: Evidence, cause: Cause, event: Event | None = None) 
         return answer
     kept = f"go on from step {progress.saved}" if progress else "keep what this one has saved"
     going_on = f"Changed code or params are a new experiment, which starts at step 0. To {kept}"
-    return Diagnosis(answer.reason, answer.cause, f"{answer.fix} {going_on}, add --set experiment={experiment}.")
+    flags = as_flags(evidence.revision.trial | {"experiment": experiment})
+    return Diagnosis(answer.reason, answer.cause, f"{answer.fix} {going_on}, add {flags}.")
 
 
 def stored_ending(lines: Iterable[Line], since: datetime | None = None) -> Event | None:

@@ -1,0 +1,93 @@
+"""An experiment, as its directory describes it. A user's script may have written anything there."""
+
+import contextlib
+import json
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from torchgang.kube.objects import Object, mapping, mappings, text, texts
+from torchgang_runtime import contract
+from torchgang_runtime.events import Event
+from torchgang_runtime.stored_status import STORE_SECONDS, StoredStatus, parse_statuses
+
+_NO_METRICS = ("step", "time")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Experiment:
+    name: str
+    definition: Object = field(default_factory=dict)  # experiment.json
+    statuses: list[StoredStatus] = field(default_factory=list)  # the oldest first
+    logged: dict[str, float] = field(default_factory=dict)  # the last value of each key in metrics.jsonl
+    is_finished: bool = False
+    used_at: float = 0.0
+
+    @classmethod
+    def of(cls, found: Object) -> "Experiment":
+        """From what `in_pod.read_experiments` has found."""
+        return cls(
+            name=text(found, "name"),
+            definition=next(_objects([text(found, "definition")]), {}),
+            statuses=parse_statuses(texts(found, "statuses")),
+            logged={
+                name: value
+                for line in _objects(texts(found, "metrics"))
+                for name, value in line.items()
+                if type(value) in (int, float)
+            },
+            is_finished=bool(found["is_finished"]),
+            used_at=found["used_at"],
+        )
+
+    @property
+    def trial(self) -> dict[str, Any]:
+        return mapping(self.definition, "trial")
+
+    @property
+    def history(self) -> list[dict[str, Any]]:
+        return mappings(self.definition, "history")
+
+    def last_event(self, revision: str | None = None) -> Event | None:
+        return next((each.event for each in reversed(self.statuses) if revision in (None, each.revision)), None)
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        reported = metrics_of(self.last_event())
+        rest = {name: value for name, value in self.logged.items() if name not in (*_NO_METRICS, *reported)}
+        return reported | rest
+
+    @property
+    def step(self) -> float | None:
+        last = self.last_event()
+        return last.progress.step if last and last.progress else self.logged.get("step")
+
+    @property
+    def seconds(self) -> float | None:
+        """Of all its revisions."""
+        by_revision = {each.revision: each.event.cost.seconds for each in self.statuses}
+        return round(sum(by_revision.values()), 1) if by_revision else None
+
+    @property
+    def state(self) -> str:
+        last = self.last_event()
+        if self.is_finished:
+            return "Succeeded"
+        if last and last.state == "ended":
+            return "Stopped" if last.exit_status == contract.EXIT_STOPPED else "Failed"
+        return "Running" if last and time.time() - last.time < 6 * STORE_SECONDS else "Unfinished"
+
+
+def metrics_of(event: Event | None) -> dict[str, float]:
+    metrics = {}
+    for metric in event.metrics if event else ():
+        with contextlib.suppress(ValueError):
+            metrics[metric.name] = float(metric.value)
+    return metrics
+
+
+def _objects(lines: Iterable[str]) -> Iterator[Object]:
+    for line in lines:
+        with contextlib.suppress(ValueError, RecursionError):
+            yield mapping(json.loads(line))

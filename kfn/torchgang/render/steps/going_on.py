@@ -1,0 +1,18 @@
+"""What an experiment takes from another, and what the launcher needs to tell that its own definition has changed."""
+
+from torchgang.render.draft import Draft
+from torchgang_runtime import contract
+
+
+def set_going_on(draft: Draft) -> None:
+    images = sorted({part.container.get("image", "") for part in draft.parts})
+    variables = {
+        contract.INIT_FROM: draft.spec.init_from,
+        contract.REOPEN: "true" if draft.spec.reopen or draft.continues is not None else None,
+        contract.CODE_DIGEST: draft.code_digest if draft.ships_source else None,
+        contract.IMAGES: " ".join(images) if len(images) > 1 else None,
+    }
+    for part in draft.parts:
+        for name, value in variables.items():
+            if value:
+                part.set_env(name, value)
