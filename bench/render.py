@@ -16,10 +16,11 @@ TARGET_SECONDS, TARGET_MIB = 0.5, 100
 
 # A kustomization's time is shown for comparison: kustomize and the function can only run one after the other.
 CASES = {
-    "2 nodes": (["examples/schedulers/kueue.yaml", "--set", "nodes=2"], True),
-    "1,000 nodes": (["examples/schedulers/kueue.yaml", "--set", "nodes=1000"], True),
-    "own code": (["examples/project/run.yaml"], True),
-    "kustomization": (["examples/project"], False),
+    "2 nodes": (["examples/schedulers/kueue.yaml", "--set", "nodes=2"], TARGET_SECONDS),
+    "1,000 nodes": (["examples/schedulers/kueue.yaml", "--set", "nodes=1000"], TARGET_SECONDS),
+    "own code": (["examples/project/run.yaml"], TARGET_SECONDS),
+    "a sweep of 100 trials": (["examples/project/run.yaml", "--set", f"sweep.params.seed={list(range(100))}"], 3.0),
+    "kustomization": (["examples/project"], None),
 }
 
 
@@ -38,13 +39,13 @@ def main() -> None:
     rounds = [{name: measure(arguments) for name, (arguments, _) in CASES.items()} for _ in range(TRIALS)]
     missed = []
     print(f"| Render ({TRIALS} trials) | Median | Slowest | Largest process |\n|---|---|---|---|")
-    for name, (_, has_target) in CASES.items():
+    for name, (_, target) in CASES.items():
         seconds, mib = zip(*(measured[name] for measured in rounds), strict=True)
         print(f"| {name} | {statistics.median(seconds):.2f} s | {max(seconds):.2f} s | {max(mib):.0f} MiB |")
-        if has_target and (statistics.median(seconds) > TARGET_SECONDS or max(mib) > TARGET_MIB):
+        if target and (statistics.median(seconds) > target or max(mib) > TARGET_MIB):
             missed.append(name)
     if missed:
-        sys.exit(f"Above {TARGET_SECONDS} s or {TARGET_MIB} MiB: {', '.join(missed)}")
+        sys.exit(f"Above its time, or {TARGET_MIB} MiB: {', '.join(missed)}")
 
 
 if __name__ == "__main__":
