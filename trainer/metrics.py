@@ -26,7 +26,6 @@ class Metrics:
     def __init__(self, batch_size: int, device: torch.device) -> None:
         self._batch_size, self._device = batch_size, device
         self._lines: list[str] = []
-        self._latest: dict[str, float] = {}
         self._files: tuple[BinaryIO, BinaryIO] | None = None
         self._loss = torch.zeros((), device=device)  # summed on the device: reading it would stall a GPU
         self._reported_step, self._reported_seconds = 0, 0.0
@@ -93,8 +92,7 @@ class Metrics:
         for file, content in zip(self._files, (self._lines[-1].encode(), _plot(record)), strict=True):
             file.write(content)
             file.flush()
-        self._latest |= {name: record[name] for name in ("loss", "accuracy") if name in record}
-        publish_metrics(self._latest)
+        publish_metrics({name: record[name] for name in ("loss", "accuracy") if name in record})
         tested = "" if accuracy is None else f"  accuracy {accuracy:.2%}"
         print(
             f"step {step}/{last_step}  epoch {epoch:.2f}  loss {loss:.4f}  {speed:,.0f} samples/s{tested}", flush=True

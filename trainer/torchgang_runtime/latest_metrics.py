@@ -26,10 +26,13 @@ class _Latest(NamedTuple):
 
 
 def publish_metrics(values: Mapping[str, float]) -> None:
+    """Those that are not among `values` keep their last."""
     if contract.STATUS_DIR not in os.environ:
         return
-    short = [Metric(name, repr(value)) for name, value in values.items() if len(ascii(name)) <= LONGEST_NAME + 2]
     file = Path(os.environ[contract.STATUS_DIR], _FILE)
+    latest = {each.name: each.value for each in read_metrics(file.parent)}
+    latest |= {name: repr(value) for name, value in values.items()}
+    short = [Metric(name, value) for name, value in latest.items() if len(ascii(name)) <= LONGEST_NAME + 2]
     with contextlib.suppress(OSError):  # the script has emptied or filled /tmp
         file.with_suffix(".new").write_text(encode(_Latest(tuple(short[:MOST_METRICS]))))
         file.with_suffix(".new").replace(file)

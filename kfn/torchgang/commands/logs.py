@@ -58,44 +58,27 @@ def command(
     for revision in in_turn(kubectl, revisions) if follow and len(revisions) > 1 else revisions:
         if len(revisions) > 1:
             say(f"Trial {revision.title}:")
-        logs = Logs(kubectl, revision, Selection(only, rank))
-        _show_all(
-            kubectl, logs, revision.name if revision.trial else name, follow, tail, only, rank, pvc, image, output
-        )
-
-
-def _show_all(
-    kubectl: Kubectl,
-    logs: Logs,
-    name: str,
-    follow: bool,
-    tail: int,
-    only: tuple[str, ...],
-    rank: int | None,
-    pvc: str | None,
-    image: str | None,
-    output: str,
-) -> None:
-    if unknown := [pod for pod in only if pod not in logs.known_pods]:
-        missing = f"{name} has no pod {unknown[0]}. It has: {', '.join(logs.labels) or 'none'}."
-        if not follow:
-            raise InputError(missing)
-        say(f"{missing} Waiting for it.")
-    lines = logs.past(tail, logs.stored(is_following=follow, pvc=pvc, image=image, say=say))
-    for line in lines:
-        show(line, output)
-    if logs.is_empty:
-        say(f"No pod of {name} has printed anything. `torchgang why {name}{kubectl.flags}` says why.")
-    elif rank is not None and not lines and tail and not follow:
-        say(f"The logs have no line of rank {rank}.")
-    for pod, reason in logs.unread.items():
-        say(f"warning: the log of pod {pod} is not whole: {reason}")
-    if logs.stored_problem:
-        say(f"warning: the logs of the pods that are gone cannot be read: {logs.stored_problem}")
-    if follow:
-        with contextlib.closing(logs.follow()) as more:
-            for line in more:
-                show(line, output)
+        logs, name = Logs(kubectl, revision, Selection(only, rank)), revision.name if revision.trial else name
+        if unknown := [pod for pod in only if pod not in logs.known_pods]:
+            missing = f"{name} has no pod {unknown[0]}. It has: {', '.join(logs.labels) or 'none'}."
+            if not follow:
+                raise InputError(missing)
+            say(f"{missing} Waiting for it.")
+        lines = logs.past(tail, logs.stored(is_following=follow, pvc=pvc, image=image, say=say))
+        for line in lines:
+            show(line, output)
+        if logs.is_empty:
+            say(f"No pod of {name} has printed anything. `torchgang why {name}{kubectl.flags}` says why.")
+        elif rank is not None and not lines and tail and not follow:
+            say(f"The logs have no line of rank {rank}.")
+        for pod, reason in logs.unread.items():
+            say(f"warning: the log of pod {pod} is not whole: {reason}")
+        if logs.stored_problem:
+            say(f"warning: the logs of the pods that are gone cannot be read: {logs.stored_problem}")
+        if follow:
+            with contextlib.closing(logs.follow()) as more:
+                for line in more:
+                    show(line, output)
 
 
 def show(line: Line, output: str = "text") -> None:

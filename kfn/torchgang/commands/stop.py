@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import click
 
 from torchgang.cluster.actions.stop import refuse_under_gitops, stop
-from torchgang.cluster.model.revisions import Revision, all_revisions, named
+from torchgang.cluster.model.revisions import Revision, all_revisions, current, named
 from torchgang.commands.cluster_options import name_argument, say, with_kubectl
 from torchgang.format import counted
 from torchgang.kube import manifests
@@ -22,7 +22,11 @@ def command(kubectl: Kubectl, name: str) -> None:
         say(f"{name} is not running.")
         return
     stop_all(kubectl, going)
-    say(going[-1].with_command("Submit it again to resume.", kubectl.flags))
+    # The trials of a sweep may have come by several commands.
+    for advice in dict.fromkeys(
+        each.with_command("Submit it again to resume.", kubectl.flags) for each in current(going)
+    ):
+        say(advice)
 
 
 def stop_all(kubectl: Kubectl, revisions: list[Revision]) -> None:

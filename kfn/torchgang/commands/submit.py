@@ -86,7 +86,8 @@ def command(
     # A revision of the same experiment would be superseded anyway, and may hold the GPUs that this one needs.
     taken_over = {each.wanted.experiment for each in plan.revisions if continues and stop_older is None}
     stop_all(kubectl, [each for each in plan.older if each.experiment in taken_over])
-    _settle_older(kubectl, [each for each in plan.older if each.experiment not in taken_over], stop_older)
+    older = [each for each in plan.older if each.experiment not in taken_over]
+    _settle_older(kubectl, [*older, *plan.other_trials] if stop_older else older, stop_older)
     submit.carry_out(kubectl, plan)
     _announce(kubectl, plan, output)
     if follow:

@@ -57,7 +57,7 @@ def command(kubectl: Kubectl, name: str, stacks: bool, pvc: str | None, image: s
     except NoSuchRun as absent:
         if not (last := stored_ending(logs_of_deleted_run(kubectl, absent, STORED_LINES, pvc, image))):
             raise
-        answer = of_cause(last.cause, f"`torchgang logs {name}{kubectl.flags}`", last.node)
+        answer = of_cause(last.cause, name, kubectl.flags, last.node)
         _show(_Answer(answer, {"run": name, "revision": None, "state": "Deleted"}, []), output)
         return
 

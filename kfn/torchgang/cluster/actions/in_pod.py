@@ -53,13 +53,22 @@ def logs(root: Path, request: str) -> None:
 
 
 def read_experiments(run: Path) -> Iterator[dict[str, object]]:
-    """The files that describe each, as text. Of its metrics only the end is read."""
+    """The files that describe each, as text, and the last value of each metric near the end of its history."""
 
     def end_of(path: Path) -> str:
         with contextlib.suppress(FileNotFoundError, IsADirectoryError), path.open("rb") as file:
             file.seek(max(path.stat().st_size - (1 << 20), 0))
-            return file.read().decode(errors="replace")
+            return file.read().decode("utf-8-sig", errors="replace")
         return ""
+
+    def last_values(*histories: Path) -> dict[str, float]:
+        values = {}
+        for line in (line for history in histories for line in end_of(history).splitlines()):
+            with contextlib.suppress(ValueError, AttributeError, RecursionError, OverflowError):
+                values.update(
+                    {key: float(each) for key, each in json.loads(line).items() if type(each) in (int, float)}
+                )
+        return values
 
     for description in sorted(run.glob("*/experiment.json")):
         directory = description.parent
@@ -68,7 +77,7 @@ def read_experiments(run: Path) -> Iterator[dict[str, object]]:
             "name": directory.name,
             "definition": end_of(description),
             "statuses": [end_of(path) for path in records if ".status-" in path.name],
-            "metrics": end_of(directory / "metrics.jsonl").splitlines()[-200:],
+            "metrics": last_values(directory / "metrics.jsonl", directory / "reports.jsonl"),
             "is_finished": any(path.name == "finished" for path in records),
             "used_at": max(path.stat().st_mtime for path in [description, *directory.glob(".generations/*.json")]),
         }

@@ -40,6 +40,7 @@ class Plan:
     objects: list[Object]
     kept_pvcs: list[str]  # that exist, and differ from the manifests
     older: list[Revision]  # that still run or wait
+    other_trials: list[Revision]  # likewise, of the same sweep, with values that the manifests do not list
     left_behind: list[Revision]  # the last ones, if they are unfinished and these begin new experiments
     skips_its_queue: bool
 
@@ -110,13 +111,16 @@ def plan(kubectl: Kubectl, objects: Sequence[Object]) -> Plan:
     ]
     known = {None, *(each.experiment for each in revisions)}
     afresh = [each.trial for each in wanted if each.experiment not in known]
-    same = {each.name for each in existing if each}
+    same, listed = {each.name for each in existing if each}, [each.trial for each in wanted]
+    going = [each for each in revisions if each.name not in same and not each.is_over]
+    other_trials = [each for each in going if each.sweep and each.sweep == wanted[0].sweep and each.trial not in listed]
     return Plan(
         run=run,
         revisions=planned,
         objects=[each for each in objects if each not in bound and each not in admitted],
         kept_pvcs=differing,
-        older=[each for each in revisions if each.name not in same and not each.is_over],
+        older=[each for each in going if each not in other_trials],
+        other_trials=other_trials,
         left_behind=[
             each for each in current(revisions) if each.experiment and not each.has_succeeded and each.trial in afresh
         ],

@@ -2,8 +2,8 @@
 
 import contextlib
 import json
+import math
 import time
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,7 +20,7 @@ class Experiment:
     name: str
     definition: Object = field(default_factory=dict)  # experiment.json
     statuses: list[StoredStatus] = field(default_factory=list)  # the oldest first
-    logged: dict[str, float] = field(default_factory=dict)  # the last value of each key in metrics.jsonl
+    logged: dict[str, float] = field(default_factory=dict)  # the last value of each key in its history of metrics
     is_finished: bool = False
     used_at: float = 0.0
 
@@ -29,14 +29,9 @@ class Experiment:
         """From what `in_pod.read_experiments` has found."""
         return cls(
             name=text(found, "name"),
-            definition=next(_objects([text(found, "definition")]), {}),
+            definition=_object(text(found, "definition")),
             statuses=parse_statuses(texts(found, "statuses")),
-            logged={
-                name: value
-                for line in _objects(texts(found, "metrics"))
-                for name, value in line.items()
-                if type(value) in (int, float)
-            },
+            logged=mapping(found, "metrics"),
             is_finished=bool(found["is_finished"]),
             used_at=found["used_at"],
         )
@@ -59,9 +54,9 @@ class Experiment:
         return reported | rest
 
     @property
-    def step(self) -> float | None:
-        last = self.last_event()
-        return last.progress.step if last and last.progress else self.logged.get("step")
+    def step(self) -> int | None:
+        last, logged = self.last_event(), self.logged.get("step", math.nan)
+        return last.progress.step if last and last.progress else int(logged) if math.isfinite(logged) else None
 
     @property
     def seconds(self) -> float | None:
@@ -87,7 +82,7 @@ def metrics_of(event: Event | None) -> dict[str, float]:
     return metrics
 
 
-def _objects(lines: Iterable[str]) -> Iterator[Object]:
-    for line in lines:
-        with contextlib.suppress(ValueError, RecursionError):
-            yield mapping(json.loads(line))
+def _object(written: str) -> Object:
+    with contextlib.suppress(ValueError, RecursionError):
+        return mapping(json.loads(written))
+    return {}

@@ -82,13 +82,23 @@ class Revision:
     def title(self) -> str:
         return f"{self.name} ({describe_trial(self.trial)})" if self.trial else self.name
 
-    def with_command(self, advice: str, flags: str) -> str:
-        """Where `advice` says to submit it again, adds the command if that is known. `flags` are kubectl's."""
+    @property
+    def sweep(self) -> str | None:
+        """The same for all the trials of one sweep."""
+        return annotations_of(self.workloads[0]).get(SWEEP)
+
+    @property
+    def submitted_with(self) -> list[str]:
+        """The arguments that submit it again, or none if it came by another route."""
         try:
             words = texts(json.loads(annotations_of(self.workloads[0]).get(SUBMITTED, "[]")))
         except ValueError:
-            words = []
-        if not words or not "".join(words).isprintable():
+            return []
+        return words if "".join(words).isprintable() else []
+
+    def with_command(self, advice: str, flags: str) -> str:
+        """Where `advice` says to submit it again, adds the command if that is known. `flags` are kubectl's."""
+        if not (words := self.submitted_with):
             return advice
         return advice.replace("ubmit it again", f"ubmit it again with `torchgang {shlex.join(words)}{flags}`", 1)
 
@@ -243,8 +253,7 @@ def current(revisions: Sequence[Revision]) -> list[Revision]:
     """Of one run's revisions, those that its name stands for: the newest, or all the trials of its sweep."""
     if not revisions or not revisions[-1].trial:
         return list(revisions[-1:])
-    sweeps = [annotations_of(each.workloads[0]).get(SWEEP) for each in revisions]
-    newest = {trial_key(each.trial): each for each, sweep in zip(revisions, sweeps, strict=True) if sweep == sweeps[-1]}
+    newest = {trial_key(each.trial): each for each in revisions if each.sweep == revisions[-1].sweep}
     return sorted(newest.values(), key=lambda each: in_order(each.trial))
 
 

@@ -38,5 +38,5 @@ def diagnose(evidence: Evidence) -> Diagnosis:
         "unknown",
         f"The cause cannot be told from here: the run is {evidence.state}, "
         f"with {there} of {evidence.revision.size} pods.",
-        f"See `kubectl events{evidence.kubectl.flags}`.",
+        f"See {evidence.kubectl_command('events')}.",
     )

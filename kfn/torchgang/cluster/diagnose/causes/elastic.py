@@ -40,7 +40,8 @@ def _not_joined(evidence: Evidence, event: Event) -> Diagnosis:
     if pod is None:
         return Diagnosis("starting", "Its controller has yet to replace it.")
     if not pod.is_ready:
-        return Diagnosis("pod-lost", f"The node of pod {pod.label} seems to be down.", "See `kubectl get nodes`.")
+        fix = f"See {evidence.kubectl_command('get nodes')}."
+        return Diagnosis("pod-lost", f"The node of pod {pod.label} seems to be down.", fix)
     own = evidence.log(pod).event
     cause = f"Pod {pod.label} runs, and has not joined yet. {running.doing(own) if own else ''}".strip()
     return Diagnosis("starting", cause, f"If that lasts, see {running.HOW_ELASTIC_PODS_MEET}.")

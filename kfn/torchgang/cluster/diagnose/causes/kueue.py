@@ -50,7 +50,8 @@ def _without_workload(evidence: Evidence) -> Diagnosis:
     classes = evidence.get("workloadpriorityclasses.kueue.x-k8s.io") if wanted else None
     if classes is not None and wanted not in map(name_of, classes):
         cause = f"The WorkloadPriorityClass {wanted} does not exist, so Kueue cannot queue the run."
-        return Diagnosis("priority-class-missing", cause, "Name one that `kubectl get workloadpriorityclasses` lists.")
+        fix = f"Name one that {evidence.kubectl_command('get workloadpriorityclasses')} lists."
+        return Diagnosis("priority-class-missing", cause, fix)
     if evidence.since(evidence.revision.created) < _PATIENCE_SECONDS:
         return Diagnosis("starting", "The run is new, and Kueue has not queued it yet.")
     cause = "Kueue has made no Workload for this run, so it is not running or does not manage this kind."
@@ -61,13 +62,12 @@ def _explain_workload(evidence: Evidence, workload: Object) -> Diagnosis:
     queue = text(workload, "spec", "queueName")
     if dig(workload, "spec", "active") is False:
         evicted = condition(workload, "Evicted")
+        again = f"with {evidence.command('stop')}, and submit it again."
         # An earlier eviction's condition stays when someone deactivates the Workload.
         if "Deactivated" in text(evicted, "reason") and (said := text(evicted, "message").partition(" due to ")[2]):
             cause = f"Kueue has deactivated this run, due to {one_line(said)}."
-            return Diagnosis("evicted", cause, "Put that right, stop the run, and submit it again.")
-        return Diagnosis(
-            "stopped", "Kueue's Workload for this run is deactivated.", "Stop the run, and submit it again."
-        )
+            return Diagnosis("evicted", cause, f"Put that right, stop the run {again}")
+        return Diagnosis("stopped", "Kueue's Workload for this run is deactivated.", f"Stop the run {again}")
     waiting = _why_waiting(evidence, queue, text(condition(workload, "QuotaReserved", status="False"), "message"))
     if evicted := condition(workload, "Evicted"):
         if text(evicted, "reason") == "Preempted":
@@ -101,7 +101,7 @@ def _why_waiting(evidence: Evidence, queue: str, message: str) -> Diagnosis:
         return Diagnosis(
             "queue-missing",
             f"The {found[1]} {found[2]} does not exist.",
-            "Name one that `kubectl get localqueues` lists.",
+            f"Name one that {evidence.kubectl_command('get localqueues')} lists.",
         )
     if found := re.search(r"(\w+Queue) (\S+) is (inactive|stopped)", message):
         inactive = (condition(each, "Active", status="False") for each in reversed(queues_of(evidence.kubectl, queue)))

@@ -25,24 +25,25 @@ _FIXES = {
 }
 
 
-def of_cause(cause: Cause, logs_command: str, node: str = "") -> Diagnosis:
+def of_cause(cause: Cause, name: str, flags: str, node: str = "") -> Diagnosis:
+    """`name` and kubectl's `flags` go into the commands that it advises."""
     said = f"{cause.message[:1].upper()}{one_line(cause.message[1:], 600)}."
     if cause.reason == Reason.NODE_FAULT and node:
-        return Diagnosis(cause.reason, said, f"Keep new pods off its node: `kubectl cordon {one_line(node)}`.")
+        return Diagnosis(cause.reason, said, f"Keep new pods off its node: `kubectl cordon {one_line(node)}{flags}`.")
     if cause.reason in _FIXES:
         return Diagnosis(cause.reason, said, _FIXES[cause.reason])
     reason = cause.reason if cause.reason == Reason.STALLED else Reason.CRASHED
-    return Diagnosis(reason, said, f"Fix that and submit it again. {logs_command} shows the rest.")
+    return Diagnosis(reason, said, f"Fix that and submit it again. `torchgang logs {name}{flags}` shows the rest.")
 
 
 def from_launcher(evidence: Evidence, cause: Cause, event: Event | None = None) -> Diagnosis:
     """`event` is that of the pod at fault, if the cause has one."""
-    answer = of_cause(cause, evidence.command("logs"), event.node if event else "")
+    answer = of_cause(cause, evidence.revision.name, evidence.kubectl.flags, event.node if event else "")
     if answer.reason not in (Reason.CRASHED, Reason.GPU_OUT_OF_MEMORY, Reason.STALLED) or not evidence.revision.is_ours:
         return answer
     last = event or evidence.event
     progress, experiment = last.progress if last else None, experiment_of(evidence.revision, last)
-    if not experiment or (progress and not progress.saved):
+    if not experiment or (progress and not progress.saved) or "--continue" in evidence.revision.submitted_with:
         return answer
     kept = f"go on from step {progress.saved}" if progress else "keep what this one has saved"
     going_on = f"Changed code or params are a new experiment, which starts at step 0. To {kept}"

@@ -35,7 +35,7 @@ def _shut(evidence: Evidence, name: str) -> Diagnosis | None:
     if state == "Open":
         return None
     cause = f"Volcano's queue {name} {f'is {state}' if state else 'does not exist'}."
-    return Diagnosis("queue-missing", cause, f"Name an open one from `kubectl get {_QUEUES}`.")
+    return Diagnosis("queue-missing", cause, f"Name an open one from {evidence.kubectl_command(f'get {_QUEUES}')}.")
 
 
 def explain(evidence: Evidence) -> Diagnosis | None:
