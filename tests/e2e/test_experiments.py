@@ -16,8 +16,8 @@ def prepared(space, directory, name, **spec):
 
 
 def advised(text):
-    """The arguments of the command that a message gives."""
-    return shlex.split(re.search(r"again with `torchgang (.*?)`", text)[1])
+    """The arguments of the commands that a message gives."""
+    return list(map(shlex.split, re.findall(r"again with `torchgang (.*?)`", text)))
 
 
 def test_a_sweep_is_one_run_and_its_figures_outlive_its_pods(space, tmp_path):
@@ -62,12 +62,16 @@ def test_a_sweep_is_one_run_and_its_figures_outlive_its_pods(space, tmp_path):
     longer = "--set", "sweep.params.lr=[0.1, 0.2]", "--set", "params.steps=100000"
     assert "Going on in the experiments of 2 trials." in user("submit", run, *longer, "--continue").stderr
     wait_until(lambda: [bool(each["step"]) for each in user.json("status")["runs"]] == [True] * 2, "steps", pause=1)
+    one = user("submit", run, *longer, "--set", "params.lr=0.2", "--continue")
+    assert (one.stdout.split()[1:], "older revision" in one.stderr) == (["unchanged", "params.lr=0.2"], False)
     stopped = user("stop", "rates").stderr
     assert len(re.findall(r"\(params.lr=0.\d\) is stopped, and step \d+ is saved", stopped)) == 2
     rows = user.json("compare", "rates", "--sort", "loss")["experiments"]
     assert [(row["params"]["lr"], row["state"]) for row in rows] == [(0.2, "Stopped"), (0.1, "Stopped"), (-1, "Failed")]
     assert [change["step"] for change in rows[0]["history"]] == [10]
-    assert [each["action"] for each in user.json(*advised(stopped), "--keep-older")["trials"]] == ["resumed"] * 2
+    for command in advised(stopped):
+        user(*command)
+    wait_until(lambda: [each["state"] for each in user.json("status")["runs"]] == ["Running"] * 2, "both", pause=1)
 
 
 def test_a_finished_run_trains_on_and_gives_another_its_start(space, tmp_path):
