@@ -14,7 +14,6 @@ configMapGenerator:
     files:
       - data.py
       - download.py
-      - events.py
       - hardware.py
       - image_folder.py
       - learner.py
@@ -97,6 +96,7 @@ configMapGenerator:
       - torchgang_loop/errors.py
       - torchgang_loop/exact.py
       - torchgang_loop/fence.py
+      - torchgang_loop/first_weights.py
       - torchgang_loop/folder_use.py
       - torchgang_loop/gradients.py
       - torchgang_loop/huggingface.py
@@ -108,8 +108,10 @@ configMapGenerator:
       - torchgang_loop/parts.py
       - torchgang_loop/profiling.py
       - torchgang_loop/progress.py
+      - torchgang_loop/reports.py
       - torchgang_loop/shards.py
       - torchgang_loop/state.py
+      - torchgang_loop/tensorboard.py
       - torchgang_loop/tree_sum.py
       - torchgang_loop/values.py
       - torchgang_loop/volume.py

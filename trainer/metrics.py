@@ -10,11 +10,10 @@ from typing import Any, BinaryIO
 
 import torch
 
-import events
 from hardware import RANK, RANKS, total
-from torchgang_loop import SettingsError
+from torchgang_loop import SettingsError, tensorboard
 from torchgang_runtime.latest_metrics import publish_metrics
-from torchgang_runtime.lease import exit_if_superseded, own_generation
+from torchgang_runtime.lease import exit_if_superseded
 from torchgang_runtime.volume import open_replacing, writing_to
 
 PLOTTED = ("loss", "accuracy", "learning_rate", "samples_per_second")
@@ -50,12 +49,11 @@ class Metrics:
             board = directory / "tensorboard"
             board.mkdir(parents=True, exist_ok=True)
             earlier = list(board.glob("events.out.tfevents.*"))
-            # TensorBoard reads a run's files in the order of their names.
-            name = f"events.out.tfevents.{time.time():.6f}.g{own_generation()}"
-            history = events.file_header(time.time()) + b"".join(_plot(json.loads(line)) for line in self._lines)
+            plots = b"".join(_plot(json.loads(line)) for line in self._lines)
+            history = tensorboard.file_header(time.time()) + plots
             self._files = (
                 stack.enter_context(open_replacing(directory / "metrics.jsonl", "".join(self._lines).encode())),
-                stack.enter_context(open_replacing(board / name, history)),
+                stack.enter_context(open_replacing(board / tensorboard.file_name(), history)),
             )
             for file in earlier:
                 with contextlib.suppress(OSError):  # on SMB, TensorBoard may hold it open
@@ -114,4 +112,4 @@ class Metrics:
 
 
 def _plot(record: dict[str, Any]) -> bytes:
-    return events.scalars(record["time"], record["step"], {tag: record[tag] for tag in PLOTTED if tag in record})
+    return tensorboard.scalars(record["time"], record["step"], {tag: record[tag] for tag in PLOTTED if tag in record})

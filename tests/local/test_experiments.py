@@ -59,6 +59,7 @@ def test_a_sweep_goes_past_a_failed_trial_and_its_best_is_trained_on(tmp_path):
 def test_the_advice_for_training_longer_works_as_printed(tmp_path):
     results = project(tmp_path, params={"lr": 0.1, "steps": 10})
     assert "Leave out --continue" in local(tmp_path, "--continue", status=1)
+    assert "Leave one out" in local(tmp_path, "--continue", "--verify", status=2)
     local(tmp_path)
     (experiment,) = results.iterdir()
     longer = ["--set=params.steps=20", f"--set=experiment={experiment.name}"]

@@ -5,6 +5,7 @@ import os
 import shutil
 import warnings
 from functools import partial
+from unittest import mock
 
 import pytest
 import torch
@@ -15,6 +16,7 @@ from tests.loop.stops import Samples, assert_exact, calm_and_rough, digest, loss
 from tests.ranks import on_ranks
 from tests.support import contents_of
 from torchgang_loop import SettingsError
+from torchgang_runtime.latest_metrics import read_metrics
 
 IMPORTS = ["lightning", "torchgang_loop.huggingface", "transformers.models.gpt2.modeling_gpt2"]
 
@@ -148,8 +150,19 @@ def with_masking(folder):
     return calm_and_rough({"masking": (partial(huggingface_train, collator=collator, max_steps=3), (0,))}, folder)
 
 
+def from_another_experiment(directory, case, script):
+    """What it ends with, and the names of the metrics that its launcher gets."""
+    (status := directory / f"{case}, status {dist.get_rank()}").mkdir()
+    variables = {"TORCHGANG_INIT_FROM": str(directory / case / "0"), "TORCHGANG_STATUS_DIR": str(status)}
+    with mock.patch.dict(os.environ, variables):
+        return start_until_done(script, directory / f"after {case}").result, [name for name, _ in read_metrics(status)]
+
+
 def on_three(directory):
     ends = calm_and_rough(CASES, directory) | with_masking(directory)
+    still = partial(huggingface_train, max_steps=1, learning_rate=0, logging_steps=1)
+    ends["after Hugging Face"] = from_another_experiment(directory, "Hugging Face", still)
+    ends["after Lightning"] = from_another_experiment(directory, "Lightning", CASES["Lightning"][0])
     return ends | {"plain": after_a_plain_huggingface_run(directory / "plain")}
 
 
@@ -161,6 +174,15 @@ def ends(tmp_path_factory):
 @pytest.mark.parametrize("name", CASES)
 def test_a_trainer_ends_with_the_undisturbed_bits_wherever_the_stops_fall(ends, name):
     assert_exact(ends, name, CASES[name][1])
+
+
+def test_a_trainer_starts_from_another_experiments_weights_and_tells_its_metrics(ends):
+    (weights, steps), metrics = ends[0]["after Hugging Face"]
+    assert (weights, steps) == (ends[0]["Hugging Face"][0].result[0], 1)
+    assert "loss" in metrics
+    (weights, *counts), metrics = ends[0]["after Lightning"]
+    assert weights != ends[0]["Lightning"][0].result[0]
+    assert (counts, metrics) == ([12, 3], ["error"])
 
 
 def test_a_collator_that_masks_at_random_is_told_that_it_is_not_exact(ends):

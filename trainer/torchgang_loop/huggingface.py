@@ -13,6 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 from transformers import Trainer, TrainerCallback
 
 from torchgang_runtime.contract import SettingsError
+from torchgang_runtime.latest_metrics import publish_metrics
 from torchgang_runtime.lease import exit_if_superseded
 from torchgang_runtime.progress import ProgressFile
 from torchgang_runtime.volume import names_in, writing_to
@@ -20,7 +21,10 @@ from torchgang_runtime.volume import names_in, writing_to
 from .checkpoints import MANIFEST, Checkpoint, CheckpointStore, checksums
 from .control_group import ControlGroup
 from .exact import settle_buckets, use_exact_kernels
+from .first_weights import BY_ITSELF, find_source
 from .folder_use import FolderUse
+from .reports import numbers_among
+from .values import checksum
 from .vote import Vote
 
 _INCOMPLETE = "it lacks a whole trainer_state.json or the optimizer's state"
@@ -48,6 +52,8 @@ def train(trainer: Trainer, *, exact: bool = True) -> Any:
     newest = _newest(checkpoints, control)
     if newest:
         control.say(f"resumed from step {newest.step}")
+    elif source := find_source(checkpoints.directory, "", control, named_by_trainer=True):
+        _load_first_weights(trainer, source.path, control)
     folder_use = FolderUse(checkpoints.directory, [cast(Module, trainer.model)])
     with contextlib.ExitStack() as training, writing_to(checkpoints.directory):
         stop_and_save, save = _StopAndSave(control, checkpoints, folder_use, training), trainer._save_checkpoint
@@ -82,6 +88,23 @@ def _newest(checkpoints: CheckpointStore, control: ControlGroup) -> Checkpoint |
             "another output_dir. It was left as it is."
         )
     return ours
+
+
+def _load_first_weights(trainer: Trainer, path: Path, control: ControlGroup) -> None:
+    fix = f"Give it to from_pretrained instead. {BY_ITSELF}"
+    if trainer.model_init is not None or trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled:
+        raise SettingsError(f"initFrom cannot load {path} under model_init, FSDP or DeepSpeed. {fix}")
+    model: Any = trainer.model
+    before = checksum(model.state_dict())
+    try:
+        trainer._load_from_checkpoint(str(path))
+    except RuntimeError as error:
+        raise SettingsError(f"initFrom's checkpoint {path} does not fit this model: {error!s:.300} {fix}") from None
+    # The Trainer passes over weights whose names it does not know.
+    if checksum(model.state_dict()) == before:
+        control.say(f"warning: initFrom's checkpoint {path} has changed no weight. Is it from another model?")
+    else:
+        control.say(f"the first weights are those of {path}")
 
 
 def _can_be_resumed(path: Path) -> bool:
@@ -140,6 +163,10 @@ class _StopAndSave(TrainerCallback):
             control.should_evaluate = False  # it would come before the save
         if stop or timer or control.should_training_stop or state.global_step >= state.max_steps:
             control.should_save = True
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
+        if self._control.rank == 0:
+            publish_metrics(numbers_among(logs or {}))
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._progress.total = state.global_step

@@ -14,9 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from torchgang_runtime.contract import SettingsError
+from torchgang_runtime.latest_metrics import publish_metrics
 
 from .loaders import Place, reader_for
 from .loop import Loop
+from .reports import numbers_among
 
 # Their state holds paths and times.
 _BOOKKEEPING_CALLBACKS = ("ModelCheckpoint", "Timer")
@@ -93,6 +95,7 @@ class _Training:
             else:
                 loop._code_has_run_again = False
             next(self._steps, None)
+        self._publish_metrics()
 
     def advance_by_a_batch(self, fetcher: Any) -> None:
         loaders = self._trainer.fit_loop._combined_loader.flattened
@@ -112,6 +115,8 @@ class _Training:
         self._advance(fetcher)
         if self._batches_begun == 1:
             self._warn_of_epoch_means()
+        if self._trainer._logger_connector.should_update_logs:
+            self._publish_metrics()
 
     def wrap_loader(self, loader: Any) -> Any:
         loader = self._process_loader(loader)
@@ -149,6 +154,10 @@ class _Training:
 
     def advance(self) -> None:
         pass
+
+    def _publish_metrics(self) -> None:
+        if self._trainer.is_global_zero:
+            publish_metrics(numbers_among(self._trainer.callback_metrics))
 
     def _warn_of_epoch_means(self) -> None:
         trainer = self._trainer

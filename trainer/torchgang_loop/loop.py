@@ -19,12 +19,14 @@ from .calls import Calls, Source
 from .checkpoints import CheckpointStore
 from .control_group import ControlGroup
 from .exact import derive_seed, seed_generators, settle_buckets, use_exact_kernels, wrappers_of
+from .first_weights import find_source, load_weights
 from .folder_use import FolderUse
 from .iterator import Break, BreakableIterator, is_enumerated
 from .loaders import is_a_loader_read_directly
 from .order import Order
 from .profiling import profiling
-from .state import State
+from .reports import Reports
+from .state import STATE_FILE, State
 from .vote import Vote
 
 T = TypeVar("T")
@@ -66,10 +68,13 @@ class Loop:
                 self._state.gradients.bucket_views |= settle_buckets(wrapper)
         # Kept until the script has reached the call in which it was saved.
         self._checkpoint = self._state.restore()
+        if not self._checkpoint and (source := find_source(checkpoints.directory, "checkpoints", self._control)):
+            load_weights(self._state.models, source, source.path / STATE_FILE, self._control)
         self._code_has_run_again = self._is_in_call = False
         self._calls = Calls(self._checkpoint.about.get("calls", {}) if self._checkpoint else {})
         self.step = self._resumed = self._last_copied = self._checkpoint.step if self._checkpoint else 0
         self._progress = ProgressFile(self.step, 0)
+        self._reports = Reports(self.folder, self.step)
         if self.step:
             self._control.say(f"resumed from step {self.step}")
 
@@ -108,6 +113,12 @@ class Loop:
                 self._code_has_run_again = True
                 self._seed_generators("epoch", epoch)
                 yield epoch
+
+    def report(self, metrics: Mapping[str, Any] | None = None, /, **named: Any) -> None:
+        """Record rank 0's numbers at this step, for `status`, `compare` and TensorBoard. Other ranks need not call."""
+        # Until a resumed script has reached its checkpoint's call, it repeats what it has reported before.
+        if self._control.rank == 0 and self._checkpoint is None:
+            self._reports.add(self.step, {**(metrics or {}), **named})
 
     def stop_if_asked(self) -> None:
         """Call this now and then, on every rank, in a long evaluation that comes before the step's training."""

@@ -1,7 +1,13 @@
 """TensorBoard's event format, for scalars. Written here because the official image has no tensorboard package."""
 
+from __future__ import annotations
+
+import math
 import struct
+import time
 from collections.abc import Mapping
+
+from torchgang_runtime.lease import own_generation
 
 
 def _crc_table_entry(crc: int) -> int:
@@ -13,16 +19,25 @@ def _crc_table_entry(crc: int) -> int:
 _CRC32C = [_crc_table_entry(byte) for byte in range(256)]
 
 
-def file_header(wall_time: float) -> bytes:
+def file_name() -> str:
+    """TensorBoard reads a run's files in the order of their names."""
+    return f"events.out.tfevents.{time.time():.6f}.g{own_generation()}"
+
+
+def file_header(wall_time: float, first_step: int = 0) -> bytes:
     version = _field(3, b"brain.Event:2")
-    # SessionLog.START at step 0: a TensorBoard that has read this run's earlier file forgets what it held.
+    # SessionLog.START: TensorBoard forgets what this run's earlier files hold from that step on.
     restart = _field(7, b"\x08\x01")
-    return _event(wall_time, 0, version) + _event(wall_time, 0, restart)
+    return _event(wall_time, 0, version) + _event(wall_time, first_step, restart)
 
 
 def scalars(wall_time: float, step: int, values: Mapping[str, float]) -> bytes:
-    tagged = (_field(1, tag.encode()) + b"\x15" + struct.pack("<f", value) for tag, value in values.items())
+    tagged = (_field(1, tag.encode()) + b"\x15" + _float32(value) for tag, value in values.items())
     return _event(wall_time, step, _field(5, b"".join(_field(1, value) for value in tagged)))
+
+
+def _float32(value: float) -> bytes:
+    return struct.pack("<f", value if abs(value) < 3.4e38 else value * math.inf)
 
 
 def _event(wall_time: float, step: int, body: bytes) -> bytes:
