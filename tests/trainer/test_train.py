@@ -133,3 +133,14 @@ def test_a_run_that_diverges_ends_with_the_fix(tmp_path, tiny_data):
         train(tiny_data, tmp_path, lr=1e30, optimizer="sgd")
     assert all(json.dumps(line, allow_nan=False) for line in read_metrics(tmp_path))
     assert not (tmp_path / "summary.json").exists()
+
+
+def test_init_from_gives_the_first_weights_and_the_steps_begin_at_zero(tmp_path, tiny_data, monkeypatch):
+    train(tiny_data, tmp_path / "first", max_steps=5)
+    monkeypatch.setenv("TORCHGANG_INIT_FROM", str(tmp_path / "first"))
+    train(tiny_data, tmp_path / "second", max_steps=1, lr=1e-9, optimizer="sgd")
+    first, second = (torch.load(tmp_path / name / "model.pt") for name in ("first", "second"))
+    assert all(torch.allclose(first[name], second[name], atol=1e-6) for name in first if name.endswith("weight"))
+    assert read_summary(tmp_path / "second")["step"] == 1
+    with pytest.raises(SettingsError, match="is from another model"):
+        train(tiny_data, tmp_path / "wider", width=8)

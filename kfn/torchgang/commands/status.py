@@ -70,7 +70,8 @@ def command(kubectl: Kubectl, name: str | None, output: str) -> None:
     elif not statuses:
         say(f"There are no runs in the namespace {kubectl.namespace}.")
     else:
-        rows = list(map(_row, statuses))
+        unread = {each.name for each in unknown} - stored.keys()
+        rows = [_row(each) | ({"RESTARTS": "-"} if each.revision in unread else {}) for each in statuses]
         columns = [column for column in _COLUMNS if any(column in row for row in rows)]
         print_table(columns, ([row.get(column, "-") for column in columns] for row in rows))
         for run in () if name else dict.fromkeys(each.run for each in unknown):
