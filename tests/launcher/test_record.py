@@ -79,6 +79,7 @@ def test_a_finished_experiment_is_opened_again_only_on_request_and_only_for_a_ch
     assert (change["step"], described(asked)["params"]["steps"]) == (20, 30)
     assert change["changed"] == {"code": {"from": "old", "to": "new"}, "params.steps": {"from": 20, "to": 30}}
     again = finished(tmp_path, "again", **longer, TORCHGANG_REOPEN="true")
+    assert "nothing has changed since" in again[0].log
     assert again[0].message == "this experiment has already finished"
 
 

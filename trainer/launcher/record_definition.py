@@ -52,6 +52,8 @@ class Definition:
                 f"trained now. To train it on, add --continue --set experiment={self._experiment.name} to the command, "
                 "or set that experiment and `reopen: true` in the Run."
             )
+        elif self._may_reopen:
+            log.say("nothing has changed since this experiment finished. To train it on, change its params or code.")
         return not reopens
 
     def reopens(self) -> bool:
@@ -75,7 +77,9 @@ class Definition:
             log.say(f"this experiment goes on with another value of {', '.join(changed)}, as {DESCRIPTION} records")
         elif history and history[-1].get("generation") == generation:
             history[-1] = history[-1] | {"step": step}
-        described = self._origin | stored | self._own | self._trial | {"history": history}
+        # Once it has a checkpoint of its own, another initFrom has no effect.
+        known = self._origin | stored if step else stored | self._origin
+        described = known | self._own | self._trial | {"history": history}
         if described != stored:
             volume.replace_file(self._file, _as_json(described))
         self._noted = generation, step

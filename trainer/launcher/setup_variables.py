@@ -32,14 +32,17 @@ def _find_source(experiment: Path, name: str) -> Path:
     root = experiment.parents[1]
     source = root / name
     if source == experiment:
-        raise Exit(f"initFrom names this experiment itself, {name}. Remove initFrom, or the pinned experiment.")
+        raise Exit(
+            f"the Run's initFrom names this experiment itself, {name}. Remove initFrom, or the pinned experiment."
+        )
     # Once this experiment has begun, it may have no more need of the other.
     if not source.is_dir() and "1.json" not in volume.names_in(experiment / lease.GENERATIONS_DIR):
         beside = source.parent if source.parent.is_dir() else root
         others = (beside / each for each in volume.names_in(beside) if not each.startswith("."))
         names = sorted(str(each.relative_to(root)) for each in others if each != experiment)
         raise Exit(
-            f"initFrom names {name}, which is not on the output volume. There are: {', '.join(names[:20]) or 'none'}."
+            f"the Run's initFrom names {name}, which is not on the output volume. "
+            f"There are: {', '.join(names[:20]) or 'none'}."
         )
     return source
 

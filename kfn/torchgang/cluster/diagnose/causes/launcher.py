@@ -43,7 +43,8 @@ def from_launcher(evidence: Evidence, cause: Cause, event: Event | None = None) 
         return answer
     last = event or evidence.event
     progress, experiment = last.progress if last else None, experiment_of(evidence.revision, last)
-    if not experiment or (progress and not progress.saved) or "--continue" in evidence.revision.submitted_with:
+    has_saved_nothing = (progress and not progress.saved) or (last and not last.generation)
+    if not experiment or has_saved_nothing or "--continue" in evidence.revision.submitted_with:
         return answer
     kept = f"go on from step {progress.saved}" if progress else "keep what this one has saved"
     going_on = f"Changed code or params are a new experiment, which starts at step 0. To {kept}"
