@@ -77,6 +77,7 @@ configMapGenerator:
       - launcher/runner_warm.py
       - launcher/setup_experiment.py
       - launcher/setup_requirements.py
+      - launcher/setup_shell.py
       - launcher/setup_source.py
       - launcher/setup_variables.py
       - launcher/warm_ranks.py

@@ -10,22 +10,14 @@ import click
 
 from .errors import FindingsError, InputError
 
-COMMANDS = (
-    "init",
-    "render",
-    "local",
-    "check",
-    "submit",
-    "status",
-    "compare",
-    "logs",
-    "why",
-    "stop",
-    "delete",
-    "results",
-    "tensorboard",
-    "path",
-)
+TASKS = {
+    "Train": ("run", "submit", "local"),
+    "Watch": ("status", "logs", "why", "shell", "compare", "tensorboard"),
+    "Move files": ("results", "cp", "ls", "rm"),
+    "Stop and tidy": ("stop", "delete"),
+    "Write manifests": ("init", "render", "check", "push", "path"),
+}
+COMMANDS = tuple(name for names in TASKS.values() for name in names)
 
 
 class LazyGroup(click.Group):
@@ -37,6 +29,15 @@ class LazyGroup(click.Group):
             return None
         command: click.Command = import_module(f"torchgang.commands.{cmd_name}").command
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for task, names in TASKS.items():
+            commands = ((name, self.get_command(ctx, name)) for name in names)
+            with formatter.section(task):
+                formatter.write_dl(
+                    [(name.ljust(width), each.get_short_help_str(62)) for name, each in commands if each]
+                )
 
 
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})

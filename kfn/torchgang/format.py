@@ -22,6 +22,11 @@ def finite(value: float) -> float | None:
     return value if math.isfinite(value) else None
 
 
+def file_size(size: float) -> str:
+    unit = next((power for power in range(4, 0, -1) if size >= 1024**power), 0)
+    return f"{size / 1024**unit:.1f} {' KMGT'[unit]}iB" if unit else f"{size:.0f} B"
+
+
 def one_line(message: str, longest: int = 400) -> str:
     line = " ".join("".join(char for char in message if char.isprintable() or char.isspace()).split()).rstrip(".")
     return line if len(line) <= longest else f"{line[:longest]}..."

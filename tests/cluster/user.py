@@ -26,8 +26,8 @@ class User:
         (file := space.lab.directory / f"{space.name}.kubeconfig").write_text(yaml.safe_dump(config))
         return cls(space, file)
 
-    def __call__(self, command, *arguments, status=0):
-        done = self.space.lab.run(*self._words(command, arguments), stdin="", check=False)
+    def __call__(self, command, *arguments, status=0, cwd="."):
+        done = self.space.lab.run("env", f"--chdir={cwd}", *self._words(command, arguments), stdin="", check=False)
         assert done.returncode == status, done.stdout + done.stderr
         return done
 

@@ -6,7 +6,7 @@ from tests.function.runs import write_files
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-NEEDS_CLUSTER = re.compile(r"\b(kubectl|helm) |^torchgang (submit|status|compare|logs|why|stop|delete|results)\b")
+NEEDS_CLUSTER = re.compile(r"\b(kubectl|helm) |^torchgang (submit|status|compare|logs|why|stop|delete|results|cp|ls|rm|push)\b")
 
 
 def blocks(language):
@@ -32,6 +32,7 @@ def lay_out_project(directory, run):
         "src/train.py": "import torchgang_loop; print(torchgang_loop.params())",
         "src/main.py": "",
         "src/sft.py": "",
+        "photos/cat.png": "",
         "job.yaml": job,
         "manifests/jobset.yaml": (ROOT / "tests/checks/clean/jobset.yaml").read_text(),
         "my-kustomization/kustomization.yaml": "resources: [../overlays/local]",

@@ -53,12 +53,12 @@ def test_text_and_requirements_reach_every_pod_and_are_installed_once(tmp_path, 
 
     first = run_locally(path, tmp_path)
     seen = [json.loads(file.read_text()) for file in tmp_path.glob("output/demo/*/seen-*.json")]
-    second = run_locally(path, tmp_path, "--set", "params.other=1")
+    second = run_locally(path, tmp_path, "--set", "metadata.name=other")
 
     assert seen == [[[TEXT], TEXT, spec["params"], TEXT]] * 2
     assert (first.count("installing"), second.count("installing")) == (1, 0)
-    assert len(list(tmp_path.glob("output/demo/*/seen-*.json"))) == 4
-    (installed,) = tmp_path.glob("output/demo/.packages/*/*/")
+    assert len(list(tmp_path.glob("output/other/*/seen-*.json"))) == 2
+    (installed,) = (each.parent for each in tmp_path.glob("output/.packages/*/*/extra.py"))
     # Not torch, which the image has.
     assert sorted(each.name for each in installed.glob("*.dist-info")) == ["extra-1.dist-info", "needed-1.dist-info"]
     assert os.access(installed / "bin/extra", os.X_OK)
@@ -83,7 +83,7 @@ def test_a_requirement_that_cannot_be_had_ends_the_run_and_leaves_nothing(tmp_pa
     env = {"PATH": str(BIN), "PIP_CONFIG_FILE": os.devnull, "TORCHGANG_REQUIREMENTS": lines}
 
     with pytest.raises(Exit, match="No matching distribution found for absent") as raised:
-        install_requirements(env | {"TORCHGANG_OUTPUT_DIR": str(tmp_path / "experiment")}, Log())
+        install_requirements(env | {"TORCHGANG_OUTPUT_DIR": str(tmp_path / "run/experiment")}, Log())
 
     assert raised.value.ending.status == 78
     assert list(tmp_path.glob(".packages/*/*")) == []

@@ -1,5 +1,6 @@
 """The user's own code: which files travel, how, and what arrives."""
 
+import os
 import random
 import subprocess
 
@@ -67,15 +68,20 @@ def test_a_missing_part_is_noticed_in_the_pod(tmp_path, src):
     ("files", "said"),
     [
         (
-            {"w.pt": noise(3_200_000), "small": "x" * 2048},
-            "3 MiB. The largest files are w.pt (3,125 KiB), small (2 KiB)",
+            {"results/a": 120 * 2**20, "results/b/c": 30 * 2**20, "w.pt": 51 * 2**20},
+            "more than 200 MiB. Its largest parts are results/ (2 files, 150.0 MiB), w.pt (51.0 MiB), train.py",
         ),
-        ({"zeros": bytes(33 * 2**20)}, "more than 32 MiB. The largest files are zeros (33,792 KiB)"),
-        ({f"d/{n}": "" for n in range(5000)}, "more than 5,000 files"),
+        (
+            {"big": 9000} | {f"d/{n}": 0 for n in range(60)},
+            "more than 50 files. Its largest parts are d/ (50 files, 0 B)",
+        ),
     ],
 )
-def test_too_much_is_refused_with_the_largest_files_and_the_way_out(tmp_path, src, files, said):
-    write_files(src, files)
+def test_too_much_is_refused_with_the_largest_parts_and_the_way_out(tmp_path, src, files, said, monkeypatch):
+    monkeypatch.setattr("torchgang.source.tree.MAX_FILES", 50)
+    write_files(src, dict.fromkeys(files, ""))
+    for name, size in files.items():
+        os.truncate(src / name, size)
 
     message = refusal(tmp_path, code=CODE)
 

@@ -5,6 +5,7 @@ import http.server
 import json
 import os
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -20,11 +21,12 @@ from tests.support import BIN
 def installed_for(tmp_path, monkeypatch):
     """Where the packages are, with no pip."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(setup_requirements, "_install", lambda lines, home, env: (home / "packages.done").touch())
+    monkeypatch.setattr(setup_requirements, "_install", lambda wanted, home, *_: (home / "packages.done").touch())
 
-    def install(lines, experiment="first"):
+    def install(lines, experiment="first", run="run", **more):
         env = {"TORCHGANG_REQUIREMENTS": json.dumps(lines), "TORCHGANG_SOURCE_DIR": str(tmp_path)}
-        env["TORCHGANG_OUTPUT_DIR"] = str(tmp_path / "run" / experiment)
+        env["TORCHGANG_OUTPUT_DIR"] = str(tmp_path / run / experiment)
+        env |= more
         setup_requirements.install_requirements(env, Log())
         return env["PYTHONPATH"]
 
@@ -42,17 +44,21 @@ def test_a_change_in_a_nested_file_means_new_packages(tmp_path, installed_for, l
     assert installed_for([line]) != before
 
 
-@pytest.mark.parametrize("line", [".", "libs/mine", "-e libs/mine[extra]", "mine @ file:///code/mine", "mine.tar.gz"])
+@pytest.mark.parametrize(
+    "line", [".", "libs/mine", "-e libs/mine[extra]", "mine @ file:///code/mine", "mine.tar.gz", "-f wheels"]
+)
 def test_a_local_package_is_installed_anew_for_other_code(tmp_path, installed_for, line):
     first, second = installed_for([line]), installed_for([line], "second")
     write_files(tmp_path, {"source.tar.gz.0": "changed under a pinned experiment"})
     assert len({first, second, installed_for([line])}) == 3
 
 
-def test_packages_of_an_index_are_shared_by_a_runs_experiments(installed_for):
+def test_packages_of_an_index_are_shared_by_all_runs_that_use_it(installed_for):
     lines = ["--index-url https://mirror.example/simple", "six>=1.16", "a @ https://mirror.example/a.whl"]
     lines += ["--find-links /data/wheels", "--extra-index-url=file:///data/index"]
-    assert installed_for(lines) == installed_for(lines, "second")
+    assert installed_for(lines) == installed_for(lines, "second") == installed_for(lines, run="other")
+    today, tomorrow = (installed_for(lines, PIP_EXTRA_INDEX_URL=f"https://me:{word}@own.example") for word in "ab")
+    assert today == tomorrow != installed_for(lines)
 
 
 class Index(http.server.SimpleHTTPRequestHandler):
@@ -85,7 +91,7 @@ def install_from(index, line):
 def test_an_index_that_is_down_for_a_while_is_tried_again(tmp_path, index):
     index.refusals += [502, 503]
     install_from(index, "extra")
-    assert len(list(tmp_path.glob("run/.packages/*/*/extra.py"))) == 1
+    assert len(list(tmp_path.glob(".packages/*/*/extra.py"))) == 1
 
 
 def test_an_index_that_lacks_the_package_is_not_and_one_that_stays_down_is_named(index, monkeypatch):
@@ -95,3 +101,44 @@ def test_an_index_that_lacks_the_package_is_not_and_one_that_stays_down_is_named
     index.refusals += [503]
     with pytest.raises(Exit, match="the package index has not answered"):
         install_from(index, "extra")
+
+
+# A build back end that needs no index.
+BACK_END = """\
+import shutil
+def build_wheel(directory, *_, **__):
+    return shutil.copy("mine-1-py3-none-any.whl", directory).rpartition("/")[2]
+"""
+
+
+def test_an_edit_of_a_local_package_does_not_store_its_dependencies_again(tmp_path, index, monkeypatch):
+    write_wheel(tmp_path / "code", "mine", "extra")
+    system = '[build-system]\nrequires = []\nbuild-backend = "back_end"\nbackend-path = ["."]'
+    write_files(tmp_path / "code", {"pyproject.toml": system, "back_end.py": BACK_END})
+    monkeypatch.chdir(tmp_path / "code")
+
+    def places(digest):
+        env = index.env | {"TORCHGANG_REQUIREMENTS": '["."]', "TORCHGANG_SOURCE_DIGEST": digest}
+        setup_requirements.install_requirements(env, Log())
+        return [Path(each) for each in env["PYTHONPATH"].split(os.pathsep)]
+
+    (own, shared), (edited, shared_again) = places("before"), places("after")
+
+    assert own != edited
+    assert (edited / "mine.py").exists()
+    assert list(tmp_path.rglob("extra.py")) == [shared / "extra.py"] == [shared_again / "extra.py"]
+
+
+def test_a_project_keeps_the_images_pytorch_and_its_own_pins(tmp_path, index):
+    write_wheel(tmp_path / "index/torch", "torch")
+    write_wheel(tmp_path / "index/old", "old", "torch==1")
+
+    def install(requirements, *constraints):
+        project = json.dumps({"requirements": requirements, "constraints": constraints})
+        env = index.env | {"TORCHGANG_REQUIREMENTS": '["uv.lock"]', "TORCHGANG_PROJECT": project}
+        setup_requirements.install_requirements(env, Log())
+
+    with pytest.raises(Exit, match=r"old 1 depends on torch==1\s+The user requested \(constraint\) torch==2"):
+        install(["old"])
+    with pytest.raises(Exit, match="extra==2"):
+        install(["extra"], "extra==2")

@@ -31,7 +31,8 @@ from .runner_hook import STACKS_SIGNAL
 from .settings import LEADER, Settings, read_settings
 from .setup_experiment import name_experiment, read_params, warn_of_other_name
 from .setup_requirements import install_requirements
-from .setup_source import enter_working_dir, unpack_source
+from .setup_shell import hold, note_environment
+from .setup_source import await_source, enter_working_dir, unpack_source
 from .setup_variables import variables_of
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -59,6 +60,7 @@ def main(command: list[str]) -> int:
             signal.signal(number, signal.SIG_IGN)
         for pid in runner_processes.descendants():
             runner_processes.send(pid, signal.SIGKILL)
+    hold(ending, log, STOP_SIGNALS)
     return _say_last_words(ending, log)
 
 
@@ -87,11 +89,14 @@ def _run(command: list[str], log: Log) -> Ending:
         templates = variables_of(experiment, dict(os.environ))
 
     env = fill_at_start(settings, templates, params)
+    # Hidden, to be out of the way of `rm -rf $TMPDIR/*`. Not removed: the pod's /tmp goes with the pod.
+    scratch = Path(tempfile.mkdtemp(prefix=contract.SCRATCH_PREFIX))
+    await_source(env, settings.meet_seconds, log)
     unpack_source(env)
     enter_working_dir(env)
+    note_environment(scratch, env)
     install_requirements(env, log)
-    # Hidden, to be out of the way of `rm -rf $TMPDIR/*`. Not removed: the pod's /tmp goes with the pod.
-    scratch = Path(tempfile.mkdtemp(prefix=".torchgang-"))
+    note_environment(scratch, env)
     runner = _runner_for(settings)(settings, Environment(settings, templates, env, params, scratch), log)
 
     loop = EventLoop()

@@ -15,6 +15,7 @@ from torchgang_runtime.placeholders import CHECKPOINT, fill, unknown_params
 from .exits import Exit
 from .protocol import Assignment
 from .settings import Settings
+from .setup_shell import note_environment
 
 _HERE = Path(__file__).absolute().parent
 _PATHS = ("PATH", "PYTHONPATH")  # the set-up adds to these
@@ -81,6 +82,7 @@ class Environment:
             contract.GENERATION: str(generation),
             contract.STATUS_DIR: str(directory),
         }
+        note_environment(self._scratch, env)
         return command, env, directory
 
 

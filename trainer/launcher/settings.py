@@ -144,6 +144,8 @@ def read_settings(environment: Mapping[str, str], command: list[str]) -> Setting
     number(contract.CHECKPOINT_SECONDS, 0)
     number(contract.PROFILE_STEPS, 0, whole=True)
     number(contract.KEEP_CHECKPOINTS, 2, whole=True)
+    # And this is read only at the end.
+    number(contract.HOLD_SECONDS, 0, whole=True)
 
     grace = number(contract.GRACE_SECONDS, 5)
     # Set where a TrainJob's runtime decides the pod's grace period, and empty if that is Kubernetes' default.
@@ -181,7 +183,7 @@ def read_settings(environment: Mapping[str, str], command: list[str]) -> Setting
         framework=framework,
         warm_workers=warm_workers == "true",
         resume=resume,
-        has_own_code=contract.SOURCE_DIR in environment,
+        has_own_code=contract.SOURCE_DIR in environment or contract.SOURCE_DIGEST in environment,
         gpus=gpus.describe(),
     )
     if mistakes:

@@ -1,4 +1,8 @@
-"""Installs the run's extra Python packages onto the output volume: once, however many pods start and restart."""
+"""Installs the run's extra Python packages onto the output volume: once, however many pods and runs need them.
+
+A list of requirements is resolved once, and the packages that it comes to are stored under their own checksum. So lists
+that differ only in their wording, or in a local package, share them.
+"""
 
 from __future__ import annotations
 
@@ -9,8 +13,9 @@ import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from torchgang_runtime import contract, volume
 from torchgang_runtime.events import Cause, Reason
@@ -24,6 +29,7 @@ _INCLUDES = re.compile(r"(?:^|\s)(?:-r|-c|--requirement[=\s]|--constraint[=\s])\
 _COMMENT = re.compile(r"(?:^|\s)#.*", re.MULTILINE)
 # A place outside the code where pip looks for packages, as it would in an index.
 _SEARCHED = re.compile(r"(?:^|\s)(?:-f|-i|--find-links|--index-url|--extra-index-url)[=\s]*[\"']?(?:file:)?/\S*", re.M)
+_SEARCHED_IN_CODE = re.compile(r"(?:^|\s)(?:-f\s*|--find-links[=\s]+)(?!\s|\S*://)")
 # What pip takes for a path, and not for a name.
 _PATH = re.compile(r"^\.|file:|^(?!.*://).*(/|=\.|\.(whl|zip|gz)$)")
 # In pip's full log: an index that cannot be reached or is out of order, unlike one that lacks the package.
@@ -33,6 +39,17 @@ _OUTAGE = re.compile(
 )
 
 
+# Likewise: the two sides of a conflict.
+_CONFLICT = re.compile(r"^\S+ {4,}(.*(?: depends on |The user requested ).*)", re.MULTILINE)
+_LIST_PACKAGES = "import glob, sys; [print(*glob.glob(path + '/*-info'), sep='\\n') for path in sys.path]"
+_NEEDS = ".needs"  # among a list's local packages: where the others are
+
+
+class _Wanted(NamedTuple):
+    lines: list[str]
+    constraints: list[str]
+
+
 class _Outage(Exception):
     pass
 
@@ -40,35 +57,70 @@ class _Outage(Exception):
 def install_requirements(env: dict[str, str], log: Log) -> None:
     if not _arguments(json.loads(env.get(contract.REQUIREMENTS, "[]"))):
         return
-    lines: list[str] = json.loads(env[contract.REQUIREMENTS])
-    home = Path(env[contract.OUTPUT_DIR]).parent / ".packages" / _key(lines, env)
+    written: list[str] = json.loads(env[contract.REQUIREMENTS])
+    present, wanted = _packages_of_image(env), _Wanted(written, [])
+    if contract.PROJECT in env:
+        project = json.loads(env[contract.PROJECT])
+        kept = [each.replace("-", "==", 1) for each in present if each.split("-")[0] in contract.PYTORCH_PACKAGES]
+        wanted = _Wanted(project["requirements"], project["constraints"] + kept)
+        log.say(f"keeping the image's {', '.join(kept)}" if kept else "the image has no PyTorch to keep")
+    home = _home(wanted, present, env)
+    _once(home, lambda: _install_with_retries(written, wanted, home, env, log), log)
+    targets = _finished(home)
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, [env.get("PYTHONPATH"), *map(str, targets)]))
+    env["PATH"] = os.pathsep.join([*(str(target / "bin") for target in targets), *os.get_exec_path(env)])
+
+
+def _packages_of_image(env: dict[str, str]) -> list[str]:
+    """As NAME-VERSION. Its name does not tell, since a tag can move."""
+    listed = subprocess.run([_python(env), "-I", "-c", _LIST_PACKAGES], env=env, capture_output=True).stdout
+    return sorted({Path(os.fsdecode(line)).stem for line in listed.splitlines() if line})
+
+
+def _home(wanted: _Wanted, present: list[str], env: dict[str, str]) -> Path:
+    """The same for all runs, as long as nothing that decides their packages differs."""
+    contents, is_outside = _included("\n".join(wanted.lines))
+    text = _SEARCHED.sub("", _INCLUDES.sub("", _COMMENT.sub("", "\n".join(wanted.lines + contents))))
+    # Without the password in an index's address, which may be new each day.
+    options = {name: re.sub(r"//\S*?@", "//", value) for name, value in env.items() if name.startswith("PIP_")}
+    described = [wanted, contents, present, options]
+    # A path, such as "." for the project itself, stands for code, which can change even in a pinned experiment.
+    if not (is_outside or _SEARCHED_IN_CODE.search(text) or any(map(_PATH.search, text.split()))):
+        return _store(env) / _key(described, env)
+    parts = sorted(Path(env[contract.SOURCE_DIR]).glob("source.*")) if contract.SOURCE_DIR in env else []
+    code = [env.get(contract.SOURCE_DIGEST), *(_checksum(part.read_bytes()) for part in parts)]
+    experiment = Path(env[contract.OUTPUT_DIR])
+    return experiment.with_name(contract.PACKAGE_STORE) / _key([described, experiment.name, code], env)
+
+
+def _store(env: dict[str, str]) -> Path:
+    run = Path(env[contract.OUTPUT_DIR]).parent
+    shared = run.parent / contract.PACKAGE_STORE
+    # It may be another user's, or this one may have only a directory that was made for the run.
+    is_open = os.access(shared if shared.exists() else run.parent, os.W_OK)
+    return shared if is_open else run / contract.PACKAGE_STORE
+
+
+def _key(described: object, env: dict[str, str]) -> str:
+    machine = [env.get(contract.IMAGE), sys.version_info[:2], os.uname().machine]
+    return _checksum(json.dumps([described, machine], sort_keys=True).encode())[:16]
+
+
+def _checksum(content: bytes) -> str:
+    import hashlib
+
+    return hashlib.sha256(content).hexdigest()
+
+
+def _once(home: Path, work: Callable[[], None], log: Log) -> None:
     with volume.writing_to(home):
         home.mkdir(parents=True, exist_ok=True)
         volume.once(
             home / "lock",
-            is_done=lambda: _finished(home) is not None,
-            work=lambda: _install_with_retries(lines, home, env, log),
+            is_done=lambda: bool(_finished(home)),
+            work=work,
             on_wait=lambda: _say(log, "waiting for another pod to install the requirements"),
         )
-    target = _finished(home)
-    assert target is not None
-    env["PYTHONPATH"] = os.pathsep.join(filter(None, [env.get("PYTHONPATH"), str(target)]))
-    env["PATH"] = os.pathsep.join([str(target / "bin"), *os.get_exec_path(env)])
-
-
-def _key(lines: list[str], env: dict[str, str]) -> str:
-    """A run's experiments share their packages, as long as nothing that decides them differs."""
-    import hashlib
-
-    contents, is_outside = _included("\n".join(lines))
-    words = _SEARCHED.sub("", _INCLUDES.sub("", _COMMENT.sub("", "\n".join(lines + contents)))).split()
-    # A path, such as "." for the project itself, stands for code, which can change even in a pinned experiment.
-    experiment = None
-    if is_outside or any(map(_PATH.search, words)):
-        parts = sorted(Path(env[contract.SOURCE_DIR]).glob("source.*")) if contract.SOURCE_DIR in env else []
-        experiment = [env[contract.OUTPUT_DIR], *(hashlib.sha256(part.read_bytes()).hexdigest() for part in parts)]
-    described = [lines, contents, experiment, env.get(contract.IMAGE), sys.version_info[:2], os.uname().machine]
-    return hashlib.sha256(json.dumps(described).encode()).hexdigest()[:10]
 
 
 def _included(text: str) -> tuple[list[str], bool]:
@@ -86,9 +138,15 @@ def _included(text: str) -> tuple[list[str], bool]:
     return list(contents.values()), is_outside
 
 
-def _finished(home: Path) -> Path | None:
-    markers = sorted(name for name in volume.names_in(home) if name.endswith(".done"))
-    return home / Path(markers[0]).stem if markers else None
+def _finished(home: Path) -> list[Path]:
+    """The directories to import from. There are none if someone has removed one of them."""
+    for marker in sorted(name for name in volume.names_in(home) if name.endswith(".done")):
+        target = home / Path(marker).stem
+        if _NEEDS not in volume.names_in(target):
+            return [target]
+        if others := _finished(Path(os.path.normpath(home / (target / _NEEDS).read_text()))):
+            return [target, *others]
+    return []
 
 
 def _arguments(lines: list[str]) -> list[str]:
@@ -102,12 +160,12 @@ def _say(log: Log, message: str) -> None:
     log.emit(log.status._replace(kind="status", cause=Cause(Reason.REQUIREMENTS, message)), message)
 
 
-def _install_with_retries(lines: list[str], home: Path, env: dict[str, str], log: Log) -> None:
-    _say(log, f"installing {', '.join(line for line in lines if '://' not in line)}")
+def _install_with_retries(written: list[str], wanted: _Wanted, home: Path, env: dict[str, str], log: Log) -> None:
+    _say(log, f"installing {', '.join(line for line in written if '://' not in line)}")
     pause, give_up_at = 2.0, None
     while True:
         try:
-            return _install(lines, home, env)
+            return _install(wanted, home, env, log)
         except _Outage as outage:
             give_up_at = give_up_at or time.monotonic() + RETRY_SECONDS
             if time.monotonic() >= give_up_at:
@@ -117,23 +175,47 @@ def _install_with_retries(lines: list[str], home: Path, env: dict[str, str], log
         pause = min(2 * pause, 20)
 
 
-def _install(lines: list[str], home: Path, env: dict[str, str]) -> None:
+def _install(wanted: _Wanted, home: Path, env: dict[str, str], log: Log) -> None:
     import tempfile
 
+    arguments = _arguments(wanted.lines)
+    trusted = [f"--trusted-host={b}" for a, b in zip(arguments, arguments[1:]) if a == "--trusted-host"]
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch = Path(temporary)
+
+        def put(packages: list[dict[str, Any]], where: Path, needs: Path | None = None) -> None:
+            staged = Path(tempfile.mkdtemp(dir=scratch))
+            if packages:
+                _pip(["--no-deps", "--target", str(staged), *trusted, *map(_link, packages)], env, scratch)
+            if needs:
+                (staged / _NEEDS).write_text(os.path.relpath(needs, where))
+            _publish(staged, where)
+
+        # --target alone disregards what the image has, and would download PyTorch again.
+        report, constraints = scratch / "report.json", scratch / "constraints.txt"
+        constraints.write_text("\n".join(wanted.constraints), encoding="utf-8")
+        _pip(["--dry-run", "--report", str(report), "--constraint", str(constraints), *arguments], env, scratch)
+        missing = json.loads(report.read_bytes())["install"]
+        fixed = [package for package in missing if _identity(package)]
+        shared = _store(env) / _key(sorted(map(_identity, fixed)), env) if fixed else None
+        if shared:
+            _once(shared, lambda: put(fixed, shared), log)
+        put([package for package in missing if not _identity(package)], home, shared)
+
+
+def _identity(package: dict[str, Any]) -> str:
+    """What stands for its content. A local directory has nothing of the kind."""
+    source = package["download_info"]
+    if checksum := source.get("archive_info", {}).get("hash"):
+        return f"{checksum} {source.get('subdirectory')}"
+    return "" if source["url"].startswith("file:") and "vcs_info" not in source else _link(package)
+
+
+def _publish(staged: Path, home: Path) -> None:
     # A fresh name and a marker written last, as some volumes cannot rename a directory.
     target = home / os.urandom(4).hex()
     try:
-        with tempfile.TemporaryDirectory() as scratch:
-            # --target alone disregards what the image has, and would download PyTorch again.
-            report = Path(scratch) / "report.json"
-            arguments = _arguments(lines)
-            _pip(["--dry-run", "--report", str(report), *arguments], env, Path(scratch))
-            staged = Path(scratch) / "packages"
-            staged.mkdir()
-            if missing := [_link(package) for package in json.loads(report.read_bytes())["install"]]:
-                trusted = [f"--trusted-host={b}" for a, b in zip(arguments, arguments[1:]) if a == "--trusted-host"]
-                _pip(["--no-deps", "--target", str(staged), *trusted, *missing], env, Path(scratch))
-            _copy(staged, target)
+        _copy(staged, target)
         (home / f"{target.name}.done").touch()
     except BaseException:
         shutil.rmtree(target, ignore_errors=True)
@@ -162,19 +244,23 @@ def _copy(source: Path, target: Path) -> None:
             shutil.copyfileobj(original, copy)
 
 
+def _python(env: dict[str, str]) -> str:
+    return shutil.which("python3", path=env.get("PATH")) or sys.executable
+
+
 def _pip(arguments: list[str], env: dict[str, str], scratch: Path) -> None:
-    python = shutil.which("python3", path=env.get("PATH")) or sys.executable
     # Without PYTHONPATH, so that neither the workers' hook nor a module of the user's runs inside pip.
     own = {name: value for name, value in env.items() if name != "PYTHONPATH"}
     # Only its full log tells an index that is down from one that lacks the package.
     full_log = scratch / f"{os.urandom(4).hex()}.log"
     full_log.touch()
-    command = [python, *_PIP, "--log", str(full_log), *arguments]
+    command = [_python(env), *_PIP, "--log", str(full_log), *arguments]
     done = subprocess.run(command, env=own, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     if done.returncode != 0:
         said = "\n".join(done.stdout.decode(errors="replace").strip().splitlines()[-8:])[-1200:]
-        if _OUTAGE.search(full_log.read_text(errors="replace")):
+        if _OUTAGE.search(logged := full_log.read_text(errors="replace")):
             raise _Outage(said)
+        said += "".join(f"\n{line}" for line in _CONFLICT.findall(logged)[-6:])
         raise _refusal("pip could not install the requirements", said)
 
 

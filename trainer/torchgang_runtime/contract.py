@@ -6,6 +6,12 @@ import os
 
 LAUNCHER = "/opt/torchgang/launcher"
 
+CODE_STORE = ".code"  # in a run's directory: code that is too large for ConfigMaps
+PACKAGE_STORE = ".packages"  # at the top of the output volume, and in a run's directory for its local packages
+SCRATCH_PREFIX = ".torchgang-"  # of the launcher's temporary directory
+SHELL_NOTE = "shell.json"  # in that directory
+PYTORCH_PACKAGES = ("torch", "torchvision", "torchaudio", "triton")  # built for each other, and for the image's CUDA
+
 # From the manifests: which pod this is.
 RUN = "TORCHGANG_RUN"
 REVISION = "TORCHGANG_REVISION"
@@ -25,6 +31,7 @@ IMAGE = "TORCHGANG_IMAGE"
 FRAMEWORK = "TORCHGANG_FRAMEWORK"
 BACKEND = "TORCHGANG_BACKEND"
 REQUIREMENTS = "TORCHGANG_REQUIREMENTS"
+PROJECT = "TORCHGANG_PROJECT"  # the requirements with pyproject.toml or uv.lock spelled out, and their constraints
 RESUME = "TORCHGANG_RESUME"  # the Run's `resume`, as JSON
 INIT_FROM = "TORCHGANG_INIT_FROM"  # RUN/EXPERIMENT, and for the workers that experiment's directory
 REOPEN = "TORCHGANG_REOPEN"
@@ -33,6 +40,8 @@ CODE_DIGEST = "TORCHGANG_CODE_DIGEST"
 IMAGES = "TORCHGANG_IMAGES"  # of all node groups, if they differ
 CODE_DIR = "TORCHGANG_CODE_DIR"
 SOURCE_DIR = "TORCHGANG_SOURCE_DIR"
+SOURCE_DIGEST = "TORCHGANG_SOURCE_DIGEST"  # in place of SOURCE_DIR, for code in CODE_STORE
+IMPORT_DIR = "TORCHGANG_IMPORT_DIR"  # within the code, such as src
 WORKING_DIR = "TORCHGANG_WORKING_DIR"
 PARAMS_DIR = "TORCHGANG_PARAMS_DIR"
 DATA_DIR = "TORCHGANG_DATA_DIR"
@@ -47,6 +56,7 @@ SILENCE_SECONDS = "TORCHGANG_SILENCE_SECONDS"
 STALL_SECONDS = "TORCHGANG_STALL_SECONDS"
 STALL_ACTION = "TORCHGANG_STALL_ACTION"
 MAX_RESTARTS = "TORCHGANG_MAX_RESTARTS"
+HOLD_SECONDS = "TORCHGANG_HOLD_SECONDS"
 CHECKPOINT_SECONDS = "TORCHGANG_CHECKPOINT_SECONDS"
 KEEP_CHECKPOINTS = "TORCHGANG_KEEP_CHECKPOINTS"
 PROFILE_STEPS = "TORCHGANG_PROFILE_STEPS"
@@ -81,6 +91,7 @@ DEFAULTS = {
     STALL_SECONDS: "600",
     STALL_ACTION: "warn",
     MAX_RESTARTS: "3",
+    HOLD_SECONDS: "0",
     CHECKPOINT_SECONDS: "30",  # the least: where the variable is not set, slow saves lengthen it
     KEEP_CHECKPOINTS: "3",
     PROFILE_STEPS: "0",

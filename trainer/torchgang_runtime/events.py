@@ -35,6 +35,7 @@ class Reason:
     VOLUME = "volume"
     HANDOVER = "handover"
     REQUIREMENTS = "requirements"
+    CODE = "code"
 
 
 class Cause(NamedTuple):
@@ -82,8 +83,8 @@ class Cost(NamedTuple):
 
 class Event(NamedTuple):
     version: int
-    kind: str  # what has happened: started, waiting, generation, progress, status, stacks, stopping or ended
-    state: str  # preparing, waiting, standby, training, stopping, finishing or ended
+    kind: str  # what has happened: started, waiting, generation, progress, status, stacks, stopping, holding or ended
+    state: str  # preparing, waiting, standby, training, stopping, finishing, holding or ended
     time: float = 0.0
     pod: int = 0
     node: str = ""

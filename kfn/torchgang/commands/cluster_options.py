@@ -30,21 +30,27 @@ def with_kubectl(function: Callable[..., None]) -> Callable[..., None]:
         for number in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.default_int_handler)
         kubectl = Kubectl(namespace=namespace, context=context, kubeconfig=kubeconfig)
-        if (name := arguments.get("name")) and name.lower().endswith(FILE_SUFFIXES) and Path(name).is_file():
-            kubectl, arguments["name"] = _run_in(Path(name), kubectl)
+        if name := arguments.get("name"):
+            kubectl, arguments["name"] = run_named(name, kubectl)
         function(kubectl=kubectl, **arguments)
 
     return command
 
 
-def _run_in(file: Path, kubectl: Kubectl) -> tuple[Kubectl, str]:
-    """Where `submit` puts the file's run, and under which name. Nothing is rendered, so its code may be gone."""
+def is_run_file(name: str) -> bool:
+    return name.lower().endswith(FILE_SUFFIXES) and Path(name).is_file()
+
+
+def run_named(name: str, kubectl: Kubectl) -> tuple[Kubectl, str]:
+    """For a file, where `submit` puts its run and under which name. Nothing is rendered, so its code may be gone."""
+    if not is_run_file(name):
+        return kubectl, name
     # Imported only now: the model takes longer to load than these commands take to start.
     from torchgang.render.steps.metadata import MAX_LABEL, shortened
     from torchgang.run.document import read_document
     from torchgang.run.load import load_run
 
-    metadata = load_run(read_document(file)).metadata
+    metadata = load_run(read_document(Path(name))).metadata
     kubectl = in_own_namespace(kubectl, [{"metadata": {"namespace": metadata.namespace}}])
     return kubectl, shortened(metadata.name, MAX_LABEL)
 
@@ -57,6 +63,7 @@ def _complete_run(ctx: click.Context, param: click.Parameter, begun: str) -> lis
 
 
 name_argument = click.argument("name", shell_complete=_complete_run)
+names_argument = click.argument("names", nargs=-1, metavar="[NAME]...", shell_complete=_complete_run)
 optional_name_argument = click.argument("name", required=False, shell_complete=_complete_run)
 pvc_option = click.option(
     "--claim", "pvc", help="The output PVC, if the run has been deleted and did not use the default."

@@ -1,9 +1,8 @@
-"""`--continue`, as `submit` and `local` share it."""
+"""`--continue`, as `submit`, `local` and `run` share it."""
 
 import contextlib
 import io
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import click
@@ -13,7 +12,6 @@ from torchgang.kube import manifests
 from torchgang.kube.manifests import Manifest
 from torchgang.kube.objects import labels_of
 from torchgang.kube.trials import describe_trial, trial_key, trial_of
-from torchgang.render import render_path
 from torchgang.render.continuing import continuing
 
 Earlier = Sequence[tuple[str, dict[str, Any]]]  # experiments, the oldest first, each with its trial's values
@@ -28,12 +26,14 @@ continue_option = click.option(
 
 
 def render_continuing(
-    path: Path, overrides: Sequence[str], sources: Callable[[str, list[Manifest]], Iterable[Earlier]]
+    render: Callable[[Sequence[str]], list[Manifest]],
+    overrides: Sequence[str],
+    sources: Callable[[str, list[Manifest]], Iterable[Earlier]],
 ) -> list[Manifest]:
     """Given the run's name and its objects, `sources` yields what is known of it, the cheapest knowledge first."""
     # Its warnings come with the second render.
     with contextlib.redirect_stderr(io.StringIO()):
-        plain = render_path(path, [*overrides, continuing({})])
+        plain = render([*overrides, continuing({})])
     runs = {labels_of(each)[manifests.RUN] for each in _workloads(plain)}
     if len(runs) != 1:
         raise InputError("--continue needs manifests that hold exactly one torchgang run.")
@@ -44,7 +44,7 @@ def render_continuing(
         if earlier[-1][1]:
             # Which of a sweep's trials is the newest is a matter of chance.
             newest.pop(trial_key({}), None)
-        objects = render_path(path, [*overrides, continuing(newest)])
+        objects = render([*overrides, continuing(newest)])
         chosen = {labels_of(each)[manifests.EXPERIMENT]: trial_of(each) for each in _workloads(objects)}
         if found := sorted(chosen.keys() & {name for name, _ in earlier}):
             _say_where(found, [trial for name, trial in chosen.items() if name not in found])

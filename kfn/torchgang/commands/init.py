@@ -47,7 +47,7 @@ sortOptions: {{order: fifo}}
 """
 
 
-@click.command("init")
+@click.command("init", short_help="Write a starter Run and a kustomization.")
 @click.argument("directory", type=click.Path(file_okay=False, path_type=Path), default=".")
 @click.option(
     "--platform",
@@ -64,13 +64,11 @@ def command(directory: Path, platform: str) -> None:
     if existing := [str(path) for path in (run, kustomization) if path.exists()]:
         raise InputError(f"{' and '.join(existing)} would be overwritten. Name another directory.")
     source = next((name for name in ("src", ".") if (directory / name / "train.py").is_file()), None)
-    words = re.findall("[a-z0-9]+", directory.resolve().name.lower())
-    name = "-".join(words if len(words) and words[0][0].isalpha() else ["run", *words])
     contents = {
         run: RUN.format(
             schema=_relative(package.ROOT / "schema/run.json", directory),
             api_version=API_VERSION,
-            name=f'"{name[:63].rstrip("-")}"',
+            name=f'"{name_after(directory)}"',
             platform=platform,
             code=f"  code: {{dir: {source}, entrypoint: train.py}}" if source else OUR_TRAINER,
         ),
@@ -85,6 +83,11 @@ def command(directory: Path, platform: str) -> None:
         raise InputError(f"Cannot write {error.filename}: {error.strerror}. Name another directory.") from None
     on_cpu = "" if platform == package.DEFAULT_PLATFORM else " --set gpu.count=0"
     click.echo(f"Wrote {run} and {kustomization}. Run it locally with: torchgang local {run}{on_cpu}", err=True)
+
+
+def name_after(directory: Path) -> str:
+    words = re.findall("[a-z0-9]+", directory.resolve().name.lower())
+    return "-".join(words if len(words) and words[0][0].isalpha() else ["run", *words])[:63].rstrip("-")
 
 
 def _relative(path: Path, directory: Path) -> str:

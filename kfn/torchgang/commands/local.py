@@ -10,7 +10,12 @@ from torchgang.commands.continuing import Earlier, continue_option, render_conti
 from torchgang.commands.options import path_argument, set_option
 from torchgang.errors import InputError
 from torchgang.format import counted
-from torchgang.kube.manifests import Manifest
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from torchgang.local.code import store_code
+from torchgang.source import handover
+from torchgang.source.tree import SourceFile
 from torchgang.kube.trials import describe_trial, split_by_trial
 from torchgang.local.drill import KINDS
 from torchgang.local.run import Outcome, run_locally
@@ -43,7 +48,7 @@ def _check_seconds(ctx: click.Context, param: click.Parameter, seconds: float) -
     return seconds
 
 
-@click.command("local")
+@click.command("local", short_help="Run a Run's pods as processes on this machine.")
 @path_argument
 @set_option
 @continue_option
@@ -91,30 +96,37 @@ def command(
     """
     if verify and continues:
         raise click.UsageError("--verify compares with a run from step 0, which --continue is not. Leave one out.")
+    render = functools.partial(render_path, path)
+    with handover.receiving() as large_code:
+        objects = render_continuing(render, overrides, functools.partial(earlier_here, output_dir)) if continues else render(overrides)
+    start = functools.partial(run_verified if verify else run_locally, drill_kinds=drill, drill_seed=drill_seed, replace_after=replace_after)
+    storage = LocalStorage(objects=objects, data_dir=data_dir, output_dir=output_dir, volume_dirs=volume_dirs)
+    run_here(storage, large_code, start)
 
-    def earlier(run: str, _: object) -> list[Earlier]:
-        return [[(each.name, each.trial) for each in experiments_in(output_dir / run)]]
 
-    objects = render_continuing(path, overrides, earlier) if continues else render_path(path, overrides)
+def earlier_here(output_dir: Path, run: str, _: object) -> list[Earlier]:
+    return [[(each.name, each.trial) for each in experiments_in(output_dir / run)]]
+
+
+def run_here(
+    storage: LocalStorage, large_code: list[list[SourceFile]], start: Callable[[LocalStorage], Outcome] = run_locally
+) -> None:
+    data_dir, output_dir = storage.data_dir, storage.output_dir
     for directory in (data_dir, output_dir):
         try:
             make_ignored_directory(directory)
         except OSError as error:
             raise InputError(f"cannot create {directory}: {error.strerror}. Choose another directory.") from None
-
-    def run(own: list[Manifest]) -> Outcome:
-        storage = LocalStorage(objects=own, data_dir=data_dir, output_dir=output_dir, volume_dirs=volume_dirs)
-        start = run_verified if verify else run_locally
-        return start(storage, drill_kinds=drill, drill_seed=drill_seed, replace_after=replace_after)
-
-    trials = split_by_trial(objects)
+    for files in large_code:
+        store_code(storage, files)
+    trials = split_by_trial([dict(each) for each in storage.objects])
     if not trials[0][0]:
-        _report(run(objects), output_dir)
+        _report(start(storage), output_dir)
         return
     failed = []
     for number, (values, own) in enumerate(trials, 1):
         click.echo(f"Trial {number} of {len(trials)}: {describe_trial(values)}", err=True)
-        outcome = run(own)
+        outcome = start(replace(storage, objects=own))
         if outcome.failure and not outcome.was_interrupted:
             click.echo(f"The trial has failed: {outcome.failure}", err=True)
             failed.append(describe_trial(values))

@@ -1,19 +1,22 @@
 import contextlib
 import json
+import re
 from pathlib import Path
 
 import click
-from rich.console import Console
-from rich.progress import FileSizeColumn, Progress, SpinnerColumn, TextColumn, TransferSpeedColumn
 
-from torchgang.cluster.actions import files
+from torchgang.cluster.actions.checkpoint_names import checkpoint_pattern
+from torchgang.cluster.actions.files import open_volume
 from torchgang.cluster.actions.helper_pod import output_of
+from torchgang.cluster.actions.transfer import FileChoice
 from torchgang.cluster.model.revisions import all_revisions, check_name
 from torchgang.commands.cluster_options import image_option, name_argument, pvc_option, say, with_kubectl
+from torchgang.commands.cp import report
+from torchgang.commands.terminal import progress_bar
 from torchgang.errors import InputError
-from torchgang.format import counted
 from torchgang.programs.kubectl import Kubectl
 from torchgang.source.ignored import make_ignored_directory
+from torchgang_runtime import contract
 
 
 @click.command("results", short_help="Copy a run's directory to this machine.")
@@ -26,7 +29,7 @@ from torchgang.source.ignored import make_ignored_directory
     help="Stands for the output PVC, as in `torchgang local`: the files go to OUTPUT_DIR/NAME.",
 )
 @click.option("--experiment", help="Only this experiment's directory.")
-@click.option("--checkpoints/--no-checkpoints", default=True, help="Whether to copy the checkpoints too.")
+@click.option("--checkpoints/--no-checkpoints", default=True, help="Whether to copy checkpoints, of any framework.")
 @pvc_option
 @image_option
 @with_kubectl
@@ -43,24 +46,21 @@ def command(
     directory = "/".join(map(check_name, [name, experiment] if experiment else [name]))
     revisions = [revision for revision in all_revisions(kubectl) if revision.run == name]
     output = output_of(kubectl, revisions[-1] if revisions else None, pvc)
-    columns = SpinnerColumn(), TextColumn(f"Copying {directory}"), FileSizeColumn(), TransferSpeedColumn()
-    console = Console(stderr=True)
+    stores = f"({re.escape(contract.PACKAGE_STORE)}|{re.escape(contract.CODE_STORE)})/"
+    # Not in the experiment's own name.
+    below = "" if experiment else "[^/]+/"
+    choice = FileChoice(
+        stores if checkpoints else f"{stores}|{below}{checkpoint_pattern(revisions)}", follows_links=False
+    )
     try:
         make_ignored_directory(output_dir)
-        with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-            task = progress.add_task("", total=None)
-            copied = files.copy(
-                kubectl,
-                output,
-                directory,
-                output_dir,
-                image=image,
-                checkpoints=checkpoints,
-                on_file=lambda size: progress.advance(task, size),
-            )
+        with open_volume(kubectl, output, image, writes=False) as files:
+            files.require(directory)
+            with progress_bar(f"Copying {directory}") as advance:
+                receipt = files.download([(directory, directory)], output_dir, choice, advance)
     except OSError as error:
         raise InputError(f"cannot write to {output_dir}: {error.strerror}. Choose another with --output-dir.") from None
-    say(f"Copied {counted(copied, 'file')}.")
+    report(receipt, str(output_dir / directory))
     for file in sorted((output_dir / name).glob(f"{experiment or '*'}/experiment.json")):
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
             say(f"  {file.parent.name}: {json.dumps(json.loads(file.read_bytes())['params'])}")

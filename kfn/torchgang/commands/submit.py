@@ -32,6 +32,11 @@ from torchgang.kube.objects import labels_of
 from torchgang.kube.trials import as_flags, describe_trial, trial_of
 from torchgang.programs.kubectl import Kubectl
 from torchgang.render import render_path
+from torchgang.source import handover
+from torchgang.source.tree import SourceFile
+from torchgang.commands.push import send_code
+from torchgang.cluster.diagnose.fit import never_fits
+from torchgang.cluster.actions.code_changes import code_changes
 
 _ASK_WHY_SECONDS = 20
 
@@ -63,12 +68,28 @@ def command(
 
     A revision that has failed or was stopped starts again from its checkpoint.
     """
-    if continues:
-        objects = render_continuing(path, overrides, functools.partial(_earlier_experiments, kubectl))
-    else:
-        objects = render_path(path, overrides)
-    _check(objects, path)
+    render = functools.partial(render_path, path)
+    with handover.receiving() as large_code:
+        objects = render_continuing(render, overrides, functools.partial(earlier_experiments, kubectl)) if continues else render(overrides)
     objects = submit.remembering(objects, _arguments(path, overrides, objects if continues else []))
+    submit_objects(
+        kubectl, objects, large_code, str(path), follow=follow, continues=continues, dry_run=dry_run, stop_older=stop_older, output=output
+    )
+
+
+def submit_objects(
+    kubectl: Kubectl,
+    objects: list[Manifest],
+    large_code: list[list[SourceFile]],
+    origin: str,
+    *,
+    follow: bool,
+    continues: bool,
+    dry_run: bool = False,
+    stop_older: bool | None = None,
+    output: str = "text",
+) -> None:
+    _check(objects, origin)
     kubectl = submit.in_own_namespace(kubectl, objects)
     plan = submit.plan(kubectl, objects)
     submit.dry_run(kubectl, plan)
@@ -78,11 +99,19 @@ def command(
         say(
             "warning: the run names a Kueue queue, and this cluster has no Kueue. It starts at once, outside any quota."
         )
+    if misfit := never_fits(kubectl, *(each.wanted for each in plan.revisions)):
+        say(f"warning: the run cannot start on this cluster, unless it gains nodes. {misfit.cause} {misfit.fix}")
+    if changes := plan.predecessor and code_changes(
+        kubectl, plan.predecessor, objects, large_code, may_start_pod=not dry_run
+    ):
+        say(f"These files make it a new experiment: {changes}.")
     _say_what_is_left_behind(plan.left_behind)
     is_sweep, names = bool(plan.revisions[0].wanted.trial), [each.wanted.name for each in plan.revisions]
     if dry_run:
         say(f"The cluster would accept {counted(len(names), 'trial') if is_sweep else names[0]}. Nothing was changed.")
         return
+    if not all(each.existing and each.existing.has_succeeded for each in plan.revisions):
+        send_code(kubectl, objects, large_code, is_submit=True)
     # A revision of the same experiment would be superseded anyway, and may hold the GPUs that this one needs.
     taken_over = {each.wanted.experiment for each in plan.revisions if continues and stop_older is None}
     stop_all(kubectl, [each for each in plan.older if each.experiment in taken_over])
@@ -99,8 +128,8 @@ def command(
         say(f"Follow it with `torchgang logs -f {plan.run}{kubectl.flags}`.")
 
 
-def _check(objects: list[Manifest], path: Path) -> None:
-    findings = check_objects(objects, str(path)).findings
+def _check(objects: list[Manifest], origin: str) -> None:
+    findings = check_objects(objects, origin).findings
     if any(map(trial_of, objects)):
         # Most faults are in every trial.
         findings = list({(each.rule, each.severity, each.field): each for each in findings}.values())
@@ -110,7 +139,7 @@ def _check(objects: list[Manifest], path: Path) -> None:
         raise InputError(f"nothing was submitted, because of {counted(errors, 'error')}.")
 
 
-def _earlier_experiments(kubectl: Kubectl, run: str, objects: list[Manifest]) -> Iterator[Earlier]:
+def earlier_experiments(kubectl: Kubectl, run: str, objects: list[Manifest]) -> Iterator[Earlier]:
     kubectl = submit.in_own_namespace(kubectl, objects)
     revisions = [each for each in all_revisions(kubectl) if each.run == run]
     yield [(each.experiment, each.trial) for each in revisions if each.experiment]

@@ -66,6 +66,7 @@ class Machine:
             "HOME": str(home),
             "TMPDIR": str(home),
             contract.PORT: str(self._port),
+            contract.HOLD_SECONDS: "0",  # there is no pod to enter
             contract.PROGRESS_SECONDS: str(self._progress_seconds),
             contract.TERMINATION_LOG: str(scratch / "termination-log"),
             # Otherwise gloo goes by this machine's name, which a laptop's network may not route.

@@ -99,11 +99,15 @@ class Kubectl:
     def patch(self, manifest: Object, patch: Object) -> None:
         self.run("patch", reference(manifest), "--type=merge", f"--patch={json.dumps(patch)}")
 
-    def start(self, *arguments: str, stderr: IO[Any] | int = subprocess.DEVNULL) -> subprocess.Popen[bytes]:
+    def start(
+        self, *arguments: str, stdin: int = subprocess.DEVNULL, stderr: IO[Any] | int = subprocess.DEVNULL
+    ) -> subprocess.Popen[bytes]:
         """For a call that streams."""
-        return subprocess.Popen(
-            self._command(arguments), stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=stderr
-        )
+        return subprocess.Popen(self._command(arguments), stdin=stdin, stdout=subprocess.PIPE, stderr=stderr)
+
+    def interact(self, *arguments: str) -> int:
+        """For a call that has our terminal. Returns its exit status."""
+        return subprocess.call(self._command(arguments))
 
     def lines(self, *arguments: str) -> Iterator[bytes]:
         """The output as it comes. A failure is raised after the last line."""

@@ -37,7 +37,9 @@ class Draft:
     """The trials of a sweep share this."""
     runs_our_trainer: bool = True
     code_digest: str | None = None
-    """Of the user's code, if it travels with the manifests."""
+    """Of the user's code, if it travels with the run."""
+    source: dict[str, bytes] = field(default_factory=dict)
+    """The files of code.dir that travel, by path."""
     job: Manifest = field(init=False)
     parts: list["Draft"] = field(init=False)
     """One draft for each node group, with a Job of its own and the same `objects`. Without groups, only this one."""

@@ -31,6 +31,7 @@ from torchgang.render.steps.params import set_params
 from torchgang.render.steps.placeholders import check_placeholders
 from torchgang.render.steps.placement import set_placement
 from torchgang.render.steps.pod import complete_field_references, patch_pod, set_pod_fields
+from torchgang.render.steps.project import read_project
 from torchgang.render.steps.resources import set_resources
 from torchgang.render.steps.resume import set_resume
 from torchgang.render.steps.schedulers import set_schedulers
@@ -62,6 +63,7 @@ STEPS: tuple[Step, ...] = (
     # Shape the Job: first what all nodes share.
     set_code,
     set_command,
+    read_project,
     set_resume,
     set_environment,
     set_pvcs,

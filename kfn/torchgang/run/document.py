@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 import yaml
 
 from torchgang.errors import Finding, FindingsError, InputError, Severity, dotted
+from torchgang.kube.manifests import scalar_style
 from torchgang.kube.objects import FieldPath
 from torchgang.kube.yaml_guard import Limits, OverLimit, guarded_events, line_of
 
@@ -21,6 +22,7 @@ MAX_BYTES = 256 * 1024
 LIMITS = Limits(depth=32, values=20_000, characters=MAX_BYTES, only_aliased=False)
 
 
+_TEXT = "tag:yaml.org,2002:str"
 _NULLS = {"", "~", "null", "Null", "NULL"}
 # UTF-32's marks begin like UTF-16's, so they are tried first.
 _BYTE_ORDER_MARKS = (
@@ -151,7 +153,7 @@ class _Reader:
             self.fail(line_of(event), f"The tag {tag} has no meaning here.", "Quote text that starts with !.")
         value: Any
         if isinstance(event, yaml.ScalarEvent):
-            is_bare = not event.style and tag != "tag:yaml.org,2002:str"
+            is_bare = not event.style and tag != _TEXT
             value = bare(event.value) if is_bare else event.value
         else:
             value = self._list(path) if isinstance(event, yaml.SequenceStartEvent) else self._mapping(path)
@@ -186,6 +188,24 @@ class _Reader:
                     self.fail(line_of(event), "<< can merge only mappings.", "Point it at a mapping's anchor.")
                 merged = source | merged
         return merged | own
+
+
+class _Writer(yaml.SafeDumper):
+    pass
+
+
+_Writer.add_representer(str, lambda writer, text: writer.represent_scalar(_TEXT, text, scalar_style(text)))
+# Under the tag that its bare form has, or it would be quoted.
+_Writer.add_representer(Bare, lambda writer, text: writer.represent_scalar(_tag_of(writer, text), str(text)))
+
+
+def _tag_of(writer: Any, text: str) -> str:
+    return str(writer.resolve(yaml.ScalarNode, text, (True, False)))
+
+
+def as_yaml(value: Any) -> str:
+    """What `parse` reads back as the same value."""
+    return yaml.dump(value, Dumper=_Writer, allow_unicode=True, sort_keys=False, width=2**30)
 
 
 def bare(text: str) -> Bare | None:

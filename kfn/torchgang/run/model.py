@@ -16,6 +16,7 @@ from torchgang.run.values import (
     LabelName,
     LabelValue,
     Location,
+    Module,
     Name,
     Namespace,
     Quantity,
@@ -82,6 +83,8 @@ class Code(Block):
     """Your source directory, relative to this file. Leave it out when the code is in the image or on a volume."""
     entrypoint: Location | None = None
     """The script that torchrun starts once per process. The default is `train.py`."""
+    module: Module | None = None
+    """In place of `entrypoint`: a module, started as by `python -m`."""
     exclude: list[Text] = []
     """Patterns, as in .gitignore, of more files to leave out."""
     include: list[Text] = []
@@ -149,6 +152,8 @@ class Launcher(Block):
     """What follows a stall. The default is `warn`, which prints the workers' stacks."""
     max_restarts: int | None = Field(default=None, ge=0, le=INT32)
     """Restarts after crashes in a row with no progress. The default is 3."""
+    hold_seconds: int | None = Field(default=None, ge=0, le=86_400)
+    """How long a run that has failed keeps its pods, and their GPUs, for `torchgang shell`. The default is 0."""
     warm_workers: bool | None = None
     """Import PyTorch ahead for the workers of the next restart, which costs memory. The default is `true`."""
 
@@ -275,7 +280,7 @@ class Spec(Block):
     sweep: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
     """Lists of values by path, as in `{params.lr: [0.1, 0.2]}`. Each combination is a trial. The limit is 256."""
     requirements: list[Text] = []
-    """Lines as in requirements.txt, `-r requirements.txt` among them. Installed once, on the output volume."""
+    """Lines as in requirements.txt, `-r requirements.txt` among them, or `pyproject.toml` or `uv.lock`."""
     experiment: LabelName | None = None
     """Pins the experiment, to go on from its checkpoint after a change of code, command, image or params."""
     reopen: bool = False

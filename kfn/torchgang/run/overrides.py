@@ -36,7 +36,7 @@ def set_field(document: Document, dotted: str, value: Any, line: int | None = No
     if len(keys) > LIMITS.depth:
         raise InputError(f"--set {dotted[:40]}... is more than {LIMITS.depth} levels deep. Flatten it.")
     parent: Any = document.value
-    path: FieldPath = ("spec",)
+    path: FieldPath = (keys.pop(0) if dotted.startswith("metadata.") else "spec",)
     for key in keys:
         step: Any = path[-1]
         child = parent.get(step) if isinstance(parent, dict) else parent[step]

@@ -115,6 +115,15 @@ _NUMBER_OR_TEXT = WithJsonSchema({"type": ["string", "number"]})
 Text = Annotated[str, AfterValidator(_without_nul), _SCALAR]
 Word = Annotated[str, _matching(r"[^\s\0]+", 1024, "one word", "Remove the spaces.")]
 Location = Annotated[str, _matching(r"[^\0]+", 4096, "a path", "Name a file or directory.")]
+Module = Annotated[
+    str,
+    _matching(
+        r"(?!.*\.py$)\w[\w-]*(\.\w[\w-]*)*",
+        1024,
+        "a module's name",
+        "Write pack.train, or use code.entrypoint for a file.",
+    ),
+]
 Glob = Annotated[Location, AfterValidator(_checked_glob)]
 Untyped = Annotated[Any, BeforeValidator(untyped)]
 Quantity = Annotated[str, AfterValidator(checked_quantity), _NUMBER_OR_TEXT]

@@ -3,14 +3,17 @@
 import os
 import re
 import stat
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-MAX_BYTES = 32 * 2**20
-MAX_FILES = 5_000
+from torchgang.format import file_size
+
+MAX_BYTES = 200 * 2**20
+MAX_FILES = 50_000
 
 # What tools leave beside source files, whether or not a .gitignore says so.
 LITTER = (
@@ -23,9 +26,10 @@ CREDENTIAL_NAMES = (
     *("*.kubeconfig", "kaggle.json", "credentials", "credentials.json", "!credentials/", "**/.docker/config.json"),
     *("**/.kube/config", "**/huggingface/token"),
 )
-_CREDENTIAL_CONTENT = re.compile(
-    rb"-----BEGIN [A-Z ]*PRIVATE KEY-----(\s|\\n)+[\w+/:,\- ]{20}|client-key-data: *\S{20}"
-    rb"|AKIA[A-Z0-9]{16}\b|hf_[A-Za-z]{34}\b|ghp_[A-Za-z0-9]{36}\b"
+# One by one, since a pattern that begins with fixed text is found many times faster.
+_CREDENTIAL_CONTENT = (
+    *(rb"-----BEGIN [A-Z ]*PRIVATE KEY-----(\s|\\n)+[\w+/:,\- ]{20}", rb"client-key-data: *\S{20}"),
+    *(rb"AKIA[A-Z0-9]{16}\b", rb"hf_[A-Za-z]{34}\b", rb"ghp_[A-Za-z0-9]{36}\b"),
 )
 
 
@@ -46,9 +50,16 @@ class SourceTree:
 
 class TooLarge(Exception):
     def __init__(self, reason: str, sizes: dict[str, int]) -> None:
-        largest = sorted(sizes, key=lambda path: (-sizes[path], path))[:5]
-        listed = ", ".join(f"{path} ({sizes[path] / 1024:,.0f} KiB)" for path in largest)
-        super().__init__(f"{reason} The largest files are {listed}.")
+        amounts, counts = Counter[str](), Counter[str]()
+        for path, size in sizes.items():
+            top = "".join(path.partition("/")[:2])
+            amounts[top] += size
+            counts[top] += 1
+        largest = (counts if len(sizes) > MAX_FILES else amounts).most_common(5)
+        listed = (
+            f"{top} ({f'{counts[top]:,} files, ' * (counts[top] > 1)}{file_size(amounts[top])})" for top, _ in largest
+        )
+        super().__init__(f"{reason} Its largest parts are {', '.join(listed)}.")
 
 
 def read_tree(root: Path, exclude: Sequence[str], include: Sequence[str], skip: Callable[[Path], bool]) -> SourceTree:
@@ -69,8 +80,9 @@ def read_tree(root: Path, exclude: Sequence[str], include: Sequence[str], skip: 
             continue
         path = walk.root / name
         file = SourceFile(name, path.read_bytes(), bool(path.stat().st_mode & stat.S_IXUSR))
-        if (credentials.match_file(name) or _CREDENTIAL_CONTENT.search(file.content)) and not walk.is_listed(name):
-            message = f"{name} looks like it holds a credential, and a ConfigMap is not secret."
+        has_secret = credentials.match_file(name) or any(re.search(each, file.content) for each in _CREDENTIAL_CONTENT)
+        if has_secret and not walk.is_listed(name):
+            message = f"{name} looks like it holds a credential, and others in the namespace can read the code."
             walk.tree.faults.append((message, "Add it to code.exclude and use a Secret, or list it in code.include."))
         walk.tree.files.append(file)
     return walk.tree

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from torchgang.cluster.model.revisions import MARGIN_SECONDS, RECORD, Revision
 from torchgang.kube import manifests
@@ -40,8 +40,14 @@ def delete_workloads(kubectl: Kubectl, revisions: Sequence[Revision]) -> list[Ob
     return workloads
 
 
-def dependents(kubectl: Kubectl, run: str, doomed: Sequence[Revision], kept: Sequence[Revision]) -> list[Object]:
-    """What belongs to the run or to a doomed revision, and no kept revision of any run uses."""
+def dependents(kubectl: Kubectl, doomed: Mapping[str, Sequence[Revision]], kept: Sequence[Revision]) -> list[Object]:
+    """What belongs to one of the runs or to its doomed revisions, and no kept revision of any run uses."""
+    candidates = kubectl.get_permitted(_DEPENDENTS, f"--selector={manifests.ROLE}")
+    tests = [_goes_with(run, revisions, kept) for run, revisions in doomed.items()]
+    return [manifest for manifest in candidates if any(is_doomed(manifest) for is_doomed in tests)]
+
+
+def _goes_with(run: str, doomed: Sequence[Revision], kept: Sequence[Revision]) -> Callable[[Object], bool]:
     used, needed = _names_in(doomed), _names_in(kept)
     goes_whole = not any(revision.run == run for revision in kept)
 
@@ -55,7 +61,7 @@ def dependents(kubectl: Kubectl, run: str, doomed: Sequence[Revision], kept: Seq
         named_after = any(name.startswith(f"{revision.name}-") for revision in doomed)
         return name in used or (owner == run and (goes_whole or named_after))
 
-    return list(filter(is_doomed, kubectl.get_permitted(_DEPENDENTS, f"--selector={manifests.ROLE}")))
+    return is_doomed
 
 
 def _names_in(revisions: Sequence[Revision]) -> set[str]:

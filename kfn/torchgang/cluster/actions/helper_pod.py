@@ -1,17 +1,19 @@
-"""A short-lived pod beside a run's output volume, for when the run's own pods have gone."""
+"""A short-lived pod beside one of a run's volumes, for when the run's own pods have gone."""
 
 import contextlib
 import json
+import sys
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
 
 from torchgang import package
 from torchgang.cluster.model.revisions import Revision
 from torchgang.errors import InputError
 from torchgang.format import one_line
 from torchgang.kube import manifests
-from torchgang.kube.objects import Object, annotations_of, condition, mapping, mappings, text
+from torchgang.kube.objects import Object, annotations_of, condition, kind_of, mapping, mappings, name_of, text, texts
 from torchgang.programs.kubectl import Kubectl
 from torchgang.workloads.gang import container_that_trains
 from torchgang_runtime import contract
@@ -19,18 +21,18 @@ from torchgang_runtime import contract
 START_SECONDS = 900  # a training image can take that long to pull
 _UNPLACED_SECONDS = 30
 _HOPELESS = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError")
+ROOTS = {"data": contract.DATA_DIR, "output": contract.OUTPUT_ROOT}
+_CLAIM_NAME = ("persistentVolumeClaim", "claimName")
+_PROVISIONER = "volume.kubernetes.io/storage-provisioner"
 # Whoever the run's pods are to the volume and the registry, this pod must be too.
 _INHERITED = ("securityContext", "serviceAccountName", "imagePullSecrets", "tolerations")
 
 
-class NoVolume(InputError):
-    pass
-
-
 @dataclass(frozen=True, kw_only=True)
-class OutputVolume:
-    """How a run's pods reach its output volume."""
+class RunVolume:
+    """How a run's pods reach its output volume or its data volume."""
 
+    role: str = "output"
     template: Object
     container: Object
     volume: Object
@@ -38,31 +40,71 @@ class OutputVolume:
     root: str
     nodes: list[str]  # where its pods are or were: there the image is, and a ReadWriteOnce volume
 
+    @property
+    def source(self) -> object:
+        """The same for all runs that see the same files."""
+        claim = text(self.volume, *_CLAIM_NAME)
+        below = self.root.removeprefix(self.mount["mountPath"])
+        return claim or {**self.volume, "name": ""}, self.mount.get("subPath"), below
 
-def output_of(kubectl: Kubectl, revision: Revision | None, pvc: str | None) -> OutputVolume:
+
+class NoVolume(InputError):
+    pass
+
+
+def volume_of(revision: Revision | None, role: str, pvc: str | None = None) -> RunVolume:
     """With no revision left, as the base has it."""
     groups = [group for gang in revision.gangs for group in gang.groups] if revision else []
     for template in [*(group.template for group in groups), package.read("base/job.yaml")["spec"]["template"]]:
         container = mapping(template, "spec", "containers", container_that_trains(mapping(template, "spec")))
-        root = next(
-            (text(each, "value") for each in mappings(container, "env") if each["name"] == contract.OUTPUT_ROOT), ""
+        root = next((text(each, "value") for each in mappings(container, "env") if each["name"] == ROOTS[role]), "")
+        mounts = (
+            each
+            for each in mappings(container, "volumeMounts")
+            if PurePosixPath(root).is_relative_to(each["mountPath"])
         )
-        if mount := next((each for each in mappings(container, "volumeMounts") if each["mountPath"] == root), None):
+        if mount := max(mounts, key=lambda each: len(each["mountPath"]), default=None):
             break
     assert mount is not None
     volume = next(each for each in mappings(template, "spec", "volumes") if each["name"] == mount["name"])
     volume = {"name": mount["name"], "persistentVolumeClaim": {"claimName": pvc}} if pvc else volume
-    name = text(volume, "persistentVolumeClaim", "claimName")
-    if name and kubectl.get_named("persistentvolumeclaims", name) is None:
+    return RunVolume(role=role, template=template, container=container, volume=volume, mount=mount, root=root, nodes=[])
+
+
+def output_of(kubectl: Kubectl, revision: Revision | None, pvc: str | None) -> RunVolume:
+    return located(kubectl, volume_of(revision, "output", pvc), revision)
+
+
+def located(kubectl: Kubectl, volume: RunVolume, revision: Revision | None) -> RunVolume:
+    """With its nodes, if its PVC exists."""
+    name = text(volume.volume, *_CLAIM_NAME)
+    pvc = kubectl.get_named("persistentvolumeclaims", name)
+    if name and pvc is None:
         raise NoVolume(f"there is no PVC {name} in the namespace {kubectl.namespace}. Name one with --claim.")
-    nodes = [text(pod.spec, "nodeName") for pod in revision.read_pods(kubectl)] if revision else []
-    return OutputVolume(
-        template=template, container=container, volume=volume, mount=mount, root=root, nodes=[*filter(None, nodes)]
-    )
+    pods = [pod.spec for pod in revision.read_pods(kubectl)] if revision else []
+    if texts(pvc, "spec", "accessModes") == ["ReadWriteOnce"]:
+        running = (mapping(pod, "spec") for pod in kubectl.get("pods", "--field-selector=status.phase=Running"))
+        pods[:0] = (pod for pod in running if name in (text(each, *_CLAIM_NAME) for each in mappings(pod, "volumes")))
+    return replace(volume, nodes=[*filter(None, (text(pod, "nodeName") for pod in pods))])
+
+
+def create_what_it_needs(kubectl: Kubectl, volume: RunVolume, objects: Sequence[Object]) -> list[Object]:
+    """Those of a run's objects without which a helper pod cannot start, if the run has never been applied."""
+    pod = mapping(volume.template, "spec")
+    needed = {
+        ("PersistentVolumeClaim", text(volume.volume, *_CLAIM_NAME)),
+        ("ServiceAccount", text(pod, "serviceAccountName")),
+        *(("Secret", text(each, "name")) for each in mappings(pod, "imagePullSecrets")),
+    }
+    wanted = (each for each in objects if (kind_of(each)[1], name_of(each)) in needed)
+    missing = [each for each in wanted if not kubectl.get_named(f"{kind_of(each)[1].lower()}s", name_of(each))]
+    if missing:
+        kubectl.run("apply", "--server-side", "--field-manager=torchgang", objects=missing)
+    return missing
 
 
 @contextlib.contextmanager
-def helper_pod(kubectl: Kubectl, output: OutputVolume, container: Object, *, writes: bool, hours: int) -> Iterator[str]:
+def helper_pod(kubectl: Kubectl, output: RunVolume, container: Object, *, writes: bool, hours: int) -> Iterator[str]:
     """Yields the pod's name once it is ready. After `hours` it ends by itself, should we not live to delete it."""
     pod = mapping(output.template, "spec")
     preferences = [
@@ -99,14 +141,25 @@ def helper_pod(kubectl: Kubectl, output: OutputVolume, container: Object, *, wri
         kubectl.run("delete", "pod", name, "--wait=false", "--ignore-not-found")
 
 
+def _awaits_provisioning(kubectl: Kubectl, pod: Object | None) -> bool:
+    """A cloud takes minutes to make a new file system."""
+    pvc = kubectl.get_named("persistentvolumeclaims", text(pod, "spec", "volumes", 0, *_CLAIM_NAME)) or {}
+    return text(pvc, "status", "phase") == "Pending" and _PROVISIONER in annotations_of(pvc)
+
+
 def _await_ready(kubectl: Kubectl, name: str) -> None:
-    started = time.monotonic()
+    started, has_said = time.monotonic(), False
     while not condition(pod := kubectl.get_named("pods", name), "Ready"):
         waited, state = time.monotonic() - started, mapping(pod, "status", "containerStatuses", 0, "state")
         unplaced = condition(pod, "PodScheduled", status="False")
+        if unplaced and waited > _UNPLACED_SECONDS and _awaits_provisioning(kubectl, pod):
+            unplaced = None
         stuck = state.get("terminated") or (text(state, "waiting", "reason") in _HOPELESS and state["waiting"])
         if pod is None or stuck or (unplaced and waited > _UNPLACED_SECONDS) or waited > START_SECONDS:
             why = stuck or unplaced or state.get("waiting")
             said = one_line(text(why, "message") or text(why, "reason") or "it was deleted")
-            raise InputError(f"the pod that was to read the output volume did not start: {said}.")
+            raise InputError(f"the pod that was to reach the volume did not start: {said}.")
+        if waited > _UNPLACED_SECONDS and not has_said:
+            print(f"Waiting for the pod {name}, whose volume or image is not ready yet.", file=sys.stderr)
+            has_said = True
         time.sleep(0.5)

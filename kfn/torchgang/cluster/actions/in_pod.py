@@ -8,30 +8,82 @@ import shutil
 import signal
 import sys
 import tarfile
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 
-def pack(top: Path, *left_out: str) -> None:
-    if not top.is_dir():
-        others = sorted(path.name for path in top.parent.iterdir() if path.is_dir()) if top.parent.is_dir() else []
-        print(
-            f"Beside it are: {', '.join(others[:20])}." if others else "Nothing has been written yet.", file=sys.stderr
-        )
-        sys.exit(3)
-    with tarfile.open(fileobj=sys.stdout.buffer, mode="w|", dereference=True) as archive:
-        for directory, below, names in os.walk(top):
-            below[:] = sorted(name for name in below if name not in left_out)
-            for path in filter(Path.is_file, (Path(directory, name) for name in sorted(names))):
-                # A run that is still going replaces its checkpoints.
-                with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
-                    archive.addfile(archive.gettarinfo(arcname=str(path.relative_to(top)), fileobj=file), file)
+def _say(*fields: object) -> None:
+    print(json.dumps(fields))
 
 
-def remove(top: Path) -> None:
-    if top.exists():
-        shutil.rmtree(top)
-        print(top)
+def _kind(path: Path) -> str:
+    return "directory" if path.is_dir() else "file" if path.exists() else "link" if path.is_symlink() else "absent"
+
+
+def _below(top: Path) -> Iterator[Path]:
+    """Links are not followed."""
+    for directory, directories, names in os.walk(top):
+        directories.sort()
+        yield from (Path(directory, name) for name in sorted(directories + names))
+
+
+def look(root: Path, *names: str) -> None:
+    # A run may have its data below the top of the volume.
+    with contextlib.suppress(OSError):
+        root.mkdir(parents=True, exist_ok=True)
+    for name in names:
+        path = root / name
+        nearest = next(each for each in (path, *path.parents) if each.is_dir())
+        real = os.path.relpath(path.parent.resolve() / path.name, root.resolve())
+        beside = sorted(each.name for each in nearest.iterdir())[:2000] if _kind(path) == "absent" else []
+        _say(name, _kind(path), real, "/".join(Path(os.path.relpath(nearest, root)).parts), beside)
+
+
+def entries(root: Path, name: str, recursive: str = "") -> None:
+    top = root / name
+    for path in [top] if not top.is_dir() else _below(top) if recursive else sorted(top.iterdir()):
+        with contextlib.suppress(FileNotFoundError):
+            status, kind = path.stat() if path.exists() else path.lstat(), _kind(path)
+            shown = path.name if path == top else str(path.relative_to(top))
+            _say(shown, kind, status.st_size if kind == "file" else 0, status.st_mtime)
+
+
+def measure(root: Path, name: str) -> None:
+    top = root / name
+    paths = _below(top) if top.is_dir() and not top.is_symlink() else [top]
+    sizes = [path.lstat().st_size for path in paths if path.is_symlink() or path.is_file()]
+    _say(len(sizes), sum(sizes))
+
+
+def read(root: Path, name: str) -> None:
+    print(json.dumps((root / name).read_text()))
+
+
+def remove(root: Path, *names: str) -> None:
+    for path in (root / name for name in names):
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
+
+
+def shell(notes: Path, *command: str) -> None:
+    """Becomes the command, or a shell, with what the launcher has noted of its workers' environment."""
+    if found := sorted(Path(tempfile.gettempdir()).glob(str(notes)), key=lambda path: path.stat().st_mtime):
+        note = json.loads(found[-1].read_bytes())
+        os.environ.update(note["env"])
+        os.chdir(note["directory"])
+    else:
+        print("warning: no launcher has noted the workers' variables here. These are the container's.", file=sys.stderr)
+    # Python ignores this one, and so would all that it starts.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    words = command or (shutil.which("bash") or "sh",)
+    try:
+        os.execvp(words[0], words)
+    except OSError as error:
+        print(f"cannot start {words[0]}: {error.strerror}", file=sys.stderr)
+        sys.exit(127)
 
 
 def logs(root: Path, request: str) -> None:
@@ -99,4 +151,5 @@ if __name__ == "__main__":
     try:
         globals()[sys.argv[1]](Path(sys.argv[2]), *sys.argv[3:])
     except OSError as error:
-        sys.exit(f"{error.filename}: {error.strerror}")
+        print(f"{error.filename}: {error.strerror}", file=sys.stderr)
+        sys.exit(3)

@@ -42,6 +42,7 @@ class Plan:
     older: list[Revision]  # that still run or wait
     other_trials: list[Revision]  # likewise, of the same sweep, with values that the manifests do not list
     left_behind: list[Revision]  # the last ones, if they are unfinished and these begin new experiments
+    predecessor: Revision | None  # one of the last ones, finished or not, if these begin new experiments
     skips_its_queue: bool
 
     @property
@@ -71,15 +72,16 @@ def remembering(objects: Sequence[Manifest], arguments: Sequence[str]) -> list[M
 
 
 def revisions_in(objects: Sequence[Object]) -> list[Revision]:
+    """Of the one run that the manifests hold, before it is applied."""
     gangs = [gang for gang in read_gangs(objects, uid="") if manifests.ROLE in labels_of(gang.manifest)]
-    revisions = (Revision(*key, tuple(own)) for key, own in by_revision(gangs).items())
+    revisions = [Revision(*key, tuple(own)) for key, own in by_revision(gangs).items()]
+    if len({each.run for each in revisions}) != 1:
+        raise InputError("the manifests must hold exactly one torchgang run. Apply others with kubectl.")
     return sorted(revisions, key=lambda each: in_order(each.trial))
 
 
 def plan(kubectl: Kubectl, objects: Sequence[Object]) -> Plan:
     wanted = revisions_in(objects)
-    if len({each.run for each in wanted}) != 1:
-        raise InputError("the manifests must hold exactly one torchgang run. Apply others with kubectl.")
     run = wanted[0].run
     # Once for each API and queue, however many trials there are.
     for gang in {
@@ -111,6 +113,7 @@ def plan(kubectl: Kubectl, objects: Sequence[Object]) -> Plan:
     ]
     known = {None, *(each.experiment for each in revisions)}
     afresh = [each.trial for each in wanted if each.experiment not in known]
+    replaced = [each for each in current(revisions) if each.experiment and each.trial in afresh]
     same, listed = {each.name for each in existing if each}, [each.trial for each in wanted]
     going = [each for each in revisions if each.name not in same and not each.is_over]
     other_trials = [each for each in going if each.sweep and each.sweep == wanted[0].sweep and each.trial not in listed]
@@ -121,9 +124,8 @@ def plan(kubectl: Kubectl, objects: Sequence[Object]) -> Plan:
         kept_pvcs=differing,
         older=[each for each in going if each not in other_trials],
         other_trials=other_trials,
-        left_behind=[
-            each for each in current(revisions) if each.experiment and not each.has_succeeded and each.trial in afresh
-        ],
+        left_behind=[each for each in replaced if not each.has_succeeded],
+        predecessor=next(iter(replaced), None),
         skips_its_queue=wanted[0].is_queued and KUEUE_WORKLOADS not in kubectl.resources,
     )
 

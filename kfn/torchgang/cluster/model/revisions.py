@@ -127,6 +127,11 @@ class Revision:
         groups = (group for gang in self.gangs for group in gang.groups if group.role != "helper")
         return sum(min(group.size, group.at_once) for group in groups)
 
+    def variable(self, name: str) -> str:
+        """As it is written for the first pod."""
+        found = (each for _, group in self.pod_groups[:1] for each in mappings(group.container, "env"))
+        return next((text(each, "value") for each in found if text(each, "name") == name), "")
+
     @property
     def is_elastic(self) -> bool:
         return self.gangs[0].minimum is not None

@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from torchgang.kube.objects import annotations_of, created, integer
 from torchgang.kube.resources import gpus_of
@@ -28,7 +28,7 @@ class Status:
     revision: str
     experiment: str | None
     api: str
-    state: RunState
+    state: RunState | Literal["Holding"]
     pods: int  # that are running
     size: int
     membership: Membership | None  # while an elastic run has pods
@@ -126,7 +126,7 @@ def status_of(revision: Revision, pods: Sequence[LivePod], event: Event | None) 
         revision=revision.name,
         experiment=experiment_of(revision, event),
         api=revision.gangs[0].api.name,
-        state=state,
+        state="Holding" if state in ("Running", "Pending") and event and event.state == "holding" else state,
         pods=sum(pod.is_active and pod.phase == "Running" for pod in pods),
         size=revision.size,
         membership=(event.membership or None) if event and state in ("Running", "Pending") else None,

@@ -39,7 +39,7 @@ def _code_is_elsewhere(draft: Draft) -> bool:
         if not _has_own_image(draft) and spec.code.entrypoint not in shipped and "workingDir" not in draft.left_out:
             fix = "Set code.dir to its directory, or workingDir if it is in the image or on a volume."
             draft.refuse("code.entrypoint", f"Nothing brings {spec.code.entrypoint} into the pod.", fix)
-    elif spec.command is None:
+    elif spec.command is None and not (spec.code and spec.code.module):
         return False
     if shipped and shipped != _our_trainer():
         return False

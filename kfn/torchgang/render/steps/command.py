@@ -12,8 +12,11 @@ from torchgang_runtime import contract
 def set_command(draft: Draft) -> None:
     spec = draft.spec
     entrypoint = spec.code.entrypoint if spec.code else None
-    if spec.command and entrypoint:
-        message = "command runs in place of code.entrypoint."
+    module = spec.code.module if spec.code else None
+    if entrypoint and module:
+        draft.refuse("code.module", "It stands in place of code.entrypoint.", "Keep only one.")
+    if spec.command and (entrypoint or module):
+        message = f"command runs in place of code.{'module' if module else 'entrypoint'}."
         draft.refuse("command", message, "Keep one: the entrypoint runs once per process, the command once per pod.")
     if spec.command and not spec.command[0].strip():
         draft.refuse("command", "Its first word is empty.", "Name the program to run.")
@@ -24,8 +27,8 @@ def set_command(draft: Draft) -> None:
         entrypoint = posixpath.join(base_container()["workingDir"], entrypoint or script)
     if spec.framework != "pytorch":
         runner = ["python3"]
-    if spec.command or entrypoint or spec.args or spec.framework != "pytorch":
-        words = (spec.command or [*runner, entrypoint or script]) + spec.args
+    if spec.command or entrypoint or module or spec.args or spec.framework != "pytorch":
+        words = (spec.command or [*runner, *(["-m", module] if module else [entrypoint or script])]) + spec.args
         if spec.framework == "mpi" and words[0] in ("mpirun", "mpiexec"):
             draft.refuse("command", "Under MPI, command is what mpirun starts.", f"Remove {words[0]}.")
         draft.container["args"] = [literal(word) for word in ["mpirun"] * (spec.framework == "mpi") + words]

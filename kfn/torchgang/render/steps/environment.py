@@ -12,6 +12,7 @@ SETTINGS = {
     contract.STALL_SECONDS: "launcher.stallSeconds",
     contract.STALL_ACTION: "launcher.stallAction",
     contract.MAX_RESTARTS: "launcher.maxRestarts",
+    contract.HOLD_SECONDS: "launcher.holdSeconds",
     contract.WARM_WORKERS: "launcher.warmWorkers",
     contract.CHECKPOINT_SECONDS: "checkpoints.intervalSeconds",
     contract.KEEP_CHECKPOINTS: "checkpoints.keep",

@@ -1,4 +1,4 @@
-"""Sends the user's source directory to the pods, in ConfigMaps."""
+"""Sends the user's source directory to the pods: in ConfigMaps or, if it is large, by the output volume."""
 
 import base64
 import contextlib
@@ -9,14 +9,15 @@ from copy import deepcopy
 from functools import partial
 from pathlib import Path
 
-from torchgang.errors import suggest
 from torchgang.kube import manifests
 from torchgang.programs import kustomize
-from torchgang.render.draft import Draft, base_container, put
+from torchgang.render.draft import Draft, put
+from torchgang.render.steps.entrypoint import check_entrypoint
 from torchgang.render.steps.requirement_files import check_requirement_files
 from torchgang.run.document import MAX_BYTES
 from torchgang.run.model import Code
-from torchgang.source.archive import content_digest, pack
+from torchgang.source import handover
+from torchgang.source.archive import content_digest, digest_of_listing, for_config_maps, listing_of
 from torchgang.source.tree import SourceFile, TooLarge, read_tree
 from torchgang_runtime import contract
 
@@ -37,7 +38,6 @@ def ship_source(draft: Draft, code: Code) -> None:
         return
     try:
         tree = draft.once(f"tree {code}", lambda: read_tree(root, code.exclude, code.include, _describes_a_run))
-        parts = draft.once(f"parts {code}", lambda: pack(tree.files))
     except TooLarge as error:
         draft.refuse("code.dir", str(error), _WAYS_OUT)
         return
@@ -50,12 +50,22 @@ def ship_source(draft: Draft, code: Code) -> None:
     check_requirement_files(draft, tree.files)
     for message, fix in tree.faults:
         draft.refuse("code.dir", message, fix)
+    draft.source = draft.once(f"source {code}", lambda: {file.path: file.content for file in tree.files})
     if draft.spec.command is None and "command" not in draft.left_out:
-        _check_entrypoint(draft, code.entrypoint or base_container()["args"][-1], tree.files, root)
+        check_entrypoint(draft, code, tree.files, root)
     if draft.spec.working_dir is not None and not posixpath.isabs(draft.spec.working_dir):
         _work_in_subdirectory(draft, posixpath.normpath(draft.spec.working_dir), tree.files)
-    draft.code_digest = draft.once(f"digest {code}", lambda: content_digest(tree.files))
-    _mount(draft, parts)
+    digest = draft.once(f"digest {code}", lambda: digest_of_listing(listing_of(tree.files)))
+    draft.code_digest = digest[: manifests.HASH_LENGTH]
+    if parts := draft.once(f"parts {code}", lambda: for_config_maps(tree.files)):
+        _mount(draft, parts)
+        return
+    draft.remove(draft.with_role("code"))
+    draft.use_empty_code_directory()
+    draft.set_env(contract.SOURCE_DIGEST, digest)
+    if not handover.offer(tree.files, digest):
+        fix = "`torchgang submit` sends it. By any other route, send it with `torchgang push`."
+        draft.warn("code.dir", "The code is too large for the manifests, and travels by the output volume.", fix)
 
 
 def digest_of(directory: Path, code: Code | None) -> str | None:
@@ -79,19 +89,6 @@ def _describes_a_run(path: Path) -> bool:
             return True
     with path.open("rb") as file:
         return bool(_RUN_OR_ITS_OUTPUT.search(file.read(MAX_BYTES).replace(b"\0", b"")))
-
-
-def _check_entrypoint(draft: Draft, entrypoint: str, files: list[SourceFile], root: Path) -> None:
-    wanted = posixpath.normpath(entrypoint)
-    is_sent = any(wanted == file.path or (file.link_target and wanted.startswith(f"{file.path}/")) for file in files)
-    if is_sent or posixpath.isabs(wanted):
-        return
-    if (root / wanted).is_file() and not wanted.startswith("../"):
-        draft.refuse("code.entrypoint", f"{entrypoint} is ignored or excluded.", "List it in code.include.")
-        return
-    scripts = [file.path for file in files if file.path.endswith(".py")]
-    fix = suggest(wanted, scripts[:50]) if scripts else "Point code.dir at the directory that holds it."
-    draft.refuse("code.entrypoint", f"There is no {entrypoint} in {root}/.", fix)
 
 
 def _work_in_subdirectory(draft: Draft, directory: str, files: list[SourceFile]) -> None:

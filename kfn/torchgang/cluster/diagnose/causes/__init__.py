@@ -6,7 +6,21 @@ from functools import partial
 from torchgang.cluster.diagnose.diagnosis import Diagnosis
 from torchgang.cluster.diagnose.evidence import Evidence, Explainer
 
-from . import backoff, containers, controller, elastic, ended, kueue, nodes, pvcs, running, runtime, scheduler, volcano
+from . import (
+    backoff,
+    containers,
+    controller,
+    elastic,
+    ended,
+    held,
+    kueue,
+    nodes,
+    pvcs,
+    running,
+    runtime,
+    scheduler,
+    volcano,
+)
 
 # In the order in which a run meets them, since an earlier obstacle explains the later ones.
 _OF_PODS: tuple[Explainer, ...] = (
@@ -21,6 +35,7 @@ _OF_PODS: tuple[Explainer, ...] = (
 CAUSES: tuple[Explainer, ...] = (
     runtime.explain,
     ended.explain,
+    held.explain,
     kueue.explain,
     volcano.explain_queue,
     partial(elastic.explain, obstacles=_OF_PODS),

@@ -2,6 +2,7 @@
 words."""
 
 import re
+from collections.abc import Callable
 from fractions import Fraction
 
 from torchgang.cluster.diagnose.diagnosis import Diagnosis
@@ -19,6 +20,8 @@ UNFINISHED = "--field-selector=status.phase!=Succeeded,status.phase!=Failed"
 _SMALLER = "Ask for less in each pod, or add larger nodes."
 _TOLERATE = "Add a toleration for it, or choose other nodes."
 _SELECT = "Correct the selector or the GPU type, or add such nodes."
+
+Occupants = Callable[[], list[Object] | None]
 
 
 def explain(evidence: Evidence) -> Diagnosis | None:
@@ -57,8 +60,13 @@ def from_nodes(evidence: Evidence) -> Diagnosis | None:
     # An elastic run that cannot train yet waits only for its minimum.
     if evidence.revision.is_elastic and evidence.state != "Running":
         pods = sorted(pods, key=lambda pod: not text(pod, "nodeName"))[: evidence.revision.minimum]
+    return among_nodes(pods, nodes, lambda: evidence.get("pods", "--all-namespaces", UNFINISHED))
+
+
+def among_nodes(pods: list[Object], nodes: list[Object], occupants: Occupants = lambda: None) -> Diagnosis | None:
+    """Without their occupants, it finds only what would hold on empty nodes too."""
     waiting = {_needs(pod): pod for pod in pods if not text(pod, "nodeName")}
-    answers = (_for_pod(evidence, pod, pods, nodes) for pod in waiting.values())
+    answers = (_for_pod(occupants, pod, pods, nodes) for pod in waiting.values())
     return next(filter(None, answers), None) or _all_together(pods, nodes)
 
 
@@ -84,7 +92,7 @@ def _all_together(pods: list[Object], nodes: list[Object]) -> Diagnosis | None:
     return None
 
 
-def _for_pod(evidence: Evidence, pod: Object, pods: list[Object], nodes: list[Object]) -> Diagnosis | None:
+def _for_pod(occupants: Occupants, pod: Object, pods: list[Object], nodes: list[Object]) -> Diagnosis | None:
     matching = [node for node in nodes if node_matching.matches(node, pod)]
     if not nodes:
         return Diagnosis("no-nodes", "The cluster has no nodes.", "Add some.")
@@ -122,12 +130,12 @@ def _for_pod(evidence: Evidence, pod: Object, pods: list[Object], nodes: list[Ob
     needs = _needs(pod)
     alike = [each for each in pods if _needs(each) == needs]
     return _too_few(
-        evidence, alike, wanted, usable, [node for node in matching if not node_matching.barring_taints(node, pod)]
+        occupants, alike, wanted, usable, [node for node in matching if not node_matching.barring_taints(node, pod)]
     )
 
 
 def _too_few(
-    evidence: Evidence, alike: list[Object], wanted: Amounts, usable: list[Object], open_nodes: list[Object]
+    occupants: Occupants, alike: list[Object], wanted: Amounts, usable: list[Object], open_nodes: list[Object]
 ) -> Diagnosis | None:
     for name, amount in wanted.items():
         if (room := sum(_capacity(node)[name] // amount for node in usable)) < len(alike) and usable:
@@ -136,7 +144,7 @@ def _too_few(
                 f"and the {counted(len(usable), 'matching node')} can hold {room}."
             )
             return Diagnosis("too-few-nodes", cause, "Use fewer pods, or add nodes.")
-    others = evidence.get("pods", "--all-namespaces", UNFINISHED)
+    others = occupants()
     if others is None or not usable:
         return None
     free = {name_of(node): _capacity(node) for node in open_nodes}

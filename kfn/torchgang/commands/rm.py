@@ -1,0 +1,48 @@
+import sys
+
+import click
+
+from torchgang.cluster.actions.files import open_volume
+from torchgang.cluster.actions.in_use import refuse_if_in_use
+from torchgang.cluster.model.revisions import all_revisions
+from torchgang.commands.cluster_options import say, with_kubectl
+from torchgang.commands.terminal import printable
+from torchgang.commands.volume_options import VolumeChoice, on_one_volume, with_volume
+from torchgang.errors import InputError
+from torchgang.format import counted, file_size
+from torchgang.programs.kubectl import Kubectl
+
+
+@click.command("rm", short_help="Remove files from a volume.")
+@click.argument("paths", nargs=-1, required=True, metavar="PATH...")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask.")
+@click.option("-r", "-R", "--recursive", is_flag=True, hidden=True, expose_value=False)
+@with_volume
+@with_kubectl
+def command(kubectl: Kubectl, volumes: VolumeChoice, paths: tuple[str, ...], yes: bool) -> None:
+    """Remove files and whole directories, each written data:PATH or output:PATH.
+
+    It asks first, and refuses what a run that waits or trains needs on the output volume.
+    """
+    places = on_one_volume(paths)
+    if whole := next((place for place in places if not place.path), None):
+        raise click.UsageError(f"{whole} is the whole volume. Name what to remove: `torchgang ls {whole}` lists it.")
+    if not yes and not sys.stdin.isatty():
+        raise click.UsageError("rm asks first, and there is no terminal to ask. Add --yes.")
+    chosen = [volumes.find(kubectl, place) for place in {place.path.split("/")[0]: place for place in places}.values()]
+    kubectl, volume = chosen[0]
+    if any(other.source != volume.source for _, other in chosen):
+        raise InputError("these runs have different output volumes. Take one at a time.")
+    with open_volume(kubectl, volume, volumes.image, writes=True) as files:
+        real = [found.real for found in files.require(*(place.path for place in places))]
+        refuse_if_in_use(kubectl, all_revisions(kubectl), volume, real)
+        if not yes:
+            for place in places:
+                count, size = files.measure(place.path)
+                say(f"{printable(str(place))}: {counted(count, 'file')}, {file_size(size)}")
+            click.confirm("Remove for good?", abort=True, err=True)
+            # The question may have stood for long.
+            refuse_if_in_use(kubectl, all_revisions(kubectl), volume, real)
+        files.remove(*(place.path for place in places))
+    for place in places:
+        click.echo(f"{printable(str(place))} removed")

@@ -1,0 +1,155 @@
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from torchgang.commands.cluster_options import say, with_kubectl
+from torchgang.commands.init import name_after
+from torchgang.commands.local import DIRECTORY, run_here
+from torchgang.commands.options import set_option
+from torchgang.commands.submit import submit_objects
+from torchgang.commands.volume_options import platform_type
+from torchgang.errors import Finding, FindingsError, InputError
+from torchgang.kube import manifests
+from torchgang.local.volumes import LocalStorage
+from torchgang.programs.kubectl import Kubectl
+from torchgang.render import render_document
+from torchgang.run.document import Document, as_yaml
+from torchgang.source import handover
+
+# By the field that each sets. A fault is then reported under the flag.
+_FLAGS = {
+    "metadata.name": "--name",
+    "spec.nodes": "--nodes",
+    "spec.gpu.count": "--gpus",
+    "spec.gpu.type": "--gpu-type",
+    "spec.kueue.queue": "--queue",
+    "spec.image": "--image",
+    "spec.launcher.holdSeconds": "--hold",
+    "spec.code.entrypoint": "SCRIPT",
+    "spec.code.module": "SCRIPT",
+}
+
+
+@click.command(
+    "run",
+    short_help="Train a script of this directory, with no file to write.",
+    context_settings={"allow_interspersed_args": False},
+)
+@click.argument("script")
+@click.argument("args", nargs=-1)
+@click.option("-m", "--module", "is_module", is_flag=True, help="SCRIPT is a module, as for `python -m`.")
+@click.option("--nodes", type=int, default=1, show_default=True, help="The number of pods.")
+@click.option("--gpus", type=int, help="GPUs on each node. The default is the platform's: 1, or 0 on local.")
+@click.option("--gpu-type", help="A model that the platform knows, such as h100.")
+@click.option("--platform", type=platform_type, help="The kind of cluster. The default is local.")
+@click.option("--queue", help="A LocalQueue of Kueue.")
+@click.option("--name", "run_name", help="The run's name. The default is this directory's.")
+@click.option("--image", help="In place of the official PyTorch image.")
+@click.option("--hold", type=int, metavar="SECONDS", help="If it fails, keep its pods this long for `torchgang shell`.")
+@set_option
+@click.option("-d", "--detach", is_flag=True, help="Return once it is submitted.")
+@click.option("--local", is_flag=True, help="Run the pods as processes on this machine.")
+@click.option("--data-dir", type=DIRECTORY, help="With --local: stands for the data PVC. The default is data.")
+@click.option("--output-dir", type=DIRECTORY, help="With --local: stands for the output PVC. The default is output.")
+@click.option("--print", "prints", is_flag=True, help="Only print the Run, as a file for this directory.")
+@with_kubectl
+def command(
+    kubectl: Kubectl,
+    script: str,
+    args: tuple[str, ...],
+    is_module: bool,
+    nodes: int,
+    gpus: int | None,
+    gpu_type: str | None,
+    platform: str | None,
+    queue: str | None,
+    run_name: str | None,
+    image: str | None,
+    hold: int | None,
+    overrides: tuple[str, ...],
+    detach: bool,
+    local: bool,
+    data_dir: Path | None,
+    output_dir: Path | None,
+    prints: bool,
+) -> None:
+    """Send this directory to the cluster, run SCRIPT under torchrun, follow its log, and exit as the run does.
+
+    All that follows SCRIPT is the script's. The requirements come from uv.lock, requirements.txt or pyproject.toml.
+    The same command again resumes.
+    """
+    if not local and (data_dir or output_dir):
+        raise click.UsageError("--data-dir and --output-dir are for a local run. Add --local.")
+    if local and detach:
+        raise click.UsageError("a local run cannot be detached. Leave out --detach.")
+    spec = {
+        "platform": platform,
+        "nodes": nodes,
+        "gpu": _given({"count": gpus, "type": gpu_type}),
+        "kueue": _given({"queue": queue}),
+        "image": image,
+        "launcher": _given({"holdSeconds": hold}),
+        "code": {"dir": "."} | ({"module": script} if is_module else {"entrypoint": _within_directory(script)}),
+        "args": list(args) or None,
+        "requirements": (found := _requirements_here()) and [found],
+    }
+    metadata = {"name": name_after(Path()) if run_name is None else run_name}
+    run = {"apiVersion": manifests.API_VERSION, "kind": "Run", "metadata": metadata, "spec": _given(spec)}
+    document = Document("torchgang run", run)
+    try:
+        with handover.receiving() as large_code:
+            objects = render_document(document, [], Path(), overrides)
+    except FindingsError as error:
+        raise FindingsError(map(_under_its_flag, error.findings)) from None
+    if prints:
+        click.echo(as_yaml(document.value).encode(), nl=False)
+        return
+    if found and document.value["spec"].get("requirements") == [found]:
+        say(f"The requirements come from {found.split()[-1]}. `--set requirements=null` does without them.")
+    if local:
+        directories = {
+            "data_dir": data_dir or Path("data").resolve(),
+            "output_dir": output_dir or Path("output").resolve(),
+        }
+        run_here(LocalStorage(objects=objects, volume_dirs={}, **directories), large_code)
+    else:
+        submit_objects(kubectl, objects, large_code, "torchgang run", follow=not detach)
+
+
+def _given(fields: dict[str, Any]) -> dict[str, Any] | None:
+    return {name: value for name, value in fields.items() if value is not None} or None
+
+
+def _within_directory(script: str) -> str:
+    if script in ("python", "python3", "torchrun") and not Path(script).is_file():
+        raise InputError(f"SCRIPT is started under torchrun. Leave out {script}, and its options.")
+    if script.lower().endswith(manifests.FILE_SUFFIXES):
+        raise InputError(f"{script} is not a script. For a Run file, use `torchgang submit {script} --follow`.")
+    path = Path(script).parent.resolve() / Path(script).name
+    if not path.is_relative_to(Path.cwd().resolve()):
+        raise InputError(f"{script} is outside this directory, which is what travels. Go to one that holds it.")
+    return path.relative_to(Path.cwd().resolve()).as_posix()
+
+
+def _requirements_here() -> str | None:
+    if Path("uv.lock").is_file():
+        return "uv.lock"
+    if Path("requirements.txt").is_file():
+        return "-r requirements.txt"
+    # Many hold only the settings of tools.
+    described = Path("pyproject.toml")
+    if described.is_file() and re.search(rb"(?m)^\W*\[(project|tool\.poetry\.dependencies)\]", described.read_bytes()):
+        return "pyproject.toml"
+    return None
+
+
+def _under_its_flag(finding: Finding) -> Finding:
+    if finding.file == "--set":
+        return finding
+    fix = finding.fix.replace("Write code.module: ", "Write -m ")
+    if field := re.search(r"code\.(ex|in)clude", fix):
+        fix += f" Here that is --set '{field[0]}=[PATH]'."
+    return replace(finding, file=None, field=_FLAGS.get(finding.field or "", finding.field), fix=fix)
