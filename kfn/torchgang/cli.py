@@ -8,7 +8,7 @@ from importlib import import_module
 
 import click
 
-from .errors import FindingsError, InputError
+from .errors import FindingsError, InputError, suggest
 
 TASKS = {
     "Train": ("run", "submit", "local"),
@@ -29,6 +29,13 @@ class LazyGroup(click.Group):
             return None
         command: click.Command = import_module(f"torchgang.commands.{cmd_name}").command
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+            ctx.fail(f"No such command {args[0]!r}. {suggest(args[0], COMMANDS)}")
+        return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, COMMANDS))

@@ -223,6 +223,14 @@ def test_results_leaves_out_packages_code_and_on_request_everyones_checkpoints(t
     assert contents_of(tmp_path / "one") == contents_of(tmp_path / "few")
 
 
+def test_results_tells_experiments_apart_by_their_params_or_else_their_command(cluster):
+    for name, params in {"a": {"lr": 1}, "b": {}}.items():
+        about = {"params": params, "command": ["torchrun", "train.py", "--lr", "3"]}
+        write_files(cluster.output / "demo" / name, {"experiment.json": json.dumps(about)})
+
+    assert '  a: {"lr": 1}\n  b: torchrun train.py --lr 3\n' in cluster("results", "demo")
+
+
 def test_delete_chooses_by_name_by_state_and_by_experiment(tmp_path, cluster):
     outcomes = {"good": "Complete", "bad": "Failed", "live": None, "stopped": None, "synced": "Complete"}
     runs = {name: cluster.add(render(tmp_path, {"name": name}), outcome) for name, outcome in outcomes.items()}

@@ -2,6 +2,8 @@
 
 import random
 
+import pytest
+
 from tests.cluster.user import User, rendered, write_run
 from tests.function.runs import write_files
 from tests.function.test_in_pods import write_wheel
@@ -17,10 +19,12 @@ out = pathlib.Path(os.environ["TORCHGANG_OUTPUT_DIR"])
 (out / "model.pt").write_text(pathlib.Path(os.environ["TORCHGANG_DATA_DIR"], "set/text").read_text())
 """
 INSIDE = (
-    "import extra, json, os; print(os.getcwd(), os.environ['NODE_RANK'], open(os.environ['TORCHGANG_PARAMS']).read())"
+    "import extra, os; env = os.environ\n"
+    "print(os.getcwd(), env['JOB_COMPLETION_INDEX'], open(env['TORCHGANG_PARAMS']).read())"
 )
 
 
+@pytest.mark.timeout(900)
 def test_from_data_to_results_in_one_line_each(space, tmp_path):
     user, noise = User.editor(space), random.Random(0).randbytes(4_000_000)
     space.provide(rendered(write_run(tmp_path, "any", "")))

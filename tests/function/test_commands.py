@@ -93,3 +93,12 @@ def test_a_fault_leaves_stdout_empty_and_shows_no_traceback(tmp_path, arguments,
     assert (done.returncode, done.stdout) == (status, b"")
     assert b"nodes" in done.stderr
     assert b"Traceback" not in done.stderr
+
+
+def test_the_help_is_short_and_a_wrong_command_is_corrected():
+    shown = run_program("torchgang", "--help", text=True).stdout
+    modules = {path.stem for path in ROOT.glob("kfn/torchgang/commands/*.py") if "@click.command" in path.read_text()}
+
+    # One line each, and none cut short.
+    assert sorted(re.findall(r"(?m)^  ([a-z]+) +[A-Z].*[^.]\.$", shown)) == sorted(modules)
+    assert "Did you mean submit?" in run_program("torchgang", "sumbit", text=True).stderr

@@ -108,6 +108,31 @@ def test_a_project_that_would_not_start_is_refused(tmp_path, project, spec, file
     assert said in refusal(tmp_path, **{"code": CODE} | spec)
 
 
+@pytest.mark.parametrize(
+    ("index", "env", "warnings"),
+    [("pypi.org", {}, 0), ("me:word@own.example", {}, 1), ("own.example", {"PIP_INDEX_URL": "https://own.example"}, 0)],
+)
+def test_a_package_of_another_index_is_not_silently_taken_from_the_pods(
+    tmp_path, project, capsys, index, env, warnings
+):
+    source = f'version = "2.3", source.registry = "https://{index}/simple"'
+    write_files(project, {"uv.lock": LOCK.replace('version = "2.3"', source)})
+    render(tmp_path, code=CODE, requirements=["uv.lock"], env=env)
+
+    assert capsys.readouterr().err.count("uv.lock takes requests from own.example, but") == warnings
+
+
+def test_what_a_run_writes_among_the_users_own_files_is_not_code(tmp_path, src):
+    write_files(src, {"data/loader.py": "", "output/old.txt": ""})
+    before = render(tmp_path, code={"dir": "src"}).experiment
+    written = ["data/.cache/huggingface/hub/model", "output/.packages/1a/2b.done", "output/demo/.code/3c.tar.gz"]
+    write_files(src, dict.fromkeys([*written, "output/demo/4d/.generations/1.json", "output/demo/4d/model.pt"], ""))
+
+    assert render(tmp_path, code={"dir": "src"}).experiment == before
+    write_files(src, {".code/mine.py": ""})
+    assert render(tmp_path, code={"dir": "src"}).experiment != before
+
+
 def test_a_script_that_does_not_parse_is_named(tmp_path, src, capsys):
     write_files(src, {"train.py": "import os\ndef"})
     render(tmp_path, code={"dir": "src"})
@@ -152,6 +177,10 @@ def test_the_printed_run_has_the_flags_and_leaves_the_script_its_words(project, 
     assert rendered.params == {"lr": "0.001", "tag": '"1"', "off": "no"}
     assert (rendered.job["spec"]["parallelism"], rendered.env["TORCHGANG_HOLD_SECONDS"]) == (2, "60")
     assert rendered.job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "team"
+
+
+def test_a_shell_script_runs_in_place_of_torchrun(project, one_line):
+    assert render_text(project, one_line("./go.sh", "-x").stdout).container["args"] == ["bash", "go.sh", "-x"]
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ def test_a_held_pod_ends_as_a_failure_when_it_is_stopped_or_its_time_is_up(tmp_p
         assert [event.state for event in pods[0].events[-2:]] == ["holding", "ended"]
         assert pods[0].last_words.cause == pods[0].events[-2].cause
         noted = json.loads(next(pods[1].directory.glob(".torchgang-*/shell.json")).read_text())["env"]
-        assert (noted["NODE_RANK"], noted["PET_NNODES"]) == ("1", "1")
+        assert [noted[name] for name in ("NODE_RANK", "PET_NNODES", "RANK", "WORLD_SIZE")] == ["0", "1", "0", "1"]
         assert not noted.keys() & {"TOKEN", "TORCHGANG_STATUS_DIR"}
 
 

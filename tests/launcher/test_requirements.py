@@ -142,3 +142,10 @@ def test_a_project_keeps_the_images_pytorch_and_its_own_pins(tmp_path, index):
         install(["old"])
     with pytest.raises(Exit, match="extra==2"):
         install(["extra"], "extra==2")
+
+
+def test_the_pytorch_of_a_conda_image_is_kept_too(installed_for, monkeypatch, capfd):
+    monkeypatch.setattr(setup_requirements, "_packages_of_image", lambda _: ["six-1", "torch-2.4.0-py3.11"])
+    installed_for(["uv.lock"], TORCHGANG_PROJECT='{"requirements": ["torch"], "constraints": []}')
+
+    assert "keeping the image's torch==2.4.0\n" in capfd.readouterr().out

@@ -61,7 +61,8 @@ def install_requirements(env: dict[str, str], log: Log) -> None:
     present, wanted = _packages_of_image(env), _Wanted(written, [])
     if contract.PROJECT in env:
         project = json.loads(env[contract.PROJECT])
-        kept = [each.replace("-", "==", 1) for each in present if each.split("-")[0] in contract.PYTORCH_PACKAGES]
+        # After the version, conda's have the Python's: torch-2.4.0-py3.11.
+        kept = ["==".join(each.split("-")[:2]) for each in present if each.split("-")[0] in contract.PYTORCH_PACKAGES]
         wanted = _Wanted(project["requirements"], project["constraints"] + kept)
         log.say(f"keeping the image's {', '.join(kept)}" if kept else "the image has no PyTorch to keep")
     home = _home(wanted, present, env)

@@ -15,8 +15,12 @@ from torchgang_runtime import contract
 from .exits import Ending
 from .log import Log
 
-# So that torchrun trains on this pod alone, and does not join the gang.
-_ALONE = {"PET_NNODES": "1", "PET_NODE_RANK": "0", "PET_MASTER_ADDR": "127.0.0.1", "PET_MASTER_PORT": "29500"}
+# What is started in the shell, with torchrun or without, trains on this pod alone and does not join the gang.
+_RENDEZVOUS = {"NNODES": "1", "NODE_RANK": "0", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29500"}
+_ALONE = {
+    **{prefix + name: value for name, value in _RENDEZVOUS.items() for prefix in ("", "PET_")},
+    **{"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "LOCAL_WORLD_SIZE": "1"},
+}
 
 
 def note_environment(scratch: Path, env: dict[str, str]) -> None:

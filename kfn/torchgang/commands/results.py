@@ -1,6 +1,7 @@
 import contextlib
 import json
 import re
+import shlex
 from pathlib import Path
 
 import click
@@ -12,7 +13,7 @@ from torchgang.cluster.actions.transfer import FileChoice
 from torchgang.cluster.model.revisions import all_revisions, check_name
 from torchgang.commands.cluster_options import image_option, name_argument, pvc_option, say, with_kubectl
 from torchgang.commands.cp import report
-from torchgang.commands.terminal import progress_bar
+from torchgang.commands.terminal import printable, progress_bar
 from torchgang.errors import InputError
 from torchgang.programs.kubectl import Kubectl
 from torchgang.source.ignored import make_ignored_directory
@@ -63,5 +64,7 @@ def command(
     report(receipt, str(output_dir / directory))
     for file in sorted((output_dir / name).glob(f"{experiment or '*'}/experiment.json")):
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-            say(f"  {file.parent.name}: {json.dumps(json.loads(file.read_bytes())['params'])}")
+            about = json.loads(file.read_bytes())
+            told_by = json.dumps(about["params"]) if about["params"] else shlex.join(about["command"])
+            say(f"  {printable(file.parent.name)}: {printable(told_by)}")
     click.echo(output_dir / directory)

@@ -16,6 +16,7 @@ from torchgang.kube import manifests
 from torchgang.local.volumes import LocalStorage
 from torchgang.programs.kubectl import Kubectl
 from torchgang.render import render_document
+from torchgang.render.steps.entrypoint import SHELL_SUFFIXES
 from torchgang.run.document import Document, as_yaml
 from torchgang.source import handover
 
@@ -78,8 +79,8 @@ def command(
 ) -> None:
     """Send this directory to the cluster, run SCRIPT under torchrun, follow its log, and exit as the run does.
 
-    All that follows SCRIPT is the script's. The requirements come from uv.lock, requirements.txt or pyproject.toml.
-    The same command again resumes.
+    All that follows SCRIPT is the script's. A shell script runs once per pod, in place of torchrun. The requirements
+    come from uv.lock, requirements.txt or pyproject.toml. The same command again resumes.
     """
     if not local and (data_dir or output_dir):
         raise click.UsageError("--data-dir and --output-dir are for a local run. Add --local.")
@@ -92,7 +93,7 @@ def command(
         "kueue": _given({"queue": queue}),
         "image": image,
         "launcher": _given({"holdSeconds": hold}),
-        "code": {"dir": "."} | ({"module": script} if is_module else {"entrypoint": _within_directory(script)}),
+        **_what_starts(script, is_module=is_module),
         "args": list(args) or None,
         "requirements": (found := _requirements_here()) and [found],
     }
@@ -116,6 +117,8 @@ def command(
         }
         run_here(LocalStorage(objects=objects, volume_dirs={}, **directories), large_code)
     else:
+        if not document.value["spec"].keys() & {"platform", "gpu"}:
+            say("No --platform is given, so this trains on the CPU, in pods and volumes sized for a laptop.")
         submit_objects(kubectl, objects, large_code, "torchgang run", follow=not detach)
 
 
@@ -123,9 +126,18 @@ def _given(fields: dict[str, Any]) -> dict[str, Any] | None:
     return {name: value for name, value in fields.items() if value is not None} or None
 
 
+def _what_starts(script: str, *, is_module: bool) -> dict[str, Any]:
+    if is_module:
+        return {"code": {"dir": ".", "module": script}}
+    path = _within_directory(script)
+    if not (path.endswith(SHELL_SUFFIXES) and Path(path).is_file()):
+        return {"code": {"dir": ".", "entrypoint": path}}
+    return {"code": {"dir": "."}, "command": ["bash", path]}
+
+
 def _within_directory(script: str) -> str:
-    if script in ("python", "python3", "torchrun") and not Path(script).is_file():
-        raise InputError(f"SCRIPT is started under torchrun. Leave out {script}, and its options.")
+    if script in ("python", "python3", "torchrun", "bash", "sh") and not Path(script).is_file():
+        raise InputError(f"SCRIPT is a file of this directory, and not a command. Leave out {script}, and its options.")
     if script.lower().endswith(manifests.FILE_SUFFIXES):
         raise InputError(f"{script} is not a script. For a Run file, use `torchgang submit {script} --follow`.")
     path = Path(script).parent.resolve() / Path(script).name

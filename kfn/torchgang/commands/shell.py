@@ -6,7 +6,7 @@ from torchgang.cluster.actions.files import in_pod_arguments
 from torchgang.cluster.model.pods import LivePod
 from torchgang.cluster.model.revisions import Revision, find
 from torchgang.cluster.model.status import head_of, log_reader
-from torchgang.commands.cluster_options import name_argument, with_kubectl
+from torchgang.commands.cluster_options import name_argument, say, with_kubectl
 from torchgang.errors import InputError
 from torchgang.kube.objects import text
 from torchgang.programs.kubectl import Kubectl
@@ -24,6 +24,8 @@ def command(kubectl: Kubectl, name: str, words: tuple[str, ...], label: str | No
     notes = f"{contract.SCRATCH_PREFIX}*/{contract.SHELL_NOTE}"
     verb, *rest = in_pod_arguments(pod.name, text(pod.container, "name"), "shell", notes, *words)
     has_terminal = sys.stdin.isatty() and sys.stdout.isatty()
+    if not words:
+        say(f"This is {pod.name}. A script started here writes into the run's own $TORCHGANG_OUTPUT_DIR.")
     sys.exit(kubectl.interact(verb, "--stdin", *["--tty"] * has_terminal, *rest))
 
 

@@ -26,6 +26,8 @@ class ProjectError(Exception):
 class ProjectNeeds:
     lines: list[str] = field(default_factory=list)
     constraints: list[str] = field(default_factory=list)
+    own_indexes: dict[str, str] = field(default_factory=dict)
+    """For each package that was not locked from PyPI, the host of its index."""
 
 
 def read_requirements(files: Mapping[str, bytes], path: str, extras: list[str], working_dir: str) -> ProjectNeeds:
@@ -55,7 +57,9 @@ def read_requirements(files: Mapping[str, bytes], path: str, extras: list[str], 
             raise ProjectError(f"{path} lacks {name}, which {described} lists.", _RELOCK)
     walk = _LockWalk(path, packages, local)
     walk.visit(root, _known(extras, mapping(root, "optional-dependencies"), path), is_direct=True)
-    return ProjectNeeds(list(dict.fromkeys(walk.needs.lines)), sorted(set(walk.needs.constraints)))
+    return ProjectNeeds(
+        list(dict.fromkeys(walk.needs.lines)), sorted(set(walk.needs.constraints)), walk.needs.own_indexes
+    )
 
 
 def read_toml(path: str, content: bytes) -> dict[str, Any]:
@@ -150,7 +154,14 @@ class _LockWalk:
             self.needs.lines += [_line(name, extras, marker)] * is_direct
             forks = " or ".join(f"({each})" for each in texts(package, "resolution-markers"))
             self.needs.constraints.append(_line(_pin(package), (), forks))
+            if "registry" in source and (host := _host_of(text(source, "registry"))) != "pypi.org":
+                self.needs.own_indexes[name] = host
         self.visit(package, extras, is_direct=is_unpackaged)
+
+
+def _host_of(index: str) -> str:
+    """Without a password. A directory of wheels stands for itself."""
+    return index.partition("://")[2].partition("/")[0].rpartition("@")[2] or index
 
 
 def _pin(package: Object) -> str:

@@ -12,6 +12,7 @@ from torchgang.run.model import Code
 from torchgang.source.tree import SourceFile
 from torchgang_runtime import contract
 
+SHELL_SUFFIXES = (".sh", ".bash")
 _MOST_CHOICES = 8
 
 
@@ -21,7 +22,7 @@ def check_entrypoint(draft: Draft, code: Code, files: list[SourceFile], root: Pa
         return
     entrypoint = code.entrypoint or base_container()["args"][-1]
     wanted = posixpath.normpath(entrypoint)
-    if wanted in draft.source and wanted.endswith((".sh", ".bash")):
+    if wanted in draft.source and wanted.endswith(SHELL_SUFFIXES):
         fix = f"Write command: [bash, {entrypoint}], which runs once per pod."
         draft.refuse("code.entrypoint", f"{entrypoint} would be started as Python.", fix)
     elif wanted in draft.source:

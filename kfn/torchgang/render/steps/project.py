@@ -35,6 +35,10 @@ def read_project(draft: Draft) -> None:
         except ProjectError as error:
             draft.refuse(("requirements", index), *error.args)
             continue
+        if project.own_indexes and not _names_an_index(draft):
+            name, host = min(project.own_indexes.items())
+            message = f"{path} takes {name} from {host}, but the pod asks its own index for a package of that name."
+            draft.warn(("requirements", index), message, "Set PIP_INDEX_URL or PIP_EXTRA_INDEX_URL in env.")
         lines += project.lines
         constraints += project.constraints
         # As an editable install would have it.
@@ -42,3 +46,11 @@ def read_project(draft: Draft) -> None:
         if any(each.startswith(f"{source}/") for each in draft.source):
             draft.set_env(contract.IMPORT_DIR, source)
     draft.set_env(contract.PROJECT, json.dumps({"requirements": lines, "constraints": constraints}))
+
+
+def _names_an_index(draft: Draft) -> bool:
+    spec = draft.spec
+    options = [*(variable.name for variable in spec.env), *spec.requirements]
+    return bool(spec.env_from) or any(
+        re.match(r"(?i)-[if]|(--|PIP_).*(index.url|find.links)", each) for each in options
+    )

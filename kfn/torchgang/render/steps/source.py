@@ -18,6 +18,7 @@ from torchgang.run.document import MAX_BYTES
 from torchgang.run.model import Code
 from torchgang.source import handover
 from torchgang.source.archive import content_digest, digest_of_listing, for_config_maps, listing_of
+from torchgang.source.ignored import is_written_by_a_run
 from torchgang.source.tree import SourceFile, TooLarge, read_tree
 from torchgang_runtime import contract
 
@@ -37,7 +38,7 @@ def ship_source(draft: Draft, code: Code) -> None:
         draft.refuse("code.dir", f"There is no directory {root}.", "Give its path relative to the Run's file.")
         return
     try:
-        tree = draft.once(f"tree {code}", lambda: read_tree(root, code.exclude, code.include, _describes_a_run))
+        tree = draft.once(f"tree {code}", lambda: read_tree(root, code.exclude, code.include, _is_no_code))
     except TooLarge as error:
         draft.refuse("code.dir", str(error), _WAYS_OUT)
         return
@@ -73,8 +74,12 @@ def digest_of(directory: Path, code: Code | None) -> str | None:
     with contextlib.suppress(TooLarge, OSError, ValueError, re.error):
         if code and code.dir is not None:
             root = directory / code.dir.replace("\\", "/")
-            return content_digest(read_tree(root, code.exclude, code.include, _describes_a_run).files)
+            return content_digest(read_tree(root, code.exclude, code.include, _is_no_code).files)
     return None
+
+
+def _is_no_code(path: Path) -> bool:
+    return is_written_by_a_run(path) or _describes_a_run(path)
 
 
 def _describes_a_run(path: Path) -> bool:
