@@ -191,19 +191,19 @@ def test_a_stream_that_is_cut_anywhere_leaves_what_was_there(tmp_path, monkeypat
 
 def test_rm_asks_and_spares_what_a_run_uses(tmp_path, cluster):
     cluster.add(render(tmp_path, experiment="done"), "Complete")
-    live = cluster.add(render(tmp_path, experiment="live", requirements=["six"]))
-    write_files(cluster.output, {"demo/done/a": "abc", "demo/live/b": "", ".packages/c": ""})
+    live = cluster.add(render(tmp_path, experiment="live", requirements=["six"], initFrom="pre/a"))
+    write_files(cluster.output, {"demo/done/a": "abc", "demo/live/b": "", ".packages/c": "", "pre/a/d": ""})
     (cluster.output / "alias").symlink_to("demo")
 
-    for path in ("demo", "demo/live", "demo/live/b", "alias/live", ".packages"):
+    for path in ("demo", "demo/live", "demo/live/b", "alias/live", ".packages", "pre"):
         with pytest.raises(InputError, match=f"in use by {live.revision}"):
             cluster("rm", "--yes", f"output:{path}")
     with pytest.raises(InputError, match=r"output:demo/done: 1 file, 3 B\nRemove for good\?"):
         cluster("rm", "output:demo/done", answer=b"n\n")
-    assert len(names_below(cluster.output)) == 3
+    assert len(names_below(cluster.output)) == 4
     cluster("rm", "output:demo/done", "output:alias", answer=b"y\n")
 
-    assert names_below(cluster.output) == [".packages/c", "demo/live/b"]
+    assert names_below(cluster.output) == [".packages/c", "demo/live/b", "pre/a/d"]
 
 
 def test_results_leaves_out_packages_code_and_on_request_everyones_checkpoints(tmp_path, cluster):
@@ -252,6 +252,21 @@ def test_delete_chooses_by_name_by_state_and_by_experiment(tmp_path, cluster):
     assert {line.split("/")[1] for line in said.splitlines()[:-1]} == {f"{trial.revision} deleted"}
     assert sorted(deleted("--finished", "--purge", "--yes")) == ["bad", "good"]
     assert names_below(cluster.output) == ["live/other/b"]
+
+
+def test_a_sweep_has_finished_only_when_none_of_its_trials_is_stopped(tmp_path, cluster):
+    cluster.objects += (trials := render(tmp_path, sweep={"params.lr": [0.1, 0.2]}))
+    first, last = (each for each in trials if each["kind"] == "Job")
+    for job in (first, last):
+        job["metadata"]["uid"] = job["metadata"]["name"]
+    first["spec"]["suspend"], last["status"] = True, {"conditions": [{"type": "Complete", "status": "True"}]}
+    first["metadata"]["creationTimestamp"], last["metadata"]["creationTimestamp"] = (
+        f"2026-01-0{day}T00:00:00Z" for day in "12"
+    )
+
+    assert "no finished run" in cluster("delete", "--finished")
+    first["spec"]["suspend"], first["status"] = False, last["status"]
+    assert cluster("delete", "--finished").count("job") == 2
 
 
 def test_large_code_is_sent_once_and_then_only_where_it_has_changed(tmp_path, cluster):

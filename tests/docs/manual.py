@@ -6,7 +6,9 @@ from tests.function.runs import write_files
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-NEEDS_CLUSTER = re.compile(r"\b(kubectl|helm) |^torchgang (submit|status|compare|logs|why|stop|delete|results|cp|ls|rm|push)\b")
+NEEDS_CLUSTER = re.compile(
+    r"\b(kubectl|helm) |^torchgang (submit|status|compare|logs|why|stop|delete|results|cp|ls|rm|push)\b"
+)
 
 
 def blocks(language):

@@ -85,5 +85,9 @@ def test_pods_that_come_before_their_large_code_wait_for_a_push(space, tmp_path)
     user("push", run)
     space.wait_for_jobs()
 
+    write_files(tmp_path / "src", {"notes.md": ""})
+    swept = user("submit", run, "--set=sweep={params.lr: [1, 2]}", "--follow").stderr
+    assert (swept.count("of code."), swept.count("Every trial has finished")) == (1, 1)
+
     warned = user("submit", run, "--set=nodes=3", "--set=gpu.count=1", "--dry-run").stderr
     assert "needs 3 pods with 1 GPU each, and the 2 matching nodes can hold 2" in warned

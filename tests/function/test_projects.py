@@ -205,11 +205,16 @@ def test_one_line_runs_a_module_of_a_large_project_on_this_machine(project):
     # Plain Python, since torchrun would spend seconds on importing PyTorch.
     flags = "--local --set requirements=null --set framework=tensorflow --set launcher.maxRestarts=0 --hold 600 -m"
 
-    good, bad = (
-        run_program("torchgang", "run", *flags.split(), "pack.train", "--lr", status, cwd=project, text=True)
-        for status in "03"
-    )
+    def train(*words):
+        return run_program("torchgang", "run", *flags.split(), *words, cwd=project, text=True)
+
+    good, bad = train("pack.train", "--lr", "0"), train("--continue", "pack.train", "--lr", "3")
 
     assert (good.returncode, bad.returncode) == (0, 1), good.stderr
     assert f"got ['--lr', '0'] {33 * 2**20}" in good.stdout + good.stderr
-    assert len(list(project.glob("output/src/.code/*.json"))) == 1
+    assert "got ['--lr', '3']" in bad.stdout + bad.stderr
+    assert (
+        len(list(project.glob("output/src/*/experiment.json")))
+        == len(list(project.glob("output/src/.code/*.json")))
+        == 1
+    )

@@ -1,6 +1,9 @@
 import contextlib
+import functools
 import json
 import shlex
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -10,19 +13,16 @@ from torchgang.commands.continuing import Earlier, continue_option, render_conti
 from torchgang.commands.options import path_argument, set_option
 from torchgang.errors import InputError
 from torchgang.format import counted
-import functools
-from collections.abc import Callable
-from dataclasses import replace
-from torchgang.local.code import store_code
-from torchgang.source import handover
-from torchgang.source.tree import SourceFile
 from torchgang.kube.trials import describe_trial, split_by_trial
+from torchgang.local.code import store_code
 from torchgang.local.drill import KINDS
 from torchgang.local.run import Outcome, run_locally
 from torchgang.local.verify import run_verified
 from torchgang.local.volumes import LocalStorage
 from torchgang.render import render_path
+from torchgang.source import handover
 from torchgang.source.ignored import make_ignored_directory
+from torchgang.source.tree import SourceFile
 
 DIRECTORY = click.Path(file_okay=False, resolve_path=True, path_type=Path)
 
@@ -98,8 +98,14 @@ def command(
         raise click.UsageError("--verify compares with a run from step 0, which --continue is not. Leave one out.")
     render = functools.partial(render_path, path)
     with handover.receiving() as large_code:
-        objects = render_continuing(render, overrides, functools.partial(earlier_here, output_dir)) if continues else render(overrides)
-    start = functools.partial(run_verified if verify else run_locally, drill_kinds=drill, drill_seed=drill_seed, replace_after=replace_after)
+        objects = (
+            render_continuing(render, overrides, functools.partial(earlier_here, output_dir))
+            if continues
+            else render(overrides)
+        )
+    start = functools.partial(
+        run_verified if verify else run_locally, drill_kinds=drill, drill_seed=drill_seed, replace_after=replace_after
+    )
     storage = LocalStorage(objects=objects, data_dir=data_dir, output_dir=output_dir, volume_dirs=volume_dirs)
     run_here(storage, large_code, start)
 

@@ -1,4 +1,7 @@
+import functools
 import re
+from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -6,10 +9,11 @@ from typing import Any
 import click
 
 from torchgang.commands.cluster_options import say, with_kubectl
+from torchgang.commands.continuing import continue_option, render_continuing
 from torchgang.commands.init import name_after
-from torchgang.commands.local import DIRECTORY, run_here
+from torchgang.commands.local import DIRECTORY, earlier_here, run_here
 from torchgang.commands.options import set_option
-from torchgang.commands.submit import submit_objects
+from torchgang.commands.submit import earlier_experiments, submit_objects
 from torchgang.commands.volume_options import platform_type
 from torchgang.errors import Finding, FindingsError, InputError
 from torchgang.kube import manifests
@@ -51,6 +55,7 @@ _FLAGS = {
 @click.option("--image", help="In place of the official PyTorch image.")
 @click.option("--hold", type=int, metavar="SECONDS", help="If it fails, keep its pods this long for `torchgang shell`.")
 @set_option
+@continue_option
 @click.option("-d", "--detach", is_flag=True, help="Return once it is submitted.")
 @click.option("--local", is_flag=True, help="Run the pods as processes on this machine.")
 @click.option("--data-dir", type=DIRECTORY, help="With --local: stands for the data PVC. The default is data.")
@@ -71,6 +76,7 @@ def command(
     image: str | None,
     hold: int | None,
     overrides: tuple[str, ...],
+    continues: bool,
     detach: bool,
     local: bool,
     data_dir: Path | None,
@@ -86,6 +92,9 @@ def command(
         raise click.UsageError("--data-dir and --output-dir are for a local run. Add --local.")
     if local and detach:
         raise click.UsageError("a local run cannot be detached. Leave out --detach.")
+    if prints and continues:
+        raise click.UsageError("--continue is no part of the Run. Give it to `submit`, with the printed file.")
+    data_dir, output_dir = data_dir or Path("data").resolve(), output_dir or Path("output").resolve()
     spec = {
         "platform": platform,
         "nodes": nodes,
@@ -100,9 +109,16 @@ def command(
     metadata = {"name": name_after(Path()) if run_name is None else run_name}
     run = {"apiVersion": manifests.API_VERSION, "kind": "Run", "metadata": metadata, "spec": _given(spec)}
     document = Document("torchgang run", run)
+
+    def render(changes: Sequence[str]) -> list[manifests.Manifest]:
+        nonlocal document
+        document = Document(document.file, deepcopy(run))
+        return render_document(document, [], Path(), changes)
+
+    earlier = functools.partial(earlier_here, output_dir) if local else functools.partial(earlier_experiments, kubectl)
     try:
         with handover.receiving() as large_code:
-            objects = render_document(document, [], Path(), overrides)
+            objects = render_continuing(render, overrides, earlier) if continues else render(overrides)
     except FindingsError as error:
         raise FindingsError(map(_under_its_flag, error.findings)) from None
     if prints:
@@ -111,15 +127,11 @@ def command(
     if found and document.value["spec"].get("requirements") == [found]:
         say(f"The requirements come from {found.split()[-1]}. `--set requirements=null` does without them.")
     if local:
-        directories = {
-            "data_dir": data_dir or Path("data").resolve(),
-            "output_dir": output_dir or Path("output").resolve(),
-        }
-        run_here(LocalStorage(objects=objects, volume_dirs={}, **directories), large_code)
+        run_here(LocalStorage(objects=objects, data_dir=data_dir, output_dir=output_dir, volume_dirs={}), large_code)
     else:
         if not document.value["spec"].keys() & {"platform", "gpu"}:
             say("No --platform is given, so this trains on the CPU, in pods and volumes sized for a laptop.")
-        submit_objects(kubectl, objects, large_code, "torchgang run", follow=not detach)
+        submit_objects(kubectl, objects, large_code, "torchgang run", follow=not detach, continues=continues)
 
 
 def _given(fields: dict[str, Any]) -> dict[str, Any] | None:

@@ -10,11 +10,13 @@ import click
 
 from torchgang.checks.engine import check_objects
 from torchgang.cluster.actions import submit
+from torchgang.cluster.actions.code_changes import code_changes
 from torchgang.cluster.actions.experiments import experiments_on_volume
 from torchgang.cluster.actions.helper_pod import NoVolume
 from torchgang.cluster.actions.logs import MOST_PODS, Logs, in_turn
 from torchgang.cluster.diagnose.causes import diagnose
 from torchgang.cluster.diagnose.evidence import Evidence
+from torchgang.cluster.diagnose.fit import never_fits
 from torchgang.cluster.model.pods import LivePod
 from torchgang.cluster.model.revisions import Revision, all_revisions
 from torchgang.commands.check import as_text
@@ -22,6 +24,7 @@ from torchgang.commands.cluster_options import say, with_kubectl
 from torchgang.commands.continuing import Earlier, continue_option, render_continuing
 from torchgang.commands.logs import show
 from torchgang.commands.options import path_argument, set_option
+from torchgang.commands.push import send_code
 from torchgang.commands.stop import stop_all
 from torchgang.commands.terminal import output_option
 from torchgang.errors import InputError
@@ -34,9 +37,6 @@ from torchgang.programs.kubectl import Kubectl
 from torchgang.render import render_path
 from torchgang.source import handover
 from torchgang.source.tree import SourceFile
-from torchgang.commands.push import send_code
-from torchgang.cluster.diagnose.fit import never_fits
-from torchgang.cluster.actions.code_changes import code_changes
 
 _ASK_WHY_SECONDS = 20
 
@@ -70,10 +70,22 @@ def command(
     """
     render = functools.partial(render_path, path)
     with handover.receiving() as large_code:
-        objects = render_continuing(render, overrides, functools.partial(earlier_experiments, kubectl)) if continues else render(overrides)
+        objects = (
+            render_continuing(render, overrides, functools.partial(earlier_experiments, kubectl))
+            if continues
+            else render(overrides)
+        )
     objects = submit.remembering(objects, _arguments(path, overrides, objects if continues else []))
     submit_objects(
-        kubectl, objects, large_code, str(path), follow=follow, continues=continues, dry_run=dry_run, stop_older=stop_older, output=output
+        kubectl,
+        objects,
+        large_code,
+        str(path),
+        follow=follow,
+        continues=continues,
+        dry_run=dry_run,
+        stop_older=stop_older,
+        output=output,
     )
 
 

@@ -7,7 +7,6 @@ import os
 import shutil
 import signal
 import sys
-import tarfile
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path

@@ -33,4 +33,5 @@ def _directories_of(revision: Revision) -> list[str]:
     own = [labels_of(workload).get(manifests.EXPERIMENT, "") for workload in revision.workloads]
     own += [contract.CODE_STORE] * bool(revision.variable(contract.SOURCE_DIGEST))
     packages = [contract.PACKAGE_STORE] * bool(revision.variable(contract.REQUIREMENTS))
-    return [*(f"{revision.run}/{name}" for name in own + packages), *packages]
+    first_weights = filter(None, [revision.variable(contract.INIT_FROM)])
+    return [*(f"{revision.run}/{name}" for name in own + packages), *packages, *first_weights]

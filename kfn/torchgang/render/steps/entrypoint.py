@@ -83,7 +83,8 @@ def _check_syntax(draft: Draft, field: str, path: str) -> None:
     """A warning, since the image may have a newer Python."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            ast.parse(draft.source[path] if path.endswith(".py") else b"")
+            content = draft.source[path] if path.endswith(".py") else b""
+            draft.once(f"syntax {draft.spec.code} {path}", lambda: ast.parse(content))
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         said = f"line {error.lineno}: {error.msg}" if isinstance(error, SyntaxError) else error
         message = f"{path} is not valid in Python {sys.version_info.major}.{sys.version_info.minor} ({said})."

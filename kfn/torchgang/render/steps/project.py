@@ -3,6 +3,7 @@
 import json
 import posixpath
 import re
+from functools import partial
 
 from torchgang.render.draft import Draft
 from torchgang_runtime import contract
@@ -31,7 +32,8 @@ def read_project(draft: Draft) -> None:
             draft.refuse(("requirements", index), f"{path} is not among the files of code.dir.", fix)
             continue
         try:
-            project = read_requirements(draft.source, path, re.findall(r"[^\s,]+", match[2] or ""), working_dir)
+            read = partial(read_requirements, draft.source, path, re.findall(r"[^\s,]+", match[2] or ""), working_dir)
+            project = draft.once(f"project {draft.spec.code} {working_dir} {line}", read)
         except ProjectError as error:
             draft.refuse(("requirements", index), *error.args)
             continue
