@@ -13,7 +13,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "trainer"))
 
 from download import download
-from sources import FASHION_FILES, FASHION_FOLDER, FASHION_URL
+from sources import FASHION_FILES, FASHION_FOLDER, FASHION_URLS
 from torchgang_loop import SettingsError
 from torchgang_runtime.volume import replace_file
 
@@ -33,15 +33,15 @@ def unpack_debian_package(scratch: Path) -> Path:
 def fetch(directory: Path) -> None:
     installed = Path("/", IN_PACKAGE)
     if installed.is_dir() or not shutil.which("apt-get"):
-        download(installed.as_uri() if installed.is_dir() else FASHION_URL, FASHION_FILES, directory)
+        download([installed.as_uri()] if installed.is_dir() else FASHION_URLS, FASHION_FILES, directory)
         return
     try:
-        download(FASHION_URL, FASHION_FILES, directory, pauses=())
+        download(FASHION_URLS, FASHION_FILES, directory, pauses=())
     except SettingsError as error:
         print(f"The publisher's site cannot be used; trying Debian's {PACKAGE}.", file=sys.stderr)
         with tempfile.TemporaryDirectory() as scratch:
             try:
-                download(unpack_debian_package(Path(scratch)).as_uri(), FASHION_FILES, directory)
+                download([unpack_debian_package(Path(scratch)).as_uri()], FASHION_FILES, directory)
             except subprocess.CalledProcessError:
                 raise error from None
 

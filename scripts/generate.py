@@ -92,7 +92,7 @@ def _type(schema: Schema) -> str:
 
 def _gpu_types() -> Iterator[list[str]]:
     for platform in package.platforms():
-        vendors = read_platform(package.read(f"overlays/{platform}/platform.yaml")).gpu_types
+        vendors = read_platform(package.platform_file(platform)).gpu_types
         if names := [f"`{name}`" for known in vendors.values() for name in known.values]:
             yield [f"`{platform}`", ", ".join(names)]
 

@@ -20,11 +20,11 @@ from sources import (
     CIFAR_BATCHES,
     CIFAR_CLASSES,
     CIFAR_FILES,
-    CIFAR_URL,
+    CIFAR_URLS,
     FASHION_CLASSES,
     FASHION_FILES,
     FASHION_FOLDER,
-    FASHION_URL,
+    FASHION_URLS,
 )
 from splits import Batch, Data, Split
 from torchgang_loop import SettingsError
@@ -38,7 +38,7 @@ def load_fashion_mnist(root: Path, mirror: str) -> Data:
         return next((place for place in places if place.is_file()), None)
 
     if absent := {name: sums for name, sums in FASHION_FILES.items() if not find(name)}:
-        download(mirror or FASHION_URL, absent, root / FASHION_FOLDER)
+        download([mirror] if mirror else FASHION_URLS, absent, root / FASHION_FOLDER)
     files = [find(name) or root / FASHION_FOLDER / name for name in FASHION_FILES]
     splits = []
     for images_file, labels_file in (files[:2], files[2:]):
@@ -52,7 +52,7 @@ def load_fashion_mnist(root: Path, mirror: str) -> Data:
 def load_cifar10(root: Path, mirror: str) -> Data:
     batches = _find_cifar10(root)
     if batches is None:
-        download(mirror or CIFAR_URL, CIFAR_FILES, root)
+        download([mirror] if mirror else CIFAR_URLS, CIFAR_FILES, root)
         batches = _read_cifar_archive(root / next(iter(CIFAR_FILES)))
     train = Split.whole(torch.cat([images for images, _ in batches[:5]]), torch.cat([y for _, y in batches[:5]]))
     return Data(train, Split.whole(*batches[5]), CIFAR_CLASSES, channels=3, image_size=32)

@@ -7,5 +7,6 @@ spec:
   framework: tensorflow
   nodes: 2
   gpu: {count: 1}
-  image: tensorflow/tensorflow:2.22.0-gpu
+  # The tensorflow/tensorflow GPU images from 2.18 on are reported to find no GPU.
+  image: nvcr.io/nvidia/tensorflow:25.02-tf2-py3
   code: {dir: src}

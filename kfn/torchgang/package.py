@@ -22,6 +22,19 @@ def overlay(platform: str) -> Path:
     return ROOT / "overlays" / platform
 
 
+def platform_file(platform: str, name: str = "platform.yaml") -> Manifest:
+    """An overlay that builds on another states only what differs."""
+    own = read(f"overlays/{platform}/{name}")
+    parent = Path(read(f"overlays/{platform}/kustomization.yaml")["resources"][0])
+    return _merged(platform_file(parent.name, name), own) if parent.parent == Path("..") else own
+
+
+def _merged(old: Manifest, new: Manifest) -> Manifest:
+    """As kustomize patches a kind that it does not know."""
+    nested = (key for key, value in new.items() if isinstance(value, dict) and key in old)
+    return old | new | {key: _merged(old[key], new[key]) for key in nested}
+
+
 def native_gang_versions() -> list[str]:
     return sorted(path.name.removeprefix("v") for path in ROOT.glob("components/native-gang/v*"))
 

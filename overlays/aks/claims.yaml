@@ -3,7 +3,7 @@ kind: PersistentVolumeClaim
 metadata:
   name: both-claims
 spec:
-  # Built-in Azure Files on SSD, over SMB. It is mounted with mode 0777, so any uid can write.
+  # Built-in Azure Files on SSD, over SMB. Any uid can write, but chmod fails: see components/azure-files-class.
   storageClassName: azurefile-csi-premium
   resources:
     requests:

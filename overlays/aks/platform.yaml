@@ -7,8 +7,6 @@ metadata:
     config.kubernetes.io/local-config: "true"
 spec:
   name: aks
-  # job.yaml selects by this label, which nodes without NVIDIA GPUs lack.
-  nvidiaLabel: kubernetes.azure.com/accelerator
   gpuTypes:
     nvidia:
       # AKS has no label for the model.
@@ -21,6 +19,17 @@ spec:
           [Standard_NC24ads_A100_v4, Standard_NC48ads_A100_v4, Standard_NC96ads_A100_v4, Standard_ND96amsr_A100_v4]
         h100: [Standard_NC40ads_H100_v5, Standard_NC80adis_H100_v5, Standard_ND96isr_H100_v5]
         h200: [Standard_ND96isr_H200_v5]
+        gb200: [Standard_ND128isr_NDR_GB200_v6]
+        gb300: [Standard_ND128isr_GB300_v6]
+      needs:
+        - types: [gb200, gb300]
+          # Grace is an Arm processor, for which there is no pytorch/pytorch.
+          image: nvcr.io/nvidia/pytorch:25.10-py3
+          nodeSelector: {kubernetes.io/arch: arm64}
+    amd:
+      label: node.kubernetes.io/instance-type
+      values:
+        mi300x: [Standard_ND96isr_MI300X_v5]
   spot:
     # The notice is at most 30 s, and best effort.
     graceSeconds: 20

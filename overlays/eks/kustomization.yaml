@@ -1,4 +1,4 @@
-# Amazon EKS: managed node groups, Karpenter or Auto Mode. docs/platforms.md says what must exist first.
+# Amazon EKS: managed node groups or Karpenter. docs/platforms.md says what must exist first.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 

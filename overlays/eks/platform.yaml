@@ -13,12 +13,30 @@ spec:
       label: node.kubernetes.io/instance-type
       values:
         t4: [g4dn.xlarge, g4dn.2xlarge, g4dn.4xlarge, g4dn.8xlarge, g4dn.12xlarge, g4dn.16xlarge, g4dn.metal]
-        l4: [g6.xlarge, g6.2xlarge, g6.4xlarge, g6.8xlarge, g6.12xlarge, g6.16xlarge, g6.24xlarge, g6.48xlarge]
+        l4:
+          [g6.xlarge, g6.2xlarge, g6.4xlarge, g6.8xlarge, g6.12xlarge, g6.16xlarge, g6.24xlarge, g6.48xlarge,
+           gr6.4xlarge, gr6.8xlarge]
+        l40s:
+          [g6e.xlarge, g6e.2xlarge, g6e.4xlarge, g6e.8xlarge, g6e.12xlarge, g6e.16xlarge, g6e.24xlarge, g6e.48xlarge]
         a10: [g5.xlarge, g5.2xlarge, g5.4xlarge, g5.8xlarge, g5.12xlarge, g5.16xlarge, g5.24xlarge, g5.48xlarge]
         a100-40gb: [p4d.24xlarge]
         a100-80gb: [p4de.24xlarge]
         h100: [p5.4xlarge, p5.48xlarge]
         h200: [p5e.48xlarge, p5en.48xlarge]
+        rtx-pro-4500: [g7.2xlarge, g7.4xlarge, g7.8xlarge, g7.12xlarge, g7.24xlarge, g7.48xlarge]
+        rtx-pro-6000: [g7e.2xlarge, g7e.4xlarge, g7e.8xlarge, g7e.12xlarge, g7e.24xlarge, g7e.48xlarge]
+        b200: [p6-b200.48xlarge]
+        b300: [p6-b300.48xlarge]
+        gb200: [p6e-gb200.36xlarge]
+        gb300: [p6e-gb300.36xlarge]
+      needs:
+        - types: [rtx-pro-4500, rtx-pro-6000, b200, b300]
+          # CUDA 12.6 has no code for Blackwell. CUDA 13 needs driver R580.
+          image: pytorch/pytorch:2.14.1-cuda13.0-cudnn9-runtime
+        - types: [gb200, gb300]
+          # Grace is an Arm processor, for which there is no pytorch/pytorch.
+          image: nvcr.io/nvidia/pytorch:25.10-py3
+          nodeSelector: {kubernetes.io/arch: arm64}
   spot:
     # The notice is 2 minutes, and the drain begins a little into it.
     graceSeconds: 100
@@ -26,7 +44,7 @@ spec:
       # Managed node groups.
       - matchExpressions:
           - {key: eks.amazonaws.com/capacityType, operator: In, values: [SPOT]}
-      # Karpenter and Auto Mode.
+      # Karpenter.
       - matchExpressions:
           - {key: karpenter.sh/capacity-type, operator: In, values: [spot]}
     # EKS puts no taint on spot nodes. If you do, use this key.

@@ -15,6 +15,10 @@ spec:
       containers:
         - name: trainer
           env:
-            # GKE mounts the driver here. The official image knows that; most others find no libcuda without it.
-            - name: LD_LIBRARY_PATH
+            # GKE mounts the driver here. The launcher adds it to the image's own LD_LIBRARY_PATH.
+            - name: TORCHGANG_LIBRARY_PATH
               value: /usr/local/nvidia/lib:/usr/local/nvidia/lib64
+          resources:
+            requests:
+              # For /tmp. Autopilot's default is 1Gi, and it evicts a pod that uses more than it has asked for.
+              ephemeral-storage: 10Gi

@@ -12,13 +12,29 @@ spec:
   gpuTypes:
     nvidia:
       label: cloud.google.com/gke-accelerator
+      # One value each: auto-provisioning takes no more.
       values:
         t4: [nvidia-tesla-t4]
         l4: [nvidia-l4]
         a100-40gb: [nvidia-tesla-a100]
         a100-80gb: [nvidia-a100-80gb]
-        h100: [nvidia-h100-80gb, nvidia-h100-mega-80gb]
+        h100: [nvidia-h100-80gb]
+        h100-mega: [nvidia-h100-mega-80gb]
         h200: [nvidia-h200-141gb]
+        rtx-pro-6000: [nvidia-rtx-pro-6000]
+        b200: [nvidia-b200]
+        gb200: [nvidia-gb200]
+        gb300: [nvidia-gb300]
+      needs:
+        - types: [rtx-pro-6000, b200]
+          # CUDA 12.6 has no code for Blackwell. CUDA 13 needs driver R580.
+          image: pytorch/pytorch:2.14.1-cuda13.0-cudnn9-runtime
+        - types: [gb200, gb300]
+          # Grace is an Arm processor, for which there is no pytorch/pytorch.
+          image: nvcr.io/nvidia/pytorch:25.10-py3
+          nodeSelector: {kubernetes.io/arch: arm64}
+          tolerations:
+            - {key: kubernetes.io/arch, operator: Equal, value: arm64, effect: NoSchedule}
   spot:
     # The notice is 30 s, of which pods get 15. A longer grace period has no effect.
     graceSeconds: 15

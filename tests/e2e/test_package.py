@@ -31,7 +31,7 @@ NODES = {
         {"eks.amazonaws.com/capacityType": "ON_DEMAND", "node.kubernetes.io/instance-type": "g6.xlarge"},
         [taint("nvidia.com/gpu", "true")],
     ),
-    "aks": ({"kubernetes.azure.com/accelerator": "nvidia"}, [taint("sku", "gpu")]),
+    "aks": ({"karpenter.sh/capacity-type": "on-demand"}, [taint("sku", "gpu")]),
     "onprem": ({"nvidia.com/gpu.product": "NVIDIA-L4"}, [taint("nvidia.com/gpu", "present")]),
 }
 

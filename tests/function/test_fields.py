@@ -81,7 +81,7 @@ def test_gpus_size_the_processes_and_the_default_resources(tmp_path):
     rendered = render(tmp_path, platform="gke", gpu={"count": 8, "type": "A100-40GB"})
 
     assert rendered.container["resources"] == {
-        "requests": {"cpu": "16", "memory": "64Gi"},
+        "requests": {"cpu": "16", "memory": "64Gi", "ephemeral-storage": "10Gi"},
         "limits": {"memory": "64Gi", "nvidia.com/gpu": 8},
     }
     assert (rendered.env["PET_NPROC_PER_NODE"], rendered.volumes["shm"]["emptyDir"]["sizeLimit"]) == ("8", "16Gi")
@@ -93,6 +93,18 @@ def test_no_node_counts_as_two_gpu_types(platform):
     for vendor in package.read(f"overlays/{platform}/platform.yaml")["spec"]["gpuTypes"].values():
         values = [value for values in vendor["values"].values() for value in values]
         assert len(values) == len(set(values)) > 0
+
+
+@pytest.mark.parametrize("platform", ["gke", "eks", "aks", "onprem"])
+def test_blackwell_gets_cuda_13_and_stays_in_its_experiment(tmp_path, platform):
+    usual = render(tmp_path, platform=platform)
+    for name in package.platform_file(platform)["spec"]["gpuTypes"]["nvidia"]["values"]:
+        rendered = render(tmp_path, platform=platform, gpu={"type": name})
+        image, is_arm = rendered.container["image"], name.startswith("gb")
+        assert (image != usual.container["image"]) == name.startswith(("b", "gb", "rtx-pro"))
+        assert (rendered.selection[0].get("kubernetes.io/arch") == ["arm64"]) == is_arm == image.startswith("nvcr.io/")
+        assert (rendered.experiment, rendered.env["TORCHGANG_IMAGE"]) == (usual.experiment, image)
+    assert render(tmp_path, platform=platform, gpu={"type": "gb200"}, image="mine").container["image"] == "mine"
 
 
 def test_every_spot_alternative_also_wants_the_gpu_type(tmp_path):
@@ -109,9 +121,8 @@ def test_every_spot_alternative_also_wants_the_gpu_type(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("platform", ["gke", "aks"])
-def test_no_gpus_means_no_gpu_node_and_the_cpu_for_our_trainer(tmp_path, platform):
-    rendered = render(tmp_path, platform=platform, gpu={"count": 0}, processesPerNode=3)
+def test_no_gpus_means_no_gpu_node_and_the_cpu_for_our_trainer(tmp_path):
+    rendered = render(tmp_path, platform="gke", gpu={"count": 0}, processesPerNode=3)
 
     assert rendered.selection == [{"kubernetes.io/os": ["linux"]}]
     assert "nvidia.com/gpu" not in str(rendered.job)

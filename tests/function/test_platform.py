@@ -13,7 +13,7 @@ from torchgang.run.platform import read_platform
 
 @pytest.mark.parametrize("name", package.platforms())
 def test_each_platform_is_read_whole(name):
-    manifest = package.read(f"overlays/{name}/platform.yaml")
+    manifest = package.platform_file(name)
 
     platform = read_platform(manifest)
 

@@ -141,12 +141,8 @@ def test_pvcs_are_shared_storage_at_its_real_minimum(platform, storage_class, si
     [
         ("gke", 15, ["cloud.google.com/gke-spot"], "cloud.google.com/gke-accelerator"),
         ("eks", 100, ["eks.amazonaws.com/capacityType", "karpenter.sh/capacity-type"], "kubernetes.io/arch"),
-        (
-            "aks",
-            20,
-            ["kubernetes.azure.com/priority", "kubernetes.azure.com/scalesetpriority"],
-            "kubernetes.azure.com/accelerator",
-        ),
+        ("eks-auto", 100, ["karpenter.sh/capacity-type"], "kubernetes.io/arch"),
+        ("aks", 20, ["kubernetes.azure.com/priority", "kubernetes.azure.com/scalesetpriority"], "kubernetes.io/arch"),
     ],
 )
 def test_spot_keeps_the_gpu_selection_and_sets_the_grace_period(tmp_path, platform, grace, spot_labels, gpu_label):

@@ -24,20 +24,27 @@ class Site(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.files, self.faults, self.asked = dict(FILES), [], []
+        self.starts, self.takes_ranges = [], True
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.go_on = threading.Event()
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        site, name = self.server, self.path.lstrip("/")
+        site, name = self.server, self.path.removeprefix("/copy").lstrip("/")
         site.asked.append(name)
         fault = site.faults.pop(0) if site.faults else None
         if fault == "busy" or name not in site.files:
             self.send_error(503 if fault else 404)
             return
         content = b"x" * 5000 if fault == "garbled" else site.files[name]
-        self.send_response(200)
+        start = int(self.headers.get("Range", "=0").partition("=")[2].rstrip("-")) * site.takes_ranges
+        site.starts.append(start)
+        if start >= len(content):
+            self.send_error(416)
+            return
+        content = content[start:]
+        self.send_response(206 if start else 200)
         self.send_header("Content-Length", str(len(content)))
         self.end_headers()
         self.wfile.write(content[:100])
@@ -64,7 +71,7 @@ def site(monkeypatch):
 
 
 def start_download(site, folder):
-    code = f"import pathlib, download; download.download({site.url!r}, {SUMS!r}, pathlib.Path({str(folder)!r}))"
+    code = f"import pathlib, download; download.download({[site.url]!r}, {SUMS!r}, pathlib.Path({str(folder)!r}))"
     return subprocess.Popen([sys.executable, "-c", code], cwd=ROOT / "trainer", stdout=subprocess.PIPE, text=True)
 
 
@@ -87,12 +94,13 @@ def test_many_processes_download_once(site, tmp_path):
 def test_a_killed_download_is_taken_over_and_leaves_nothing(site, tmp_path, monkeypatch):
     site.faults = [None, "stall"]
     with start_download(site, tmp_path) as process:
-        wait_until(lambda: len(site.asked) == 2, "the second file")
+        wait_until(lambda: any(each.stat().st_size for each in tmp_path.glob(".b.gz.*")), "the second file")
         process.kill()
     assert not FILES.keys() & files_in(tmp_path).keys()
     monkeypatch.setattr(volume, "LOCK_STALE_SECONDS", 0.3)
-    download(site.url, SUMS, tmp_path)
+    download([site.url], SUMS, tmp_path)
     assert files_in(tmp_path) == FILES
+    assert (site.asked, site.starts) == (["a.gz", "b.gz", "b.gz"], [0, 0, 100])
 
 
 def test_a_slow_holder_keeps_the_lock(tmp_path, monkeypatch):
@@ -114,9 +122,42 @@ def test_a_slow_holder_keeps_the_lock(tmp_path, monkeypatch):
 def test_a_bad_transfer_is_tried_again(site, tmp_path, monkeypatch, fault):
     monkeypatch.setattr(downloading, "TIMEOUT_SECONDS", 0.5)
     site.faults = [fault]
-    download(site.url, SUMS, tmp_path, pauses=(0, 0, 0))
+    download([site.url], SUMS, tmp_path, pauses=(0, 0, 0))
     assert files_in(tmp_path) == FILES
     assert site.asked[:2] == ["a.gz", "a.gz"]
+
+
+@pytest.mark.parametrize(("takes_ranges", "starts"), [(True, [0, 100, 200, 0]), (False, [0, 0, 0, 0])])
+def test_a_cut_transfer_goes_on_where_it_was(site, tmp_path, takes_ranges, starts):
+    site.faults, site.takes_ranges = ["cut", "cut"], takes_ranges
+    download([site.url], SUMS, tmp_path, pauses=(0, 0))
+    assert (files_in(tmp_path), site.starts) == (FILES, starts)
+
+
+@pytest.mark.parametrize("size", [10, 6000])
+def test_a_leftover_of_another_file_is_dropped(site, tmp_path, size):
+    (tmp_path / ".a.gz.0000.partial").write_bytes(b"?" * size)
+    download([site.url], SUMS, tmp_path, pauses=(0,))
+    assert files_in(tmp_path) == FILES
+
+
+def test_a_slow_source_shows_its_progress_and_gives_way_to_the_next(site, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(downloading, "TIMEOUT_SECONDS", 0.5)
+    monkeypatch.setattr(downloading, "PROGRESS_SECONDS", 0.1)
+    monkeypatch.setattr(downloading, "SLOWEST_BYTES_PER_SECOND", 1)
+    site.files["x.gz"], site.faults = b"x" * 5000, ["trickle"]
+
+    download([site.url, f"{site.url}/copy"], {"x.gz": [hashlib.md5(b"x" * 5000).hexdigest()]}, tmp_path, pauses=())
+
+    said = capsys.readouterr().out
+    assert "downloaded 0.0 of 0.0 MB, at " in said
+    assert f"less than 500 kB/s\ndownloading {site.url}/copy/x.gz, from byte {site.starts[1]}\n" in said
+    assert files_in(tmp_path) == {"x.gz": b"x" * 5000}
+
+
+def test_every_source_that_failed_is_named(site, tmp_path):
+    with pytest.raises(SettingsError, match=f"{site.url}/gone/a.gz: Not Found, or {site.url}/lost/a.gz: Not Found"):
+        download([f"{site.url}/gone", f"{site.url}/lost"], SUMS, tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -125,7 +166,7 @@ def test_a_bad_transfer_is_tried_again(site, tmp_path, monkeypatch, fault):
 def test_a_lasting_fault_names_the_cause_and_publishes_nothing(site, tmp_path, served, cause, tries):
     site.files = {"a.gz": FILES["a.gz"], **served}
     with pytest.raises(SettingsError, match=f"cannot download {site.url}/b.gz: {cause}.*`mirror`"):
-        download(site.url, SUMS, tmp_path, pauses=(0, 0))
+        download([site.url], SUMS, tmp_path, pauses=(0, 0))
     assert files_in(tmp_path) == {}
     assert site.asked.count("b.gz") == tries
 

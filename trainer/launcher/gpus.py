@@ -7,8 +7,10 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
 from pathlib import Path
+
+from torchgang_runtime import contract
 
 # What CUDA, NCCL and ROCm say when the card or its driver is at fault, and the same code may run on another node.
 _FAULT = re.compile(
@@ -27,6 +29,13 @@ def count(environment: Mapping[str, str], devices: Path = Path("/dev")) -> int:
             return len([each for each in environment[name].split(",") if each.strip()])
     amd = list(devices.glob("dri/renderD*")) if (devices / "kfd").exists() else []
     return len(list(devices.glob("nvidia[0-9]*")) or amd)
+
+
+def add_driver_libraries(environment: MutableMapping[str, str]) -> None:
+    """A pod's own LD_LIBRARY_PATH would replace the image's, and cannot refer to it."""
+    paths = ":".join(environment.get(name, "") for name in ("LD_LIBRARY_PATH", contract.LIBRARY_PATH))
+    if contract.LIBRARY_PATH in environment:
+        environment["LD_LIBRARY_PATH"] = ":".join(dict.fromkeys(filter(None, paths.split(":"))))
 
 
 def fault_in(text: str) -> str:

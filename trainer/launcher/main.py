@@ -14,7 +14,7 @@ from pathlib import Path
 from torchgang_runtime import contract, events, lease, volume
 from torchgang_runtime.events import Cause, Reason
 
-from . import exits, runner_processes
+from . import exits, gpus, runner_processes
 from .agent import Agent
 from .agent_state import Signalled, StacksAsked
 from .agent_status import Narrator
@@ -67,6 +67,7 @@ def _stop_at_once(*_: object) -> None:
 
 
 def _run(command: list[str], log: Log) -> Ending:
+    gpus.add_driver_libraries(os.environ)
     settings = read_settings(os.environ, command)
     params = read_params(os.environ)
     experiment = settings.output_root / settings.run / name_experiment(os.environ, params, command)

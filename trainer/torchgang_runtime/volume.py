@@ -126,6 +126,13 @@ def copy_whole(source: BinaryIO, path: Path, on_block: Callable[[], None]) -> No
         raise
 
 
+def move_whole(source: Path, path: Path) -> None:
+    if not _renamed(source, path):
+        with source.open("rb") as file:
+            copy_whole(file, path, lambda: None)
+        source.unlink()
+
+
 def flush(directory: Path) -> None:
     """Have the node write out all that it holds for this volume. Few scripts sync the model that they save."""
     if sys.platform != "linux":

@@ -21,6 +21,9 @@ def choose_strategy(workers: int) -> tf.distribute.Strategy:
 
 
 def main() -> None:
+    has_gpus = any(Path("/dev").glob("nvidia[0-9]*")) and os.environ.get("CUDA_VISIBLE_DEVICES") != ""
+    if has_gpus and not tf.config.list_physical_devices("GPU"):
+        raise SystemExit("This pod has GPUs, and TensorFlow finds none. Use an image with its CUDA libraries.")
     config = json.loads(os.environ["TF_CONFIG"])
     strategy = choose_strategy(len(config["cluster"]["worker"]))
     replicas = strategy.num_replicas_in_sync

@@ -24,6 +24,15 @@ def forget_label(pod: Manifest, key: str) -> None:
         term["matchExpressions"] = kept or terms(base_pod())[0]["matchExpressions"]
 
 
+def forget_exclusion(pod: Manifest, value: str) -> None:
+    """Drop the expressions that only keep the pod off nodes with this value."""
+    for term in terms(pod):
+        for each in term.get("matchExpressions", []):
+            if (each["operator"], each.get("values")) == ("NotIn", [value]):
+                forget_label(pod, each["key"])
+                return
+
+
 def require_any(pod: Manifest, alternatives: list[Manifest]) -> None:
     combined = []
     for term in terms(pod):

@@ -46,6 +46,8 @@ class Draft:
     """What the Run says of this group alone, at `own_path`."""
     own_path: FieldPath = ()
     revision: str = ""
+    default_image: str = field(default_factory=lambda: base_container()["image"])
+    """What the pods run if the user names no image. It depends on the GPU type."""
 
     def __post_init__(self) -> None:
         jobs = [manifest for manifest in self.objects if manifests.is_workload(manifest)]
@@ -78,8 +80,12 @@ class Draft:
     def platform(self) -> Platform:
         listed = next(filter(manifests.is_platform, self.objects), None)
         if listed is None and self.spec.platform:
-            listed = package.read(f"overlays/{self.spec.platform}/platform.yaml")
+            listed = package.platform_file(self.spec.platform)
         return read_platform(listed) if listed else Platform(name=BASE)
+
+    @property
+    def has_default_image(self) -> bool:
+        return self.container.get("image") in (self.default_image, base_container()["image"])
 
     @property
     def size(self) -> int:

@@ -21,7 +21,7 @@ def overlay_objects(platform: str) -> list[Manifest]:
     with _building:
         built = _built(package.overlay(platform))
     # Kustomize leaves the platform's facts out of its output.
-    return [*json.loads(built), package.read(f"overlays/{platform}/platform.yaml")]
+    return [*json.loads(built), package.platform_file(platform)]
 
 
 def platform_in(directory: Path) -> list[Manifest]:

@@ -38,9 +38,19 @@ class Spot(Block):
     toleration: Toleration
 
 
+class GpuNeeds(Block):
+    """What some types need beyond their label."""
+
+    types: list[str]
+    image: str | None = None  # in place of the default one
+    node_selector: dict[str, str] = Field(default_factory=dict)
+    tolerations: list[Toleration] = Field(default_factory=list)
+
+
 class GpuTypes(Block):
     label: str
     values: dict[str, list[str]]  # of the label, by the name of the type
+    needs: list[GpuNeeds] = Field(default_factory=list)
 
 
 class Platform(Block):

@@ -7,17 +7,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from torchgang import package
+from torchgang.cluster.model.cluster_events import newest_verdict
 from torchgang.cluster.model.revisions import Revision
 from torchgang.errors import InputError
 from torchgang.format import one_line
-from torchgang.kube import manifests
+from torchgang.kube import manifests, node_matching
 from torchgang.kube.objects import Object, annotations_of, condition, mapping, mappings, text
-from torchgang.programs.kubectl import Kubectl
+from torchgang.kube.quantities import GPU_RESOURCES
+from torchgang.programs.kubectl import ClusterError, Forbidden, Kubectl, Unreachable
 from torchgang.workloads.gang import container_that_trains
 from torchgang_runtime import contract
 
 START_SECONDS = 900  # a training image can take that long to pull
-_UNPLACED_SECONDS = 30
+_UNPLACED_SECONDS = 30  # unless an autoscaler has said by then that it adds a node
+_ARCH = "kubernetes.io/arch"
 _HOPELESS = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError")
 # Whoever the run's pods are to the volume and the registry, this pod must be too.
 _INHERITED = ("securityContext", "serviceAccountName", "imagePullSecrets", "tolerations")
@@ -75,6 +78,7 @@ def helper_pod(kubectl: Kubectl, output: OutputVolume, container: Object, *, wri
         "activeDeadlineSeconds": hours * 3600,
         "terminationGracePeriodSeconds": 1,
         "automountServiceAccountToken": False,
+        "nodeSelector": _architecture(pod),
         "affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferences}},
         "containers": [
             {"securityContext": mapping(output.container, "securityContext"), **container, "volumeMounts": mounts}
@@ -88,15 +92,40 @@ def helper_pod(kubectl: Kubectl, output: OutputVolume, container: Object, *, wri
         "labels": {manifests.ROLE: "visitor"},
         "annotations": notes,
     }
-    made = kubectl.run(
-        "create", "--output=json", objects=[{"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}]
-    )
-    name = text(json.loads(made), "metadata", "name")
+    name = _create(kubectl, metadata, spec)
     try:
         _await_ready(kubectl, name)
         yield name
     finally:
         kubectl.run("delete", "pod", name, "--wait=false", "--ignore-not-found")
+
+
+def _architecture(pod: Object) -> dict[str, str]:
+    """The run's image may exist for no other."""
+    for each in node_matching.terms_of(pod)[0]:
+        if (text(each, "key"), text(each, "operator")) == (_ARCH, "In"):
+            return {_ARCH: text(each, "values", 0)}
+    return {}
+
+
+def _create(kubectl: Kubectl, metadata: Object, spec: Object) -> str:
+    """A cluster may have only GPU nodes. But GKE Autopilot refuses their toleration in a pod that asks for no GPU."""
+    try:
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+        return text(json.loads(kubectl.run("create", "--output=json", objects=[pod])), "metadata", "name")
+    except ClusterError as error:
+        kept = [each for each in mappings(spec, "tolerations") if each.get("key") not in GPU_RESOURCES]
+        if isinstance(error, Unreachable) or kept == mappings(spec, "tolerations"):
+            raise
+        return _create(kubectl, metadata, {**spec, "tolerations": kept})
+
+
+def _node_is_coming(kubectl: Kubectl, name: str) -> bool:
+    try:
+        verdict = newest_verdict(kubectl.get("events", f"--field-selector=involvedObject.name={name}"))
+    except Forbidden:
+        return False
+    return verdict is not None and verdict.is_adding
 
 
 def _await_ready(kubectl: Kubectl, name: str) -> None:
@@ -105,8 +134,9 @@ def _await_ready(kubectl: Kubectl, name: str) -> None:
         waited, state = time.monotonic() - started, mapping(pod, "status", "containerStatuses", 0, "state")
         unplaced = condition(pod, "PodScheduled", status="False")
         stuck = state.get("terminated") or (text(state, "waiting", "reason") in _HOPELESS and state["waiting"])
-        if pod is None or stuck or (unplaced and waited > _UNPLACED_SECONDS) or waited > START_SECONDS:
+        has_no_node = unplaced and waited > _UNPLACED_SECONDS and not _node_is_coming(kubectl, name)
+        if pod is None or stuck or has_no_node or waited > START_SECONDS:
             why = stuck or unplaced or state.get("waiting")
             said = one_line(text(why, "message") or text(why, "reason") or "it was deleted")
             raise InputError(f"the pod that was to read the output volume did not start: {said}.")
-        time.sleep(0.5)
+        time.sleep(0.5 if waited < _UNPLACED_SECONDS else 3)

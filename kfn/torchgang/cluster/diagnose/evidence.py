@@ -5,12 +5,13 @@ from datetime import UTC, datetime
 from functools import cached_property
 
 from torchgang.cluster.actions.stored_logs import STARTING_A_READER, Line, StoredLogs
+from torchgang.cluster.model.cluster_events import happened
 from torchgang.cluster.model.launcher_log import PodLog, read_log
 from torchgang.cluster.model.pods import LivePod
 from torchgang.cluster.model.revisions import Revision
 from torchgang.cluster.model.status import newest_event
 from torchgang.errors import InputError
-from torchgang.kube.objects import Object, labels_of, mapping, moment, name_of, owners_of, text, uid_of
+from torchgang.kube.objects import Object, labels_of, name_of, owners_of, text, uid_of
 from torchgang.programs.kubectl import ClusterError, Forbidden, Kubectl
 from torchgang_runtime.events import Event
 
@@ -142,12 +143,3 @@ class Evidence:
 
 
 Explainer = Callable[[Evidence], Diagnosis | None]
-
-
-def happened(event: Object) -> datetime:
-    times = (
-        moment(event, "lastTimestamp"),
-        moment(event, "eventTime"),
-        moment(mapping(event, "series"), "lastObservedTime"),
-    )
-    return max(times)

@@ -108,6 +108,12 @@ class LivePod:
         return condition(self.manifest, "DisruptionTarget")
 
     @property
+    def kubelet_eviction(self) -> str:
+        """The kubelet's reason, if it has evicted the pod."""
+        was_evicted = text(self.manifest, "status", "reason") == "Evicted"
+        return text(self.manifest, "status", "message") if was_evicted else ""
+
+    @property
     def predecessors(self) -> int:
         return earlier_failures(self.manifest)
 

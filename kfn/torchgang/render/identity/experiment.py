@@ -39,7 +39,7 @@ def _what_is_trained(draft: Draft) -> dict[str, object]:
     args = container.get("args", [])
     # Also those of groups that have no nodes, since size is no part of an experiment.
     named = {draft.spec.image, *(group.image for group in draft.spec.groups or ())}
-    used = {part.container.get("image") for part in draft.parts} - {ours["image"]}
+    used = {part.container.get("image") for part in draft.parts if not part.has_default_image}
     images = sorted(image for image in named | used if image)
     chosen = {
         "code": draft.code_digest,

@@ -1,6 +1,6 @@
 """What TensorFlow and MPI need beyond PyTorch. The launcher does the rest, in trainer/launcher/frameworks.py."""
 
-from torchgang.render.draft import Draft, base_container, put
+from torchgang.render.draft import Draft, put
 from torchgang.render.steps.gpus import gpu_count
 from torchgang.render.steps.groups import MPI_LAUNCHER
 from torchgang_runtime import contract
@@ -17,7 +17,7 @@ def set_framework(draft: Draft) -> None:
     if spec.framework == "pytorch":
         return
     draft.set_env(contract.FRAMEWORK, spec.framework)
-    if draft.container.get("image") == base_container()["image"] and not spec.requirements:
+    if draft.has_default_image and not spec.requirements:
         needed = "Open MPI and no sshd" if spec.framework == "mpi" else "TensorFlow"
         draft.warn("image", f"The default image has no {needed}.", "Set image before you apply this to a cluster.")
     if spec.framework == "tensorflow":

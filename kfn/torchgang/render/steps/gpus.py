@@ -5,7 +5,7 @@ from torchgang.kube.quantities import GPU_RESOURCES, GPUS_BY_VENDOR, quantity
 from torchgang.package import DEFAULT_PLATFORM
 from torchgang.render import affinity
 from torchgang.render.draft import Draft, base_container, base_pod, extend
-from torchgang.run.platform import GpuTypes
+from torchgang.run.platform import GpuNeeds, GpuTypes
 
 
 def gpu_count(draft: Draft) -> int:
@@ -70,7 +70,19 @@ def _select_type(draft: Draft, vendor: str, name: str) -> None:
     known = draft.platform.gpu_types.get(vendor) or GpuTypes(label="", values={})
     if name in known.values:
         affinity.require_label(draft.pod, known.label, known.values[name])
+        for needs in (each for each in known.needs if name in each.types):
+            _provide(draft, needs)
         return
     fix = f"{suggest(name, known.values)} For another," if known.values else "Set platform, or"
     message = f"The platform {draft.platform.name} has no {vendor} GPU type {name!r}."
     draft.refuse("gpu.type", message, f"{fix} select its node label with nodeSelector.")
+
+
+def _provide(draft: Draft, needs: GpuNeeds) -> None:
+    for key, value in needs.node_selector.items():
+        affinity.require_label(draft.pod, key, [value])
+    extend(draft.pod, "tolerations", [each.as_written() for each in needs.tolerations])
+    if needs.image:
+        draft.default_image = needs.image
+        if draft.has_default_image:
+            draft.container["image"] = needs.image

@@ -24,4 +24,5 @@ def _use_spot(draft: Draft) -> None:
     apply_component(draft, "spot")
     draft.pod["terminationGracePeriodSeconds"] = spot.grace_seconds
     extend(draft.pod, "tolerations", [spot.toleration.as_written()])
+    affinity.forget_exclusion(draft.pod, "spot")
     affinity.require_any(draft.pod, [term.as_written() for term in spot.node_selector_terms])

@@ -7,6 +7,7 @@ from torchgang.kube.objects import mapping, mappings
 from torchgang.render.draft import CONTAINER, Draft, base_container, extend, named
 from torchgang.render.patch import apply_patch
 from torchgang.render.steps.environment import OUR_VARIABLES
+from torchgang_runtime import contract
 
 _OUR_VOLUMES = ("launcher", "loop", "pod-runtime", "params")
 
@@ -57,11 +58,12 @@ def _essentials(template: Manifest) -> list[str]:
     container = named(template.get("spec", {}).get("containers", []), CONTAINER) or {}
     launcher = container.get("command") == base_container()["command"]
     volumes, mounts = template.get("spec", {}).get("volumes", []), container.get("volumeMounts", [])
+    variables = [entry["name"] for entry in container.get("env", ())]
     return [
         *(["the pod's metadata"] if "labels" in template.get("metadata", {}) else []),
         *([f"the container {CONTAINER}"] if container else []),
         *(["the launcher, the container's command"] if launcher else []),
-        *(entry["name"] for entry in container.get("env", ()) if entry["name"].startswith(OUR_VARIABLES)),
+        *(name for name in variables if name.startswith(OUR_VARIABLES) and name != contract.LIBRARY_PATH),
         *(f"the volume {name}" for name in _OUR_VOLUMES if named(volumes, name)),
         *(f"the mount of {name}" for name in _OUR_VOLUMES if named(mounts, name)),
     ]

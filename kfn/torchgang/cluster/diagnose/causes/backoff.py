@@ -1,7 +1,8 @@
 """A pod that was lost, and the Job's wait before it makes another."""
 
 from torchgang.cluster.diagnose.diagnosis import Diagnosis
-from torchgang.cluster.diagnose.evidence import Evidence, happened
+from torchgang.cluster.diagnose.evidence import Evidence
+from torchgang.cluster.model.cluster_events import happened
 from torchgang.cluster.model.pods import LivePod
 from torchgang.format import counted, duration, one_line
 from torchgang.kube.objects import integer, is_going, mapping, owners_of, text, uid_of
@@ -58,6 +59,8 @@ def explain(evidence: Evidence) -> Diagnosis | None:
 def disruption_of(evidence: Evidence, pod: LivePod) -> str | None:
     if not (found := pod.disruption):
         return None
+    if pod.kubelet_eviction:
+        return f"The kubelet evicted pod {pod.label}: {one_line(pod.kubelet_eviction)}"
     return f"Pod {pod.label} {_HOW.get(text(found, 'reason')) or 'was evicted: ' + one_line(text(found, 'message'))}"
 
 

@@ -3,7 +3,8 @@
 import re
 
 from torchgang.cluster.diagnose.diagnosis import Diagnosis
-from torchgang.cluster.diagnose.evidence import Evidence, happened
+from torchgang.cluster.diagnose.evidence import Evidence
+from torchgang.cluster.model.cluster_events import happened
 from torchgang.format import duration, one_line
 from torchgang.kube.objects import created, text
 

@@ -20,9 +20,14 @@ _SECONDARY = re.compile(contract.PEER_LOST)
 _RANK = re.compile(r"\[rank(\d+)\]")
 _LAUNCHER_STATUSES = (contract.EXIT_GAVE_UP, contract.EXIT_WRONG_SETTINGS)
 _LOGS_READ = 8
+_MORE_DISK = "Raise the request and any limit of ephemeral-storage under resources, or write less to /tmp and $HOME."
 
 
 def first_crash(evidence: Evidence, pods: list[LivePod]) -> Diagnosis | None:
+    if evicted := next((pod for pod in pods if pod.kubelet_eviction and not pod.disruption), None):
+        # It has used more disk than its own limit, so its replacement will too.
+        cause = f"The kubelet evicted pod {evicted.label}: {one_line(evicted.kubelet_eviction)}."
+        return Diagnosis("disk-limit", cause, _MORE_DISK)
     crashed = [(pod, *pod.crash) for pod in pods if pod.crash and not pod.disruption]
     crashed.sort(key=lambda each: (text(each[2], "reason") != "OOMKilled", moment(each[2], "finishedAt")))
     # One that was told to stop only followed another.

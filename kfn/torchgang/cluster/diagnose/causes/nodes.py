@@ -13,6 +13,7 @@ from torchgang.kube.objects import Object, condition, labels_of, mapping, name_o
 from torchgang.kube.quantities import GPU_RESOURCES, figure, spell
 from torchgang.kube.resources import Amounts, amounts, pod_requests
 
+from . import autoscaler
 from .backoff import disruption_of, lost_earlier
 
 UNFINISHED = "--field-selector=status.phase!=Succeeded,status.phase!=Failed"
@@ -29,14 +30,14 @@ def explain(evidence: Evidence) -> Diagnosis | None:
         return None
     # Volcano blames the whole gang, and gives the reason on only some of its pods.
     pod, verdict = next((each for each in refused if "nodes are" in text(each[1], "message")), refused[0])
-    if growth := evidence.events_of(pod.manifest, reason="TriggeredScaleUp") or evidence.events_of(
-        pod.manifest, reason="Nominated"
-    ):
-        cause = f"No node has room yet, and the autoscaler is adding some: {one_line(text(growth[0], 'message'))}."
-        return Diagnosis("scaling-up", cause, "Wait. If no node comes, the cloud lacks capacity or quota.")
+    scaler = autoscaler.verdict_on(evidence, [pod for pod, _ in refused])
+    if scaler and scaler.is_adding:
+        return autoscaler.scaling_up(scaler)
     if node := text(pod.manifest, "status", "nominatedNodeName"):
         return Diagnosis("starting", f"Pod {pod.label} waits for pods of lower priority to leave {node}.")
     found = from_nodes(evidence) or _from_message(pod, text(verdict, "message"))
+    if scaler:
+        found = autoscaler.with_refusal(found, scaler)
     if lost := next(filter(None, (disruption_of(evidence, each) for each in evidence.pods)), None) or lost_earlier(
         evidence, pod
     ):

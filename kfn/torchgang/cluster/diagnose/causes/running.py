@@ -10,6 +10,7 @@ from torchgang.format import duration, name_pods, one_line
 from torchgang.kube.objects import created, mapping, text
 from torchgang_runtime.events import Event, Reason
 
+from .crash import first_crash
 from .launcher import from_launcher
 
 _HANGS = re.compile(
@@ -18,6 +19,7 @@ _HANGS = re.compile(
 )
 _LOGS_READ = 4
 _STARTING_SECONDS = 60
+_RECENT_SECONDS = 3600
 HOW_ELASTIC_PODS_MEET = "that all pods share the output volume, and that no NetworkPolicy keeps them apart"
 
 
@@ -35,6 +37,10 @@ def explain(evidence: Evidence) -> Diagnosis | None:
     event = evidence.event
     if event and (found := trouble(evidence, event)):
         return found
+    # The Job does not count a pod that has exited in time, so this could go on for ever.
+    overflowed = [pod for pod in evidence.pods if pod.kubelet_eviction and not pod.disruption]
+    if any(evidence.since(pod.ended_at) < _RECENT_SECONDS for pod in overflowed):
+        return first_crash(evidence, overflowed)
     for pod in [] if event else running[:_LOGS_READ]:
         if stuck := next((line for line in list(evidence.log(pod).tail)[-3:] if _HANGS.search(line)), None):
             cause = f"Pod {pod.label} cannot reach the others: {one_line(stuck, 250)}."
