@@ -4,7 +4,7 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-DIRECTORIES = ("base", "components", "finalize", "helm", "overlays", "schema", "trainer")
+DIRECTORIES = ("base", "components", "finalize", "helm", "images", "overlays", "schema", "trainer")
 
 
 class BundleHook(BuildHookInterface[Any]):

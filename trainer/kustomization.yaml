@@ -76,6 +76,7 @@ configMapGenerator:
       - launcher/runner_tensorflow.py
       - launcher/runner_warm.py
       - launcher/setup_experiment.py
+      - launcher/setup_network.py
       - launcher/setup_requirements.py
       - launcher/setup_source.py
       - launcher/setup_variables.py

@@ -35,6 +35,10 @@ def _merged(old: Manifest, new: Manifest) -> Manifest:
     return old | new | {key: _merged(old[key], new[key]) for key in nested}
 
 
+def networks() -> list[str]:
+    return sorted(path.name for path in ROOT.glob("components/network/*"))
+
+
 def native_gang_versions() -> list[str]:
     return sorted(path.name.removeprefix("v") for path in ROOT.glob("components/native-gang/v*"))
 

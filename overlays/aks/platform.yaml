@@ -40,3 +40,19 @@ spec:
       - matchExpressions:
           - {key: kubernetes.azure.com/scalesetpriority, operator: In, values: [spot]}
     toleration: {key: kubernetes.azure.com/scalesetpriority, operator: Equal, value: spot, effect: NoSchedule}
+  # A Run takes the first that suits its machines. A component of components/network takes its own first.
+  fastNetworks:
+    - component: aks-infiniband
+      gpus: 8
+      machines: {key: node.kubernetes.io/instance-type, operator: In, values: [Standard_ND96isr_H100_v5]}
+      devices: {rdma/ib: 8}
+      dockerfile: images/rdma.Dockerfile
+    - component: aks-infiniband
+      gpus: 8
+      machines:
+        key: node.kubernetes.io/instance-type
+        operator: In
+        values:
+          [Standard_ND96asr_v4, Standard_ND96amsr_A100_v4, Standard_ND96isr_H200_v5, Standard_ND96isr_MI300X_v5]
+      devices: {rdma/ib: 8}
+      dockerfile: images/rdma.Dockerfile

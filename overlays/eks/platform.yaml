@@ -49,3 +49,73 @@ spec:
           - {key: karpenter.sh/capacity-type, operator: In, values: [spot]}
     # EKS puts no taint on spot nodes. If you do, use this key.
     toleration: {key: torchgang.dev/spot, operator: Exists, effect: NoSchedule}
+  # A Run takes the first that suits its machines. A component of components/network takes its own first.
+  fastNetworks:
+    - component: efa
+      gpus: 8
+      machines: {key: node.kubernetes.io/instance-type, operator: In, values: [p5.48xlarge]}
+      devices: {vpc.amazonaws.com/efa: 32}
+      dockerfile: images/efa.Dockerfile
+    - component: efa
+      gpus: 8
+      machines: {key: node.kubernetes.io/instance-type, operator: In, values: [p5en.48xlarge, p6-b300.48xlarge]}
+      devices: {vpc.amazonaws.com/efa: 16}
+      dockerfile: images/efa.Dockerfile
+    - component: efa
+      gpus: 8
+      machines: {key: node.kubernetes.io/instance-type, operator: In, values: [p5e.48xlarge]}
+      devices: {vpc.amazonaws.com/efa: 32}
+      dockerfile: images/efa.Dockerfile
+    - component: efa
+      gpus: 8
+      machines: {key: node.kubernetes.io/instance-type, operator: In, values: [p6-b200.48xlarge]}
+      devices: {vpc.amazonaws.com/efa: 8}
+      dockerfile: images/efa.Dockerfile
+    - component: efa
+      gpus: 8
+      machines:
+        key: node.kubernetes.io/instance-type
+        operator: In
+        values:
+          [p4d.24xlarge, p4de.24xlarge, g6e.48xlarge, g7e.48xlarge]
+      devices: {vpc.amazonaws.com/efa: 4}
+      dockerfile: images/efa.Dockerfile
+    - component: efa
+      gpus: 8
+      machines: {key: node.kubernetes.io/instance-type, operator: In, values: [g7.48xlarge]}
+      devices: {vpc.amazonaws.com/efa: 2}
+      dockerfile: images/efa.Dockerfile
+    - component: efa
+      gpus: 8
+      machines: {key: node.kubernetes.io/instance-type, operator: In, values: [g4dn.metal, g5.48xlarge, g6.48xlarge]}
+      devices: {vpc.amazonaws.com/efa: 1}
+      dockerfile: images/efa.Dockerfile
+    - component: efa
+      gpus: 4
+      machines: {key: node.kubernetes.io/instance-type, operator: In, values: [g6e.24xlarge, g7e.24xlarge]}
+      devices: {vpc.amazonaws.com/efa: 2}
+      dockerfile: images/efa.Dockerfile
+    - component: efa
+      gpus: 4
+      machines:
+        key: node.kubernetes.io/instance-type
+        operator: In
+        values:
+          [g4dn.12xlarge, g5.12xlarge, g5.24xlarge, g6.12xlarge, g6.24xlarge, g6e.12xlarge, g7.24xlarge]
+      devices: {vpc.amazonaws.com/efa: 1}
+      dockerfile: images/efa.Dockerfile
+    - component: efa
+      gpus: 2
+      machines: {key: node.kubernetes.io/instance-type, operator: In, values: [g7e.12xlarge, g7.12xlarge]}
+      devices: {vpc.amazonaws.com/efa: 1}
+      dockerfile: images/efa.Dockerfile
+    - component: efa
+      gpus: 1
+      machines:
+        key: node.kubernetes.io/instance-type
+        operator: In
+        values:
+          [p5.4xlarge, g4dn.8xlarge, g4dn.16xlarge, g5.8xlarge, g5.16xlarge, g6.8xlarge, g6.16xlarge, gr6.8xlarge,
+           g6e.8xlarge, g6e.16xlarge, g7e.8xlarge, g7.8xlarge]
+      devices: {vpc.amazonaws.com/efa: 1}
+      dockerfile: images/efa.Dockerfile

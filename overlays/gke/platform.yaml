@@ -42,3 +42,25 @@ spec:
       - matchExpressions:
           - {key: cloud.google.com/gke-spot, operator: In, values: ["true"]}
     toleration: {key: cloud.google.com/gke-spot, operator: Equal, value: "true", effect: NoSchedule}
+  flexStart:
+    nodes: {key: cloud.google.com/gke-flex-start, operator: In, values: ["true"]}
+    # On pools with queued provisioning.
+    toleration: {key: cloud.google.com/gke-queued, operator: Exists, effect: NoSchedule}
+  # A Run takes the first that suits its machines. A component of components/network takes its own first.
+  fastNetworks:
+    - component: gke-tcpx
+      gpus: 8
+      machines: {key: cloud.google.com/gke-accelerator, operator: In, values: [nvidia-h100-80gb]}
+      podSecurity: privileged
+    - component: gke-tcpxo
+      gpus: 8
+      machines: {key: cloud.google.com/gke-accelerator, operator: In, values: [nvidia-h100-mega-80gb]}
+      podSecurity: privileged
+    - component: gke-rdma
+      gpus: 8
+      machines: {key: cloud.google.com/gke-accelerator, operator: In, values: [nvidia-h200-141gb]}
+      podSecurity: privileged
+    - component: gke-rdma
+      gpus: 8
+      machines: {key: cloud.google.com/gke-accelerator, operator: In, values: [nvidia-b200]}
+      podSecurity: privileged

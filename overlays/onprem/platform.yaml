@@ -47,3 +47,8 @@ spec:
       - matchExpressions:
           - {key: torchgang.dev/spot, operator: NotIn, values: ["false"]}
     toleration: {key: torchgang.dev/spot, operator: Exists, effect: NoSchedule}
+  fastNetworks:
+    # Any machine that advertises the device. Its name is the administrator's choice.
+    - component: rdma
+      devices: {rdma/shared_ib: 1}
+      dockerfile: images/rdma.Dockerfile

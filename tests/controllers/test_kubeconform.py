@@ -6,7 +6,7 @@ from copy import deepcopy
 import pytest
 
 from tests.function.runs import render
-from tests.function.test_schemas import COMPONENTS, WIDGET, built
+from tests.function.test_schemas import WIDGET, built
 from tests.lab import addons, upstream
 from tests.support import PLATFORMS, ROOT
 from torchgang.kube import manifests

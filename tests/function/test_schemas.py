@@ -23,6 +23,8 @@ COMPONENTS = sorted(
     for path in ROOT.glob("components/**/kustomization.yaml")
     if "kind: Component" in path.read_text()
 )
+# These read facts that only some platforms have.
+ONLY_ON = {"flex-start": "gke", "network/gke": "gke", "network/efa": "eks", "network/aks": "aks", "network/": "onprem"}
 WIDGET = {"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "w"}}
 WIDGET_SPEC = {"properties": {"format": {"type": "integer"}, "free": {"x-kubernetes-preserve-unknown-fields": True}}}
 WIDGET_CRD = json.dumps(
@@ -39,6 +41,11 @@ WIDGET_CRD = json.dumps(
 ).encode()
 
 
+def components_of(platform):
+    homes = (next((home for start, home in ONLY_ON.items() if each.startswith(start)), platform) for each in COMPONENTS)
+    return [each for each, home in zip(COMPONENTS, homes, strict=True) if home == platform]
+
+
 def built(directory, platform, component):
     return kustomize.build(
         write_overlay(directory, platform, components=[component]) if component else package.overlay(platform)
@@ -49,7 +56,7 @@ def built(directory, platform, component):
 def test_every_overlay_with_every_component_passes_every_release(tmp_path, platform):
     # Most objects are the same under most components.
     distinct = {release: {} for release in RELEASES}
-    for component in (None, *COMPONENTS):
+    for component in (None, *components_of(platform)):
         objects = {json.dumps(each): each for each in built(tmp_path, platform, component)}
         for release in [component[-4:]] if component and component.startswith("native-gang") else RELEASES:
             distinct[release] |= objects

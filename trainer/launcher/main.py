@@ -30,6 +30,7 @@ from .runner_environment import Environment, fill_at_start
 from .runner_hook import STACKS_SIGNAL
 from .settings import LEADER, Settings, read_settings
 from .setup_experiment import name_experiment, read_params, warn_of_other_name
+from .setup_network import prepare_network
 from .setup_requirements import install_requirements
 from .setup_source import enter_working_dir, unpack_source
 from .setup_variables import variables_of
@@ -86,6 +87,7 @@ def _run(command: list[str], log: Log) -> Ending:
             definition.create()
         log.files.open(experiment, settings)
         templates = variables_of(experiment, dict(os.environ))
+    prepare_network(templates, log)
 
     env = fill_at_start(settings, templates, params)
     unpack_source(env)

@@ -33,6 +33,7 @@ class Reason:
     NODE_FAULT = "node-fault"
     STALLED = "stalled"
     VOLUME = "volume"
+    NETWORK = "network"
     HANDOVER = "handover"
     REQUIREMENTS = "requirements"
 
@@ -88,6 +89,7 @@ class Event(NamedTuple):
     pod: int = 0
     node: str = ""
     directory: str = ""  # the experiment's
+    network: str = ""  # the fast one that this pod has, and NCCL is held to
     generation: int = 0
     restarts: int = 0
     ranks: tuple[int, ...] = ()  # this pod's

@@ -10,7 +10,8 @@ spec:
   resourceGroups:
     # A run that asks for a resource that is not listed waits for ever, with no error. Add your RDMA device's name.
     - coveredResources:
-        [cpu, memory, ephemeral-storage, hugepages-2Mi, nvidia.com/gpu, amd.com/gpu, vpc.amazonaws.com/efa]
+        [cpu, memory, ephemeral-storage, hugepages-2Mi, nvidia.com/gpu, amd.com/gpu, vpc.amazonaws.com/efa,
+         rdma/ib, rdma/shared_ib]
       flavors:
         - name: torchgang
           # Set these to what the nodes really have: Kueue counts quota, and does not look at the nodes.
@@ -22,3 +23,5 @@ spec:
             - {name: nvidia.com/gpu, nominalQuota: "32"}
             - {name: amd.com/gpu, nominalQuota: "32"}
             - {name: vpc.amazonaws.com/efa, nominalQuota: "128"}
+            - {name: rdma/ib, nominalQuota: "32"}
+            - {name: rdma/shared_ib, nominalQuota: "32"}

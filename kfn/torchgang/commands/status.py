@@ -25,6 +25,7 @@ _COLUMNS = (
     "PODS",
     "NODES",
     "MISSING",
+    "NETWORK",
     "STEP",
     "PROGRESS",
     "LEFT",
@@ -103,6 +104,8 @@ def _row(status: Status) -> dict[str, str | Text]:
         "AGE": duration((datetime.now(UTC) - datetime.fromisoformat(status.created)).total_seconds()),
         "EXPERIMENT": status.experiment or "-",
     }
+    if status.network:
+        row["NETWORK"] = status.network
     if present := status.membership:
         row["NODES"] = f"{present.nodes}/{present.wanted}" + f" +{present.standby}" * bool(present.standby)
         row["MISSING"] = ",".join(map(str, present.missing[:4])) + ",..." * (len(present.missing) > 4) or "-"

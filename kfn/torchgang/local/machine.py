@@ -48,6 +48,8 @@ class Machine:
         group, index = self.pods[number]
         pod = group.template["spec"]
         container = pod["containers"][0]
+        if any(variable["name"] == contract.NETWORK for variable in container.get("env", ())):
+            raise InputError("a fast network exists only in a cluster. Add --set network=pod, or drop its component.")
         if len(pod["containers"]) > 1 or pod.get("initContainers") or not container.get("command"):
             raise InputError("only a pod with one container, a `command` and no init container can run here.")
         env = resolve_env(group.template, group.identity(index), self._gang.namespace, self._storage)

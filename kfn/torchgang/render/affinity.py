@@ -1,6 +1,7 @@
 """Selecting nodes by required affinity: terms are alternatives, and each term's expressions must all hold."""
 
 from torchgang.kube.manifests import Manifest
+from torchgang.kube.node_matching import terms_of
 from torchgang.render.draft import base_pod, put
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -15,6 +16,12 @@ def terms(pod: Manifest) -> list[Manifest]:
 def require_label(pod: Manifest, key: str, values: list[str]) -> None:
     for term in terms(pod):
         put(term.setdefault("matchExpressions", []), {"key": key, "operator": "In", "values": list(values)}, "key")
+
+
+def allowed_values(pod: Manifest, key: str) -> list[str]:
+    """Empty if the pod does not select by this label."""
+    wanted = (each for term in terms_of(pod) for each in term if (each["key"], each["operator"]) == (key, "In"))
+    return list(dict.fromkeys(value for each in wanted for value in each["values"]))
 
 
 def forget_label(pod: Manifest, key: str) -> None:

@@ -27,6 +27,7 @@ from torchgang.render.steps.going_on import set_going_on
 from torchgang.render.steps.gpus import set_gpus
 from torchgang.render.steps.groups import check_mix, split_into_groups
 from torchgang.render.steps.metadata import set_metadata
+from torchgang.render.steps.network import check_network_image, set_network
 from torchgang.render.steps.params import set_params
 from torchgang.render.steps.placeholders import check_placeholders
 from torchgang.render.steps.placement import set_placement
@@ -68,7 +69,9 @@ STEPS: tuple[Step, ...] = (
     add_volumes,
     grant_api_access,
     split_into_groups,
-    in_each_group(set_gpus, set_size, set_resources, set_placement, set_pod_fields, patch_pod, set_framework),
+    in_each_group(set_gpus, set_size, set_resources, set_placement, set_pod_fields),
+    set_network,
+    in_each_group(patch_pod, set_framework),
     set_elasticity,
     set_params,
     set_going_on,
@@ -86,6 +89,7 @@ STEPS: tuple[Step, ...] = (
     # Check it.
     check_framework,
     check_mix,
+    check_network_image,
     check_placeholders,
     check_api,
     validate_draft,

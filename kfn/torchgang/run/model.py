@@ -311,6 +311,10 @@ class Spec(Block):
 
     spot: bool = False
     """Run on spot capacity, with the grace period that the platform's spot notice leaves."""
+    flex_start: bool = False
+    """On GKE, wait for flex-start capacity, which lasts up to seven days."""
+    network: Annotated[str, *one_of("pod", "fast")] = "pod"
+    """`fast` is the machine's own network between GPUs, such as InfiniBand: see network.md. `pod` is TCP."""
     node_selector: NodeSelector = {}
     """Node labels, each with a value or a list of alternatives. A key that the overlay selects by is replaced."""
     tolerations: Tolerations = []

@@ -1,12 +1,14 @@
 """An overlay's platform.yaml: what a Run needs to know of a cloud."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, ValidationError
 
+from torchgang import package
 from torchgang.errors import Finding, FindingsError, dotted
 from torchgang.kube.manifests import Manifest
 from torchgang.run.model import Block
+from torchgang.run.values import one_of
 
 
 class _PodPiece(Block):
@@ -53,11 +55,29 @@ class GpuTypes(Block):
     needs: list[GpuNeeds] = Field(default_factory=list)
 
 
+class FlexStart(Block):
+    nodes: Requirement
+    toleration: Toleration
+
+
+class FastNetwork(Block):
+    """A directory of components/network, and the machines that it is for."""
+
+    component: Annotated[str, *one_of(*package.networks())]
+    machines: Requirement | None = None
+    gpus: int | None = None  # of each machine, which a pod must take whole
+    devices: dict[str, int] = Field(default_factory=dict)
+    pod_security: Literal["restricted", "baseline", "privileged"] = "restricted"
+    dockerfile: str | None = None  # that adds what the default image lacks
+
+
 class Platform(Block):
     name: str
     nvidia_label: str | None = None
     gpu_types: dict[str, GpuTypes] = Field(default_factory=dict)  # by vendor
     spot: Spot | None = None
+    flex_start: FlexStart | None = None
+    fast_networks: list[FastNetwork] = Field(default_factory=list)
 
 
 # For a run that lists no overlay.

@@ -32,6 +32,7 @@ class Status:
     pods: int  # that are running
     size: int
     membership: Membership | None  # while an elastic run has pods
+    network: str | None  # the fast one, once the launcher has found it
     step: int | None
     total_steps: int | None
     saved_step: int | None
@@ -130,6 +131,7 @@ def status_of(revision: Revision, pods: Sequence[LivePod], event: Event | None) 
         pods=sum(pod.is_active and pod.phase == "Running" for pod in pods),
         size=revision.size,
         membership=(event.membership or None) if event and state in ("Running", "Pending") else None,
+        network=(event.network or None) if event else None,
         step=(progress.total if is_behind else progress.step) if progress else None,
         total_steps=progress.total or None,
         saved_step=progress.saved if progress else None,

@@ -53,6 +53,7 @@ def _use_kueue(draft: Draft, kueue: Kueue) -> None:
         chosen = {"nodeSelector": draft.spec.node_selector, "tolerations": draft.spec.tolerations}
         paths = [key for key in chosen if chosen[key]] + [f"podPatch.spec.{key}" for key in chosen if patched.get(key)]
         paths += ["podPatch.spec.affinity"] if (patched.get("affinity") or {}).get("nodeAffinity") else []
+        paths += ["flexStart"] if draft.spec.flex_start else []
         for path in paths:
             draft.refuse(path, "With kueue.placement: flavor, the queue chooses the nodes.", "Remove one of them.")
         apply_component(draft, "kueue/flavor-placement")

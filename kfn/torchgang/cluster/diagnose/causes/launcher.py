@@ -12,6 +12,8 @@ from torchgang.kube.trials import as_flags
 from torchgang_runtime import contract, events
 from torchgang_runtime.events import Cause, Event, Reason
 
+from . import nccl
+
 _FIXES = {
     Reason.FINISHED: "",
     Reason.SUPERSEDED: "",
@@ -21,6 +23,7 @@ _FIXES = {
     Reason.GPU_OUT_OF_MEMORY: "Lower the batch size, shard the model, or use larger GPUs.",
     Reason.OUT_OF_MEMORY: "Raise resources.limits.memory, which /dev/shm counts against too, and submit it again.",
     Reason.NODE_FAULT: "Cordon that node, so that no pod lands on it again.",
+    Reason.NETWORK: "Fix that and submit it again, or train over TCP with --set network=pod.",
     Reason.VOLUME: "See to the output volume, and submit it again.",
 }
 
@@ -30,6 +33,8 @@ def of_cause(cause: Cause, name: str, flags: str, node: str = "") -> Diagnosis:
     said = f"{cause.message[:1].upper()}{one_line(cause.message[1:], 600)}."
     if cause.reason == Reason.NODE_FAULT and node:
         return Diagnosis(cause.reason, said, f"Keep new pods off its node: `kubectl cordon {one_line(node)}{flags}`.")
+    if cause.reason == Reason.CRASHED and (found := nccl.explain(said, [cause.message])):
+        return found
     if cause.reason in _FIXES:
         return Diagnosis(cause.reason, said, _FIXES[cause.reason])
     reason = cause.reason if cause.reason == Reason.STALLED else Reason.CRASHED
@@ -39,6 +44,8 @@ def of_cause(cause: Cause, name: str, flags: str, node: str = "") -> Diagnosis:
 def from_launcher(evidence: Evidence, cause: Cause, event: Event | None = None) -> Diagnosis:
     """`event` is that of the pod at fault, if the cause has one."""
     answer = of_cause(cause, evidence.revision.name, evidence.kubectl.flags, event.node if event else "")
+    if answer.reason == Reason.CRASHED and (found := nccl.from_logs(evidence, answer.cause)):
+        return found
     if answer.reason not in (Reason.CRASHED, Reason.GPU_OUT_OF_MEMORY, Reason.STALLED) or not evidence.revision.is_ours:
         return answer
     last = event or evidence.event
