@@ -6,7 +6,7 @@ WORKERS = 2
 BENCH = accuracy loop shards scaling render check launcher pauses goodput election cluster recovery
 PIP := .venv/bin/python -m pip install --quiet --constraint constraints.txt
 FOR_TEST = .tools/python39/.installed .tools/wheels/.installed
-FOR_E2E = .venv/tensorflow/.installed .tools/cluster/.installed .tools/helm3/.installed .tools/helm4/.installed
+FOR_E2E = .venv/tensorflow/.installed .tools/cluster/.installed .tools/bucket/.installed .tools/helm3/.installed .tools/helm4/.installed
 CONTROLLERS = $(notdir $(wildcard tests/lab/tools/*))
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
 

@@ -16,6 +16,8 @@ GROUPS = {
     "helm4": ["kubernetes-helm==4.2.0"],
     "go": ["go-nocgo==1.26.3"],
     "lint": ["actionlint==1.7.12", "shellcheck==0.11.0"],
+    # An S3 server, and a mount for it.
+    "bucket": ["rclone==1.73.3", "seaweedfs==4.18"],
     "cluster": [
         f"kubernetes-client=={KUBERNETES}",
         f"kubernetes-node=={KUBERNETES}",

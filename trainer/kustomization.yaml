@@ -77,6 +77,8 @@ configMapGenerator:
       - launcher/runner_warm.py
       - launcher/setup_experiment.py
       - launcher/setup_network.py
+      - launcher/setup_packages.py
+      - launcher/setup_pip_options.py
       - launcher/setup_requirements.py
       - launcher/setup_source.py
       - launcher/setup_variables.py
@@ -110,6 +112,7 @@ configMapGenerator:
       - torchgang_loop/profiling.py
       - torchgang_loop/progress.py
       - torchgang_loop/reports.py
+      - torchgang_loop/shard_files.py
       - torchgang_loop/shards.py
       - torchgang_loop/state.py
       - torchgang_loop/tensorboard.py

@@ -50,10 +50,10 @@ class Metrics:
             board.mkdir(parents=True, exist_ok=True)
             earlier = list(board.glob("events.out.tfevents.*"))
             plots = b"".join(_plot(json.loads(line)) for line in self._lines)
-            history = tensorboard.file_header(time.time()) + plots
+            history, lines = tensorboard.file_header(time.time()) + plots, "".join(self._lines).encode()
             self._files = (
-                stack.enter_context(open_replacing(directory / "metrics.jsonl", "".join(self._lines).encode())),
-                stack.enter_context(open_replacing(board / tensorboard.file_name(), history)),
+                stack.enter_context(open_replacing(directory / "metrics.jsonl", lines, exit_if_superseded)),
+                stack.enter_context(open_replacing(board / tensorboard.file_name(), history, exit_if_superseded)),
             )
             for file in earlier:
                 with contextlib.suppress(OSError):  # on SMB, TensorBoard may hold it open

@@ -56,3 +56,19 @@ spec:
           [Standard_ND96asr_v4, Standard_ND96amsr_A100_v4, Standard_ND96isr_H200_v5, Standard_ND96isr_MI300X_v5]
       devices: {rdma/ib: 8}
       dockerfile: images/rdma.Dockerfile
+  bucket:
+    scheme: az
+    driver: blob.csi.azure.com
+    nameAttribute: containerName
+    prefixOption: --subdirectory={}
+    inlineSeparator: " "
+    # By default, names are cached for two minutes, and listings are empty for the first ten seconds.
+    options:
+      - -o allow_other
+      - --disable-kernel-cache=true
+      - --attr-cache-timeout=0
+      - --file-cache-timeout-in-seconds=0
+      - --cancel-list-on-mount-seconds=0
+    attributes:
+      # With the keys azurestorageaccountname and azurestorageaccountkey.
+      secretName: azure-storage

@@ -119,3 +119,10 @@ spec:
            g6e.8xlarge, g6e.16xlarge, g7e.8xlarge, g7.8xlarge]
       devices: {vpc.amazonaws.com/efa: 1}
       dockerfile: images/efa.Dockerfile
+  bucket:
+    scheme: s3
+    driver: s3.csi.aws.com
+    nameAttribute: bucketName
+    prefixOption: prefix {}/
+    # This driver has no inline volumes, so it gets a PersistentVolume. It caches names for a second at most.
+    options: [allow-delete, allow-overwrite]

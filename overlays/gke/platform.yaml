@@ -64,3 +64,15 @@ spec:
       gpus: 8
       machines: {key: cloud.google.com/gke-accelerator, operator: In, values: [nvidia-b200]}
       podSecurity: privileged
+  bucket:
+    scheme: gs
+    driver: gcsfuse.csi.storage.gke.io
+    nameAttribute: bucketName
+    prefixOption: only-dir={}
+    inlineSeparator: ","
+    # With any cache of names, a pod would miss another's lease and checkpoints.
+    options: [implicit-dirs, "metadata-cache:ttl-secs:0", "metadata-cache:negative-ttl-secs:0"]
+    podAnnotations:
+      gke-gcsfuse/volumes: "true"
+      # The sidecar needs about 96 MiB for each file that is being written, and gets 256 MiB by default.
+      gke-gcsfuse/memory-limit: 2Gi

@@ -6,7 +6,7 @@ from copy import deepcopy
 import pytest
 
 from tests.function.runs import render
-from tests.function.test_schemas import WIDGET, built
+from tests.function.test_schemas import WIDGET, built, components_of
 from tests.lab import addons, upstream
 from tests.support import PLATFORMS, ROOT
 from torchgang.kube import manifests
@@ -53,7 +53,7 @@ def assert_valid(objects, validated):
 
 @pytest.mark.parametrize("platform", PLATFORMS)
 def test_each_overlay_with_each_component(tmp_path, validated, platform):
-    for component in (None, *COMPONENTS):
+    for component in (None, *components_of(platform)):
         assert_valid(built(tmp_path, platform, component), validated)
 
 

@@ -17,6 +17,7 @@ def variants(platform):
     types = [name for vendor in facts.gpu_types.values() for name in vendor.values]
     shapes = [{}, {"gpu": {"count": 0}}, {"framework": "mpi", "command": ["true"]}]
     shapes += [{"gpu": {"type": name}, "image": "mine"} for name in types]
+    shapes.append({"storage": {"output": {"bucket": f"{facts.bucket.scheme}://results"}}})
     for network in facts.fast_networks:
         machines = {network.machines.key: network.machines.values}
         shapes.append({"network": "fast", "gpu": {"count": network.gpus}, "nodeSelector": machines})

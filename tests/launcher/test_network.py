@@ -62,6 +62,12 @@ def test_the_memlock_limit_is_raised_as_far_as_it_goes(monkeypatch, most, is_cap
     assert limits[-1] == (most, most)
 
 
+@pytest.mark.parametrize("patched", [{}, {"NCCL_NET": ""}, {"NCCL_NET": "Socket"}])
+def test_a_patch_that_allows_tcp_again_is_refused(patched):
+    with pytest.raises(Exit, match="NCCL_NET lets NCCL use TCP"):
+        setup_network.prepare_network({"TORCHGANG_NETWORK": "efa", **patched}, Log())
+
+
 @pytest.mark.parametrize(("own", "whole"), [({}, "/a:/b"), ({"LD_LIBRARY_PATH": "/c:/b:"}, "/c:/b:/a")])
 def test_the_drivers_libraries_go_after_the_images(own, whole):
     gpus.add_driver_libraries(env := own | {"TORCHGANG_LIBRARY_PATH": "/a:/b"})

@@ -1,5 +1,6 @@
 """Which packages a pod gets, and what it does when their index is down."""
 
+import base64
 import functools
 import http.server
 import json
@@ -8,7 +9,7 @@ import threading
 
 import pytest
 
-from launcher import setup_requirements
+from launcher import setup_packages, setup_requirements
 from launcher.exits import Exit
 from launcher.log import Log
 from tests.function.runs import write_files
@@ -59,6 +60,8 @@ class Index(http.server.SimpleHTTPRequestHandler):
     def do_GET(self):
         if self.server.refusals:
             self.send_error(self.server.refusals.pop())
+        elif self.server.login not in self.headers.get("Authorization", ""):
+            self.send_error(401)
         else:
             super().do_GET()
 
@@ -70,7 +73,7 @@ def index(tmp_path):
     handler = functools.partial(Index, directory=tmp_path / "index")
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever).start()
-        server.refusals = []
+        server.refusals, server.login = [], ""
         server.env = {"PATH": str(BIN), "PIP_CONFIG_FILE": os.devnull, "PIP_RETRIES": "0"}
         server.env["PIP_INDEX_URL"] = f"http://127.0.0.1:{server.server_port}"
         server.env["TORCHGANG_OUTPUT_DIR"] = str(tmp_path / "run/experiment")
@@ -78,8 +81,8 @@ def index(tmp_path):
         server.shutdown()
 
 
-def install_from(index, line):
-    setup_requirements.install_requirements(index.env | {"TORCHGANG_REQUIREMENTS": json.dumps([line])}, Log())
+def install_from(index, *lines):
+    setup_packages.provide_packages(index.env | {"TORCHGANG_REQUIREMENTS": json.dumps(lines)}, Log())
 
 
 def test_an_index_that_is_down_for_a_while_is_tried_again(tmp_path, index):
@@ -95,3 +98,34 @@ def test_an_index_that_lacks_the_package_is_not_and_one_that_stays_down_is_named
     index.refusals += [503]
     with pytest.raises(Exit, match="the package index has not answered"):
         install_from(index, "extra")
+
+
+@pytest.mark.parametrize("text", ["--index-url {url}  # ours\r\nextra", "extra @ {url}/extra/extra-1-py3-none-any.whl"])
+def test_a_password_in_an_included_file_serves_the_download_too(tmp_path, index, text):
+    index.login = base64.b64encode(b"ann:secret").decode()
+    write_files(tmp_path, {"all.txt": "\ufeff" + text.format(url=f"http://ann:secret@127.0.0.1:{index.server_port}")})
+    install_from(index, f"-r {tmp_path}/all.txt")
+    assert len(list(tmp_path.glob("run/.packages/*/*/extra.py"))) == 1
+
+
+BACKEND = """
+import shutil
+import yaml  # as flash-attn's needs the image's PyTorch
+
+def build_wheel(directory, *_, **__):
+    return shutil.copy({wheel!r}, directory).rpartition("/")[2]
+"""
+
+
+def test_a_package_is_built_against_the_image_if_it_asks_to_be(tmp_path, index):
+    project = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    backend = BACKEND.format(wheel=str(next(tmp_path.glob("index/extra/*.whl"))))
+    write_files(tmp_path / "source", {"pyproject.toml": project, "backend.py": backend})
+    install_from(index, "--no-build-isolation", str(tmp_path / "source"))
+    assert len(list(tmp_path.glob("run/.packages/*/*/extra.py"))) == 1
+
+
+def test_another_pytorch_is_not_installed_in_silence(tmp_path, index, capfd):
+    write_wheel(tmp_path / "index/torch", "torch")
+    install_from(index, "torch==1")
+    assert "warning: the requirements bring torch-1, which hides" in capfd.readouterr().out

@@ -113,7 +113,8 @@ class Leader:
                 else:
                     # The marker is empty, so that a full volume cannot leave it there and fail the run too.
                     content = "" if operation.name == FINISHED else encode(operation.record._replace(time=time.time()))
-                    event = RecordWritten(0, volume.create(directory / operation.name, content.encode()))
+                    path = directory / operation.name
+                    event = RecordWritten(0, volume.create(path, content.encode(), has_rivals=path.suffix == ".json"))
         except (OSError, contract.SettingsError) as error:
             event = VolumeFailed(0, str(error), isinstance(error, contract.SettingsError))
         self._loop.post(lambda: self._handle(event._replace(now=time.monotonic())))

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from torchgang_runtime.events import LOGS_DIR
+from torchgang_runtime.volume import GrowingObject, is_on_bucket
 
 from .settings import Settings
 
@@ -50,8 +51,9 @@ class LogFiles:
         self._directory, self._revision = experiment / LOGS_DIR / f"pod-{settings.pod}", settings.revision
         share = max(OTHER_PODS_BYTES // settings.nodes, MIB) if settings.pod else FIRST_POD_BYTES
         self._most_bytes = min(share, FIRST_POD_BYTES)
-        # Small, since a bucket's mount uploads the whole file at each sync.
-        self._file_bytes = self._most_bytes // 16
+        self._is_on_bucket = is_on_bucket(experiment)
+        # Small, since a bucket takes the whole file at each sync.
+        self._file_bytes = min(self._most_bytes // 16, MIB // 4 if self._is_on_bucket else FIRST_POD_BYTES)
         self._writer = threading.Thread(target=self._work, daemon=True)
         self._writer.start()
 
@@ -110,7 +112,7 @@ class LogFiles:
 
     def _sync(self) -> None:
         self._synced_at = time.monotonic()
-        if self._file and self._file.tell() > self._synced_bytes:
+        if self._file and self._file.tell() > self._synced_bytes and not self._is_on_bucket:
             os.fsync(self._file.fileno())
             self._synced_bytes = self._file.tell()
 
@@ -125,7 +127,8 @@ class LogFiles:
                 room -= size
                 if room < 0 or not size:
                     path.unlink()
-        self._file = (self._directory / f"{_stamp('%Y%m%dT%H%M%S', time.time())}-{self._revision}.log").open("xb")
+        path = self._directory / f"{_stamp('%Y%m%dT%H%M%S', time.time())}-{self._revision}.log"
+        self._file = GrowingObject(path, SYNC_SECONDS) if self._is_on_bucket else path.open("xb")
         self._is_mid_line, self._synced_bytes = False, 0
 
     def _close_file(self) -> None:

@@ -31,7 +31,7 @@ from .runner_hook import STACKS_SIGNAL
 from .settings import LEADER, Settings, read_settings
 from .setup_experiment import name_experiment, read_params, warn_of_other_name
 from .setup_network import prepare_network
-from .setup_requirements import install_requirements
+from .setup_packages import provide_packages
 from .setup_source import enter_working_dir, unpack_source
 from .setup_variables import variables_of
 
@@ -92,7 +92,7 @@ def _run(command: list[str], log: Log) -> Ending:
     env = fill_at_start(settings, templates, params)
     unpack_source(env)
     enter_working_dir(env)
-    install_requirements(env, log)
+    provide_packages(env, log)
     # Hidden, to be out of the way of `rm -rf $TMPDIR/*`. Not removed: the pod's /tmp goes with the pod.
     scratch = Path(tempfile.mkdtemp(prefix=".torchgang-"))
     runner = _runner_for(settings)(settings, Environment(settings, templates, env, params, scratch), log)

@@ -34,7 +34,7 @@ class Definition:
         self._noted: tuple[int, int | None] | None = None
 
     def create(self) -> None:
-        volume.create(self._file, _as_json(self._own | self._origin | self._trial | {"history": []}))
+        volume.create(self._file, _as_json(self._own | self._origin | self._trial | {"history": []}), has_rivals=False)
 
     def is_finished(self, log: Log) -> bool:
         """At a pod's start. With `reopen`, a finished experiment whose definition has changed is so no longer."""

@@ -30,11 +30,13 @@ def prepare_network(env: Variables, log: Log) -> None:
         return
     # The profile comes first, as it may say where the libraries are.
     faults = [*_read_profile(env), *_check_devices(env), *_check_libraries(env), *_check_memlock(env)]
+    if env.get("NCCL_NET", "").lower() in ("", "socket"):
+        faults.append("NCCL_NET lets NCCL use TCP: undo the patch or the variable that has changed it.")
     if faults:
         node = env.get(contract.NODE_NAME, os.uname().nodename)
         raise Exit(f"the network {name} cannot be used on node {node}. {' '.join(faults)}", reason=Reason.NETWORK)
     log.status = log.status._replace(network=name)
-    log.say(f"network: {name}, and NCCL may use only {env.get('NCCL_NET')}")
+    log.say(f"network: {name}, and NCCL may use only {env['NCCL_NET']}")
 
 
 def _read_profile(env: Variables) -> Iterator[str]:

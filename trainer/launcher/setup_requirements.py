@@ -17,6 +17,7 @@ from torchgang_runtime.events import Cause, Reason
 
 from .exits import Exit
 from .log import Log
+from .setup_pip_options import carried_options, logical_lines, with_login
 
 _PIP = ("-m", "pip", "install", "--quiet", "--no-input", "--no-cache-dir", "--disable-pip-version-check")
 RETRY_SECONDS = 180.0
@@ -131,8 +132,9 @@ def _install(lines: list[str], home: Path, env: dict[str, str]) -> None:
             staged = Path(scratch) / "packages"
             staged.mkdir()
             if missing := [_link(package) for package in json.loads(report.read_bytes())["install"]]:
-                trusted = [f"--trusted-host={b}" for a, b in zip(arguments, arguments[1:]) if a == "--trusted-host"]
-                _pip(["--no-deps", "--target", str(staged), *trusted, *missing], env, Path(scratch))
+                written = logical_lines(lines + _included("\n".join(lines))[0], env)
+                links = [with_login(link, written) for link in missing]
+                _pip(["--no-deps", "--target", str(staged), *carried_options(written), *links], env, Path(scratch))
             _copy(staged, target)
         (home / f"{target.name}.done").touch()
     except BaseException:

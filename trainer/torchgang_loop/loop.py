@@ -249,6 +249,7 @@ class Loop:
 
     def _save(self, *, in_background: bool) -> None:
         self._vote.restart_timer()
+        self._reports.upload()
         self._state.save(self.step, self._calls.state(), in_background=in_background)
         self._last_copied = self.step
 

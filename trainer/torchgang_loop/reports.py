@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 from torchgang_runtime.contract import SettingsError
 from torchgang_runtime.latest_metrics import publish_metrics
 from torchgang_runtime.lease import exit_if_superseded
-from torchgang_runtime.volume import open_replacing, writing_to
+from torchgang_runtime.volume import GrowingObject, open_replacing, writing_to
 
 from . import tensorboard
 
@@ -47,6 +47,13 @@ class Reports:
                 file.flush()
         publish_metrics(numbers)
 
+    def upload(self) -> None:
+        """Before each save: a resume does not report the steps before its checkpoint again."""
+        with writing_to(self._folder):
+            for file in self._files or ():
+                if isinstance(file, GrowingObject):
+                    file.flush_now()
+
     def _open(self, replaced: set[str]) -> tuple[BinaryIO, BinaryIO]:
         exit_if_superseded()
         self._stack.close()
@@ -57,9 +64,10 @@ class Reports:
         (self._folder / _BOARD).mkdir(parents=True, exist_ok=True)
         history = b"".join([*earlier, *map(_line, last)])
         plots = b"".join([tensorboard.file_header(time.time(), self._resumed), *map(_plot, last)])
+        board = self._folder / _BOARD / tensorboard.file_name()
         return (
-            self._stack.enter_context(open_replacing(self._folder / _HISTORY, history)),
-            self._stack.enter_context(open_replacing(self._folder / _BOARD / tensorboard.file_name(), plots)),
+            self._stack.enter_context(open_replacing(self._folder / _HISTORY, history, exit_if_superseded)),
+            self._stack.enter_context(open_replacing(board, plots, exit_if_superseded)),
         )
 
 

@@ -18,6 +18,7 @@ from torch.distributed.fsdp import FSDPModule
 from .checkpoints import checksums
 from .control_group import ControlGroup
 from .parts import is_sharded
+from .shard_files import writer_for
 
 
 class Shards:
@@ -48,15 +49,16 @@ class Shards:
         for name in unused:
             state[name]["state"] = {}
             self._optimizers[name][1].state.clear()
+        writer = writer_for(directory)
         # This returns once the shards are copied to the CPU.
-        saving: Any = in_background and async_save(state, checkpoint_id=directory, process_group=control.group)
+        saving: Any = in_background and async_save(state, storage_writer=writer, process_group=control.group)
 
         def finish() -> dict[str, list[int]]:
             try:
                 if in_background:
                     saving.result()
                 else:
-                    save(state, checkpoint_id=directory, process_group=control.group)
+                    save(state, storage_writer=writer, process_group=control.group)
             except CheckpointException as error:
                 raise next(iter(error.failures.values()))[0] from None
             metadata = directory.glob(".metadata") if control.rank == 0 else ()

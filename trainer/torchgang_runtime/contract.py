@@ -37,6 +37,7 @@ WORKING_DIR = "TORCHGANG_WORKING_DIR"
 PARAMS_DIR = "TORCHGANG_PARAMS_DIR"
 DATA_DIR = "TORCHGANG_DATA_DIR"
 OUTPUT_ROOT = "TORCHGANG_OUTPUT_ROOT"
+BUCKET_DIRS = "TORCHGANG_BUCKET_DIRS"  # where buckets are mounted, separated by colons
 LIBRARY_PATH = "TORCHGANG_LIBRARY_PATH"  # the node's libraries, which go after the image's
 
 # From a component of components/network: what the launcher checks. Lists are separated by spaces.

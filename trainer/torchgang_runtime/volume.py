@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import io
 import os
 import sys
 import threading
@@ -12,9 +13,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from .contract import SettingsError
+from .contract import BUCKET_DIRS, SettingsError
 
 LOCK_STALE_SECONDS = 30.0
+# On a bucket: how long a rival's upload may take and still be seen, and how often a growing file goes up.
+SETTLE_SECONDS = 1.0
+UPLOAD_SECONDS = 60.0
 
 # The last two are how SMB refuses to replace a file that is open elsewhere.
 _UNSUPPORTED = {errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM, errno.EXDEV, errno.EINVAL, errno.EACCES, errno.EBUSY}
@@ -45,6 +49,42 @@ def writing_to(directory: Path) -> Iterator[None]:
         ) from None
 
 
+def is_on_bucket(path: Path) -> bool:
+    """There a file is written from start to end, and other pods see it once it is closed."""
+    return any(path.absolute().is_relative_to(each) for each in os.environ.get(BUCKET_DIRS, "").split(":") if each)
+
+
+class GrowingObject(io.BytesIO):
+    """A file to append to on a bucket. It goes up whole: when it is flushed and `seconds` have passed, and at close."""
+
+    def __init__(self, path: Path, seconds: float, guard: Callable[[], None] = lambda: None) -> None:
+        super().__init__()
+        self._path, self._seconds, self._guard = path, seconds, guard
+        self._sent_bytes, self._due_at = 0, 0.0
+
+    def flush(self) -> None:
+        if time.monotonic() >= self._due_at:
+            self.flush_now()
+
+    def flush_now(self) -> None:
+        # Mountpoint refuses while it reads the file for someone else.
+        with contextlib.suppress(PermissionError):
+            self._upload()
+
+    def close(self) -> None:
+        try:
+            if not self.closed:
+                self._upload()
+        finally:
+            super().close()
+
+    def _upload(self) -> None:
+        if self.tell() > self._sent_bytes:
+            self._guard()
+            write_durably(self._path, self.getvalue())
+            self._sent_bytes, self._due_at = self.tell(), time.monotonic() + self._seconds
+
+
 def write_durably(path: Path, content: bytes, *, mode: str = "wb") -> None:
     with path.open(mode) as file:
         file.write(content)
@@ -53,11 +93,19 @@ def write_durably(path: Path, content: bytes, *, mode: str = "wb") -> None:
 
 
 @contextlib.contextmanager
-def open_replacing(path: Path, content: bytes) -> Iterator[BinaryIO]:
+def open_replacing(path: Path, content: bytes, guard: Callable[[], None] = lambda: None) -> Iterator[BinaryIO]:
     """Put `content` at `path` whole, or leave what is there, and keep the file open to append to.
 
-    A volume that cannot rename is written in place.
+    A volume that cannot rename is written in place. On a bucket so is each addition, unless `guard` raises.
     """
+    if is_on_bucket(path):
+        with GrowingObject(path, UPLOAD_SECONDS, guard) as growing:
+            # Also an empty one takes the place of what is there.
+            if not growing.write(content):
+                write_durably(path, b"")
+            growing.flush()
+            yield growing
+        return
     temporary = path.with_name(f".{os.urandom(4).hex()}.partial")
     with contextlib.ExitStack() as stack:
         try:
@@ -79,20 +127,39 @@ def replace_file(path: Path, content: bytes) -> None:
         pass
 
 
-def create(path: Path, content: bytes) -> bool:
-    """False if the name is taken. A failure, or a kill, can leave the file empty."""
+def create(path: Path, content: bytes, *, has_rivals: bool = True) -> bool:
+    """False if the name is taken. A failure, or a kill, can leave the file empty.
+
+    On S3 and Azure two can create one name at once, and the later upload stays. So each waits, and reads it back.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         write_durably(path, content, mode="xb")
-    except FileExistsError:
-        return False
+    except OSError as error:
+        # The second is how Cloud Storage tells the loser, when it closes the file.
+        if error.errno == errno.EEXIST or (error.errno == errno.ESTALE and is_on_bucket(path)):
+            return False
+        raise
+    if has_rivals and is_on_bucket(path):
+        time.sleep(SETTLE_SECONDS)
+        return _read_unless_changing(path) == content
     return True
+
+
+def _read_unless_changing(path: Path) -> bytes | None:
+    """None if it is gone, or a bucket's mount is just replacing it."""
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ESTALE, errno.EPERM):
+            raise
+        return None
 
 
 def check_writable(directory: Path) -> None:
     probe = directory / f".probe-{os.urandom(4).hex()}"
     try:
-        create(probe, b"\n")
+        create(probe, b"\n", has_rivals=False)
     finally:
         with contextlib.suppress(OSError):
             probe.unlink()
@@ -100,26 +167,15 @@ def check_writable(directory: Path) -> None:
 
 def copy_whole(source: BinaryIO, path: Path, on_block: Callable[[], None]) -> None:
     """As replace_file, for a file of any size. `on_block` may raise, to give up."""
-
-    def write(target: Path) -> None:
-        source.seek(0)
-        with target.open("wb") as file:
-            while block := source.read(1 << 20):
-                file.write(block)
-                on_block()
-            file.flush()
-            os.fsync(file.fileno())
-        on_block()
-
     path.parent.mkdir(parents=True, exist_ok=True)
     # The same name each time, so that the next try takes away what a killed one has left.
     temporary = path.with_name(f".{path.name[:50]}.partial")
     try:
-        write(temporary)
+        _copy_durably(source, temporary, on_block)
         if not _renamed(temporary, path):
             temporary.unlink()
             temporary = path
-            write(path)
+            _copy_durably(source, path, on_block)
     except BaseException:
         with contextlib.suppress(OSError):
             temporary.unlink()
@@ -127,10 +183,28 @@ def copy_whole(source: BinaryIO, path: Path, on_block: Callable[[], None]) -> No
 
 
 def move_whole(source: Path, path: Path) -> None:
-    if not _renamed(source, path):
-        with source.open("rb") as file:
-            copy_whole(file, path, lambda: None)
-        source.unlink()
+    """Where nothing can be renamed, it is copied."""
+    if _renamed(source, path):
+        return
+    with source.open("rb") as file:
+        try:
+            _copy_durably(file, path, lambda: None)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                path.unlink()
+            raise
+    source.unlink()
+
+
+def _copy_durably(source: BinaryIO, target: Path, on_block: Callable[[], None]) -> None:
+    source.seek(0)
+    with target.open("wb") as file:
+        while block := source.read(1 << 20):
+            file.write(block)
+            on_block()
+        file.flush()
+        os.fsync(file.fileno())
+    on_block()
 
 
 def flush(directory: Path) -> None:
@@ -151,7 +225,7 @@ def _renamed(temporary: Path, path: Path) -> bool:
     try:
         temporary.replace(path)
     except OSError as error:
-        if error.errno not in _UNSUPPORTED:
+        if error.errno not in _UNSUPPORTED and not is_on_bucket(path):
             raise
         return False
     return True
@@ -181,9 +255,9 @@ def once(lock: Path, is_done: Callable[[], bool], work: Callable[[], None], on_w
             return
         if seen is None:
             on_wait()
-        with contextlib.suppress(FileNotFoundError):
+        if (pulse := _read_unless_changing(lock)) is not None:
             # Timed by this process alone, as the nodes' clocks may differ.
-            if (pulse := lock.read_bytes()) != seen:
+            if pulse != seen:
                 seen, seen_at = pulse, time.monotonic()
             elif time.monotonic() - seen_at > LOCK_STALE_SECONDS:
                 _break_lock(lock, pulse)
@@ -199,10 +273,9 @@ def _token() -> bytes:
 def _break_lock(lock: Path, stale: bytes) -> None:
     """All the waiters find it stale at once. Only one may remove it, or the second would remove the first's own."""
     turn = lock.with_name(f"{lock.name}.breaking")
-    if create(turn, b""):
-        with contextlib.suppress(FileNotFoundError):
-            if lock.read_bytes() == stale:
-                lock.unlink()
+    if create(turn, _token()):
+        if _read_unless_changing(lock) == stale:
+            lock.unlink(missing_ok=True)
     else:
         time.sleep(LOCK_STALE_SECONDS / 10)  # if it is still there then, its maker was killed
     turn.unlink(missing_ok=True)

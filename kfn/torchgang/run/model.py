@@ -8,6 +8,7 @@ from pydantic.alias_generators import to_camel
 from torchgang import package
 from torchgang.run.kubernetes_types import kubernetes_type
 from torchgang.run.values import (
+    BucketUrl,
     EnvName,
     ExperimentPath,
     Glob,
@@ -120,6 +121,12 @@ class Claim(Block):
     """The default is the overlay's."""
     access_mode: Annotated[str, *one_of("ReadWriteMany", "ReadWriteOnce")] | None = None
     """`ReadWriteOnce` serves only pods that share a machine."""
+    bucket: BucketUrl | None = None
+    """`gs://BUCKET`, `s3://BUCKET` or `az://CONTAINER`, with any prefix, in place of the PVC: see buckets.md."""
+    mount_options: list[Text] = []
+    """For the bucket's driver, after ours, such as `region eu-west-1`."""
+    volume_attributes: dict[str, Text] = {}
+    """For the bucket's driver, such as `authenticationSource: pod`. An empty value removes one of ours."""
 
 
 class Storage(Block):
@@ -303,7 +310,7 @@ class Spec(Block):
     """The size of /dev/shm, which counts as memory when used. The default is 2Gi for each GPU."""
 
     storage: Storage = Field(default_factory=Storage)
-    """The two PVCs that every pod mounts."""
+    """The two volumes that every pod mounts."""
     volumes: list[Annotated[Piece, kubernetes_type("core.v1.Volume")]] = []
     """More volumes, as in a pod."""
     volume_mounts: list[Annotated[Piece, kubernetes_type("core.v1.VolumeMount")]] = []

@@ -71,12 +71,26 @@ class FastNetwork(Block):
     dockerfile: str | None = None  # that adds what the default image lacks
 
 
+class BucketDriver(Block):
+    """The CSI driver that mounts this cloud's buckets."""
+
+    scheme: str
+    driver: str
+    name_attribute: str
+    prefix_option: str
+    inline_separator: str | None = None  # between the options, if the driver takes inline volumes
+    options: list[str] = Field(default_factory=list)
+    attributes: dict[str, str] = Field(default_factory=dict)
+    pod_annotations: dict[str, str] = Field(default_factory=dict)
+
+
 class Platform(Block):
     name: str
     nvidia_label: str | None = None
     gpu_types: dict[str, GpuTypes] = Field(default_factory=dict)  # by vendor
     spot: Spot | None = None
     flex_start: FlexStart | None = None
+    bucket: BucketDriver | None = None
     fast_networks: list[FastNetwork] = Field(default_factory=list)
 
 

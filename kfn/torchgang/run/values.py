@@ -115,6 +115,15 @@ _NUMBER_OR_TEXT = WithJsonSchema({"type": ["string", "number"]})
 Text = Annotated[str, AfterValidator(_without_nul), _SCALAR]
 Word = Annotated[str, _matching(r"[^\s\0]+", 1024, "one word", "Remove the spaces.")]
 Location = Annotated[str, _matching(r"[^\0]+", 4096, "a path", "Name a file or directory.")]
+BucketUrl = Annotated[
+    str,
+    _matching(
+        r"[a-z0-9]+://[a-z0-9][-a-z0-9._]+[a-z0-9](/(?!\.\.?(/|$))[-a-zA-Z0-9._+=@]+)*/?",
+        1024,
+        "a bucket's URL",
+        "Write gs://BUCKET, s3://BUCKET or az://CONTAINER. A prefix may follow, of letters, digits and -._+=@/",
+    ),
+]
 Glob = Annotated[Location, AfterValidator(_checked_glob)]
 Untyped = Annotated[Any, BeforeValidator(untyped)]
 Quantity = Annotated[str, AfterValidator(checked_quantity), _NUMBER_OR_TEXT]

@@ -102,6 +102,9 @@ def plan(kubectl: Kubectl, objects: Sequence[Object]) -> Plan:
     pvcs = {name_of(pvc): pvc for pvc in kubectl.get("persistentvolumeclaims")}
     bound = [each for each in objects if kind_of(each) == PVC and name_of(each) in pvcs]
     differing = [name_of(each) for each in bound if not each["spec"].items() <= pvcs[name_of(each)]["spec"].items()]
+    # A bucket's volume is there if its PVC is bound, and few users may touch it.
+    volumes = {dig(pvc, "spec", "volumeName") for pvc in pvcs.values() if dig(pvc, "status", "phase") == "Bound"}
+    bound += [each for each in objects if each["kind"] == "PersistentVolume" and name_of(each) in volumes]
     # Kueue has edited an admitted workload's template, and undoing that would be refused.
     admitted = [
         workload

@@ -37,7 +37,8 @@ def set_namespace(draft: Draft) -> None:
     if namespace:
         # Kustomize follows a reference only within one namespace.
         for manifest in [manifest for manifest in draft.objects if manifests.role(manifest)] + _referenced(draft):
-            manifest["metadata"].setdefault("namespace", namespace)
+            if manifest["kind"] != "PersistentVolume":
+                manifest["metadata"].setdefault("namespace", namespace)
 
 
 def name_config_maps(draft: Draft) -> None:

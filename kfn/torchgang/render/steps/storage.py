@@ -1,8 +1,11 @@
 """The data and output PVCs, and the user's other volumes."""
 
+from pydantic.alias_generators import to_camel
+
 from torchgang import package
 from torchgang.kube.manifests import Manifest
 from torchgang.render.draft import Draft, base_container, base_pod, named, put
+from torchgang.render.steps.buckets import BUCKET_FIELDS, mount_bucket
 from torchgang.run.model import Claim
 
 # A disk for scratch files may take the place of ours.
@@ -13,7 +16,7 @@ def set_pvcs(draft: Draft) -> None:
     storage = draft.spec.storage
     _set_pvc(draft, "data", storage.data)
     _set_pvc(draft, "output", storage.output)
-    if _claim_name("data", storage.data) == _claim_name("output", storage.output):
+    if _source("data", storage.data) == _source("output", storage.output):
         # A pod that lists one PVC as two volumes can hang while they are mounted.
         draft.pod["volumes"] = [volume for volume in draft.pod["volumes"] if volume["name"] != "output"]
         for mount in draft.container["volumeMounts"]:
@@ -22,12 +25,23 @@ def set_pvcs(draft: Draft) -> None:
             draft.remove(draft.with_role("output"))
 
 
+def _source(role: str, wanted: Claim) -> object:
+    if wanted.bucket:
+        return wanted.bucket.rstrip("/"), wanted.mount_options, wanted.volume_attributes
+    return _claim_name(role, wanted)
+
+
 def _claim_name(role: str, wanted: Claim) -> str:
     """Runs share their PVCs whatever their prefix, as finalize/share-claims.yaml has it."""
     return wanted.claim_name or str(package.read(f"base/{role}-claim.yaml")["metadata"]["name"])
 
 
 def _set_pvc(draft: Draft, role: str, wanted: Claim) -> None:
+    if wanted.bucket:
+        mount_bucket(draft, role, wanted)
+        return
+    for field in sorted(wanted.model_fields_set & BUCKET_FIELDS):
+        draft.refuse(("storage", role, to_camel(field)), "This is for a bucket.", "Set bucket, or remove it.")
     if wanted.claim_name:
         put(draft.pod["volumes"], {"name": role, "persistentVolumeClaim": {"claimName": wanted.claim_name}})
     if wanted.model_fields_set == {"claim_name"}:

@@ -12,6 +12,11 @@ from .crash import first_crash
 
 _PULLS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _MISSING = re.compile(r'(configmap|secret) "([^"]+)" not found')
+_MOUNT_FIXES = {
+    "Multi-Attach": "Use a ReadWriteMany PVC.",
+    "registered CSI drivers": "Have an administrator install that driver, unless it is starting.",
+    "": "Check the volume, its driver, and the identity that the driver mounts it with.",
+}
 
 
 def explain(evidence: Evidence) -> Diagnosis | None:
@@ -30,7 +35,7 @@ def explain(evidence: Evidence) -> Diagnosis | None:
             for event in evidence.events_of(pod.manifest):
                 said = text(event, "message")
                 if text(event, "reason") in ("FailedMount", "FailedAttachVolume"):
-                    fix = "Use a ReadWriteMany PVC." if "Multi-Attach" in said else "Check the volume and its driver."
+                    fix = next(fix for sign, fix in _MOUNT_FIXES.items() if sign in said)
                     return _missing(said) or Diagnosis(
                         "mount-failed", f"Pod {pod.label} cannot mount a volume: {one_line(said)}.", fix
                     )

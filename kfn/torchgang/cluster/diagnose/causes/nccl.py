@@ -60,3 +60,11 @@ def from_logs(evidence: Evidence, cause: str) -> Diagnosis | None:
         return None
     logs = (evidence.log(pod).tail for pod in evidence.latest[:_LOGS_READ] if pod.has_log)
     return explain(cause, (line for log in logs for line in log))
+
+
+def note_on_tcp(evidence: Evidence) -> str:
+    """NCCL says this only with NCCL_DEBUG=INFO. On one node it is harmless."""
+    pods = [pod for pod in evidence.latest if pod.is_active]
+    if len(pods) > 1 and any("NCCL INFO Using network Socket" in line for line in evidence.log(pods[0]).tail):
+        return "NCCL joins the nodes over TCP. If they have a faster network, see docs/network.md."
+    return ""

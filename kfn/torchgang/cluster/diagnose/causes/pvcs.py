@@ -31,6 +31,9 @@ def _unbound(evidence: Evidence, pvc: Object) -> Diagnosis | None:
     # A provisioner's own failure says more than the reminder that it is awaited.
     event = next((each for each in events if text(each, "type") == "Warning"), events[0] if events else {})
     said = one_line(text(event, "message"))
+    if volume := text(pvc, "spec", "volumeName"):
+        cause = f"The PVC {name} waits for the PersistentVolume {volume}, which is missing or has had another PVC."
+        return Diagnosis("claim-unbound", cause, "Have an administrator create it, or create it anew.")
     classes = evidence.get("storageclasses.storage.k8s.io")
     known = {name_of(each): each for each in classes or ()}
     replace = f"delete the PVC {name}, which is empty, and submit it again"

@@ -12,6 +12,7 @@ from torchgang_runtime.events import Event, Reason
 
 from .crash import first_crash
 from .launcher import from_launcher
+from .nccl import note_on_tcp
 
 _HANGS = re.compile(
     r"client socket has (failed|timed out)|network addresses of .* cannot be retrieved|Name or service not known"
@@ -46,10 +47,11 @@ def explain(evidence: Evidence) -> Diagnosis | None:
             cause = f"Pod {pod.label} cannot reach the others: {one_line(stuck, 250)}."
             return Diagnosis("peers-missing", cause, "Run `torchgang check` on the manifests.")
     pods = f"all {len(running)} pods run" if len(running) > 1 else "its pod runs"
+    note = after_stacks(evidence) or note_on_tcp(evidence)
     if event and event.progress:
-        return Diagnosis("healthy", f"The run is healthy: {pods}{position(event)}.", after_stacks(evidence))
+        return Diagnosis("healthy", f"The run is healthy: {pods}{position(event)}.", note)
     cause = f"The run looks healthy: {pods}. It reports no steps, so a hang would not show here."
-    return Diagnosis("healthy", cause, after_stacks(evidence))
+    return Diagnosis("healthy", cause, note)
 
 
 def position(event: Event) -> str:
