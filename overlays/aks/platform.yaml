@@ -7,8 +7,6 @@ metadata:
     config.kubernetes.io/local-config: "true"
 spec:
   name: aks
-  # job.yaml selects by this label, which nodes without NVIDIA GPUs lack.
-  nvidiaLabel: kubernetes.azure.com/accelerator
   gpuTypes:
     nvidia:
       # AKS has no label for the model.
@@ -21,6 +19,17 @@ spec:
           [Standard_NC24ads_A100_v4, Standard_NC48ads_A100_v4, Standard_NC96ads_A100_v4, Standard_ND96amsr_A100_v4]
         h100: [Standard_NC40ads_H100_v5, Standard_NC80adis_H100_v5, Standard_ND96isr_H100_v5]
         h200: [Standard_ND96isr_H200_v5]
+        gb200: [Standard_ND128isr_NDR_GB200_v6]
+        gb300: [Standard_ND128isr_GB300_v6]
+      needs:
+        - types: [gb200, gb300]
+          # Grace is an Arm processor, for which there is no pytorch/pytorch.
+          image: nvcr.io/nvidia/pytorch:25.10-py3
+          nodeSelector: {kubernetes.io/arch: arm64}
+    amd:
+      label: node.kubernetes.io/instance-type
+      values:
+        mi300x: [Standard_ND96isr_MI300X_v5]
   spot:
     # The notice is at most 30 s, and best effort.
     graceSeconds: 20
@@ -31,3 +40,35 @@ spec:
       - matchExpressions:
           - {key: kubernetes.azure.com/scalesetpriority, operator: In, values: [spot]}
     toleration: {key: kubernetes.azure.com/scalesetpriority, operator: Equal, value: spot, effect: NoSchedule}
+  # A Run takes the first that suits its machines. A component of components/network takes its own first.
+  fastNetworks:
+    - component: aks-infiniband
+      gpus: 8
+      machines: {key: node.kubernetes.io/instance-type, operator: In, values: [Standard_ND96isr_H100_v5]}
+      devices: {rdma/ib: 8}
+      dockerfile: images/rdma.Dockerfile
+    - component: aks-infiniband
+      gpus: 8
+      machines:
+        key: node.kubernetes.io/instance-type
+        operator: In
+        values:
+          [Standard_ND96asr_v4, Standard_ND96amsr_A100_v4, Standard_ND96isr_H200_v5, Standard_ND96isr_MI300X_v5]
+      devices: {rdma/ib: 8}
+      dockerfile: images/rdma.Dockerfile
+  bucket:
+    scheme: az
+    driver: blob.csi.azure.com
+    nameAttribute: containerName
+    prefixOption: --subdirectory={}
+    inlineSeparator: " "
+    # By default, names are cached for two minutes, and listings are empty for the first ten seconds.
+    options:
+      - -o allow_other
+      - --disable-kernel-cache=true
+      - --attr-cache-timeout=0
+      - --file-cache-timeout-in-seconds=0
+      - --cancel-list-on-mount-seconds=0
+    attributes:
+      # With the keys azurestorageaccountname and azurestorageaccountkey.
+      secretName: azure-storage

@@ -14,7 +14,7 @@ from pathlib import Path
 from torchgang_runtime import contract, events, lease, volume
 from torchgang_runtime.events import Cause, Reason
 
-from . import exits, runner_processes
+from . import exits, gpus, runner_processes
 from .agent import Agent
 from .agent_state import Signalled, StacksAsked
 from .agent_status import Narrator
@@ -30,7 +30,8 @@ from .runner_environment import Environment, fill_at_start
 from .runner_hook import STACKS_SIGNAL
 from .settings import LEADER, Settings, read_settings
 from .setup_experiment import name_experiment, read_params, warn_of_other_name
-from .setup_requirements import install_requirements
+from .setup_network import prepare_network
+from .setup_packages import provide_packages
 from .setup_shell import hold, note_environment
 from .setup_source import await_source, enter_working_dir, unpack_source
 from .setup_variables import variables_of
@@ -69,6 +70,7 @@ def _stop_at_once(*_: object) -> None:
 
 
 def _run(command: list[str], log: Log) -> Ending:
+    gpus.add_driver_libraries(os.environ)
     settings = read_settings(os.environ, command)
     params = read_params(os.environ)
     experiment = settings.output_root / settings.run / name_experiment(os.environ, params, command)
@@ -87,6 +89,7 @@ def _run(command: list[str], log: Log) -> Ending:
             definition.create()
         log.files.open(experiment, settings)
         templates = variables_of(experiment, dict(os.environ))
+    prepare_network(templates, log)
 
     env = fill_at_start(settings, templates, params)
     # Hidden, to be out of the way of `rm -rf $TMPDIR/*`. Not removed: the pod's /tmp goes with the pod.
@@ -95,7 +98,7 @@ def _run(command: list[str], log: Log) -> Ending:
     unpack_source(env)
     enter_working_dir(env)
     note_environment(scratch, env)
-    install_requirements(env, log)
+    provide_packages(env, log)
     note_environment(scratch, env)
     runner = _runner_for(settings)(settings, Environment(settings, templates, env, params, scratch), log)
 

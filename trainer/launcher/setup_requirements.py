@@ -22,6 +22,7 @@ from torchgang_runtime.events import Cause, Reason
 
 from .exits import Exit
 from .log import Log
+from .setup_pip_options import carried_options, logical_lines, with_login
 
 _PIP = ("-m", "pip", "install", "--quiet", "--no-input", "--no-cache-dir", "--disable-pip-version-check")
 RETRY_SECONDS = 180.0
@@ -180,14 +181,15 @@ def _install(wanted: _Wanted, home: Path, env: dict[str, str], log: Log) -> None
     import tempfile
 
     arguments = _arguments(wanted.lines)
-    trusted = [f"--trusted-host={b}" for a, b in zip(arguments, arguments[1:]) if a == "--trusted-host"]
+    lines = logical_lines(wanted.lines + _included("\n".join(wanted.lines))[0], env)
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary)
 
         def put(packages: list[dict[str, Any]], where: Path, needs: Path | None = None) -> None:
             staged = Path(tempfile.mkdtemp(dir=scratch))
             if packages:
-                _pip(["--no-deps", "--target", str(staged), *trusted, *map(_link, packages)], env, scratch)
+                links = [with_login(_link(package), lines) for package in packages]
+                _pip(["--no-deps", "--target", str(staged), *carried_options(lines), *links], env, scratch)
             if needs:
                 (staged / _NEEDS).write_text(os.path.relpath(needs, where))
             _publish(staged, where)

@@ -46,6 +46,15 @@ WORKING_DIR = "TORCHGANG_WORKING_DIR"
 PARAMS_DIR = "TORCHGANG_PARAMS_DIR"
 DATA_DIR = "TORCHGANG_DATA_DIR"
 OUTPUT_ROOT = "TORCHGANG_OUTPUT_ROOT"
+BUCKET_DIRS = "TORCHGANG_BUCKET_DIRS"  # where buckets are mounted, separated by colons
+LIBRARY_PATH = "TORCHGANG_LIBRARY_PATH"  # the node's libraries, which go after the image's
+
+# From a component of components/network: what the launcher checks. Lists are separated by spaces.
+NETWORK = "TORCHGANG_NETWORK"
+NETWORK_DEVICES = "TORCHGANG_NETWORK_DEVICES"  # globs
+NETWORK_LIBRARIES = "TORCHGANG_NETWORK_LIBRARIES"
+NETWORK_MEMLOCK_MIB = "TORCHGANG_NETWORK_MEMLOCK_MIB"
+NETWORK_PROFILE = "TORCHGANG_NETWORK_PROFILE"  # a shell script that sets NCCL's variables
 
 # Settings.
 GRACE_SECONDS = "TORCHGANG_GRACE_SECONDS"

@@ -8,6 +8,7 @@ from pydantic.alias_generators import to_camel
 from torchgang import package
 from torchgang.run.kubernetes_types import kubernetes_type
 from torchgang.run.values import (
+    BucketUrl,
     EnvName,
     ExperimentPath,
     Glob,
@@ -123,6 +124,12 @@ class Claim(Block):
     """The default is the overlay's."""
     access_mode: Annotated[str, *one_of("ReadWriteMany", "ReadWriteOnce")] | None = None
     """`ReadWriteOnce` serves only pods that share a machine."""
+    bucket: BucketUrl | None = None
+    """`gs://BUCKET`, `s3://BUCKET` or `az://CONTAINER`, with any prefix, in place of the PVC: see buckets.md."""
+    mount_options: list[Text] = []
+    """For the bucket's driver, after ours, such as `region eu-west-1`."""
+    volume_attributes: dict[str, Text] = {}
+    """For the bucket's driver, such as `authenticationSource: pod`. An empty value removes one of ours."""
 
 
 class Storage(Block):
@@ -308,7 +315,7 @@ class Spec(Block):
     """The size of /dev/shm, which counts as memory when used. The default is 2Gi for each GPU."""
 
     storage: Storage = Field(default_factory=Storage)
-    """The two PVCs that every pod mounts."""
+    """The two volumes that every pod mounts."""
     volumes: list[Annotated[Piece, kubernetes_type("core.v1.Volume")]] = []
     """More volumes, as in a pod."""
     volume_mounts: list[Annotated[Piece, kubernetes_type("core.v1.VolumeMount")]] = []
@@ -316,6 +323,10 @@ class Spec(Block):
 
     spot: bool = False
     """Run on spot capacity, with the grace period that the platform's spot notice leaves."""
+    flex_start: bool = False
+    """On GKE, wait for flex-start capacity, which lasts up to seven days."""
+    network: Annotated[str, *one_of("pod", "fast")] = "pod"
+    """`fast` is the machine's own network between GPUs, such as InfiniBand: see network.md. `pod` is TCP."""
     node_selector: NodeSelector = {}
     """Node labels, each with a value or a list of alternatives. A key that the overlay selects by is replaced."""
     tolerations: Tolerations = []

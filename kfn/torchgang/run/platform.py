@@ -1,12 +1,14 @@
 """An overlay's platform.yaml: what a Run needs to know of a cloud."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, ValidationError
 
+from torchgang import package
 from torchgang.errors import Finding, FindingsError, dotted
 from torchgang.kube.manifests import Manifest
 from torchgang.run.model import Block
+from torchgang.run.values import one_of
 
 
 class _PodPiece(Block):
@@ -38,9 +40,48 @@ class Spot(Block):
     toleration: Toleration
 
 
+class GpuNeeds(Block):
+    """What some types need beyond their label."""
+
+    types: list[str]
+    image: str | None = None  # in place of the default one
+    node_selector: dict[str, str] = Field(default_factory=dict)
+    tolerations: list[Toleration] = Field(default_factory=list)
+
+
 class GpuTypes(Block):
     label: str
     values: dict[str, list[str]]  # of the label, by the name of the type
+    needs: list[GpuNeeds] = Field(default_factory=list)
+
+
+class FlexStart(Block):
+    nodes: Requirement
+    toleration: Toleration
+
+
+class FastNetwork(Block):
+    """A directory of components/network, and the machines that it is for."""
+
+    component: Annotated[str, *one_of(*package.networks())]
+    machines: Requirement | None = None
+    gpus: int | None = None  # of each machine, which a pod must take whole
+    devices: dict[str, int] = Field(default_factory=dict)
+    pod_security: Literal["restricted", "baseline", "privileged"] = "restricted"
+    dockerfile: str | None = None  # that adds what the default image lacks
+
+
+class BucketDriver(Block):
+    """The CSI driver that mounts this cloud's buckets."""
+
+    scheme: str
+    driver: str
+    name_attribute: str
+    prefix_option: str
+    inline_separator: str | None = None  # between the options, if the driver takes inline volumes
+    options: list[str] = Field(default_factory=list)
+    attributes: dict[str, str] = Field(default_factory=dict)
+    pod_annotations: dict[str, str] = Field(default_factory=dict)
 
 
 class Platform(Block):
@@ -48,6 +89,9 @@ class Platform(Block):
     nvidia_label: str | None = None
     gpu_types: dict[str, GpuTypes] = Field(default_factory=dict)  # by vendor
     spot: Spot | None = None
+    flex_start: FlexStart | None = None
+    bucket: BucketDriver | None = None
+    fast_networks: list[FastNetwork] = Field(default_factory=list)
 
 
 # For a run that lists no overlay.

@@ -124,6 +124,15 @@ Module = Annotated[
         "Write pack.train, or use code.entrypoint for a file.",
     ),
 ]
+BucketUrl = Annotated[
+    str,
+    _matching(
+        r"[a-z0-9]+://[a-z0-9][-a-z0-9._]+[a-z0-9](/(?!\.\.?(/|$))[-a-zA-Z0-9._+=@]+)*/?",
+        1024,
+        "a bucket's URL",
+        "Write gs://BUCKET, s3://BUCKET or az://CONTAINER. A prefix may follow, of letters, digits and -._+=@/",
+    ),
+]
 Glob = Annotated[Location, AfterValidator(_checked_glob)]
 Untyped = Annotated[Any, BeforeValidator(untyped)]
 Quantity = Annotated[str, AfterValidator(checked_quantity), _NUMBER_OR_TEXT]

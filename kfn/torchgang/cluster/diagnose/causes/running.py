@@ -10,7 +10,9 @@ from torchgang.format import duration, name_pods, one_line
 from torchgang.kube.objects import created, mapping, text
 from torchgang_runtime.events import Event, Reason
 
+from .crash import first_crash
 from .launcher import from_launcher
+from .nccl import note_on_tcp
 
 _HANGS = re.compile(
     r"client socket has (failed|timed out)|network addresses of .* cannot be retrieved|Name or service not known"
@@ -18,6 +20,7 @@ _HANGS = re.compile(
 )
 _LOGS_READ = 4
 _STARTING_SECONDS = 60
+_RECENT_SECONDS = 3600
 HOW_ELASTIC_PODS_MEET = "that all pods share the output volume, and that no NetworkPolicy keeps them apart"
 
 
@@ -35,15 +38,20 @@ def explain(evidence: Evidence) -> Diagnosis | None:
     event = evidence.event
     if event and (found := trouble(evidence, event)):
         return found
+    # The Job does not count a pod that has exited in time, so this could go on for ever.
+    overflowed = [pod for pod in evidence.pods if pod.kubelet_eviction and not pod.disruption]
+    if any(evidence.since(pod.ended_at) < _RECENT_SECONDS for pod in overflowed):
+        return first_crash(evidence, overflowed)
     for pod in [] if event else running[:_LOGS_READ]:
         if stuck := next((line for line in list(evidence.log(pod).tail)[-3:] if _HANGS.search(line)), None):
             cause = f"Pod {pod.label} cannot reach the others: {one_line(stuck, 250)}."
             return Diagnosis("peers-missing", cause, "Run `torchgang check` on the manifests.")
     pods = f"all {len(running)} pods run" if len(running) > 1 else "its pod runs"
+    note = after_stacks(evidence) or note_on_tcp(evidence)
     if event and event.progress:
-        return Diagnosis("healthy", f"The run is healthy: {pods}{position(event)}.", after_stacks(evidence))
+        return Diagnosis("healthy", f"The run is healthy: {pods}{position(event)}.", note)
     cause = f"The run looks healthy: {pods}. It reports no steps, so a hang would not show here."
-    return Diagnosis("healthy", cause, after_stacks(evidence))
+    return Diagnosis("healthy", cause, note)
 
 
 def position(event: Event) -> str:
