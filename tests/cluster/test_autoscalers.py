@@ -117,7 +117,7 @@ def test_the_helper_pod_suits_autopilot_and_waits_only_for_a_node_that_is_coming
     monkeypatch.setattr(helper_pod, "_UNPLACED_SECONDS", -1)
     monkeypatch.setattr(helper_pod.time, "sleep", lambda seconds: None)
     template = package.read("overlays/aks/job.yaml")["spec"]["template"]
-    output = helper_pod.OutputVolume(template=template, container={}, volume={}, mount={}, root="/", nodes=[])
+    output = helper_pod.RunVolume(template=template, container={}, volume={}, mount={}, root="/", nodes=[])
     cluster = Autopilot(events_of("helper", event))
     started = helper_pod.helper_pod(cluster, output, {"name": "files"}, writes=False, hours=1)
 

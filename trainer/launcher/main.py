@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
+import sys
 import tempfile
 import threading
 import time
@@ -45,6 +46,7 @@ TERMINATION_BYTES = 4096
 
 def main(command: list[str]) -> int:
     log = Log()
+    sys.unraisablehook = _signal_again
     try:
         for number in STOP_SIGNALS:
             signal.signal(number, _stop_at_once)
@@ -67,6 +69,14 @@ def main(command: list[str]) -> int:
 
 def _stop_at_once(*_: object) -> None:
     raise Exit("told to stop before the first rendezvous", contract.EXIT_STOPPED, Reason.STOPPED)
+
+
+def _signal_again(dropped: sys.UnraisableHookArgs) -> None:
+    """Python drops what a handler raises inside a finalizer or a weak reference's callback."""
+    if isinstance(dropped.exc_value, Exit):
+        threading.Timer(0.1, signal.pthread_kill, (threading.main_thread().ident, signal.SIGTERM)).start()
+    else:
+        sys.__unraisablehook__(dropped)
 
 
 def _run(command: list[str], log: Log) -> Ending:

@@ -30,7 +30,8 @@ def explain(evidence: Evidence, obstacles: Sequence[Explainer]) -> Diagnosis | N
     obstacle = next(filter(None, (explain(evidence) for explain in obstacles)), None) or _not_joined(evidence, event)
     count = max(evidence.revision.size - present.nodes - present.standby, len(present.missing))
     missing = f"{name_pods(map(str, present.missing), count)} {'is' if count == 1 else 'are'} missing"
-    return replace(obstacle, reason=reason, cause=f"{cause} {missing.capitalize()}. {obstacle.cause}")
+    fix = " ".join(filter(None, [obstacle.fix, running.after_stacks(evidence)]))
+    return replace(obstacle, reason=reason, cause=f"{cause} {missing.capitalize()}. {obstacle.cause}", fix=fix)
 
 
 def _not_joined(evidence: Evidence, event: Event) -> Diagnosis:
