@@ -73,7 +73,7 @@ def test_a_model_saved_beside_the_code_is_kept_and_the_directory_says_what_was_t
 
     (directory,) = tmp_path.glob("output/demo/*")
     assert contents_of(directory / "working-folder") == {Path("out/model.pt"): b"0"}
-    assert "[pod 1] torchgang: warning: files were written beside the code (out/model.pt): they are lost" in said
+    assert "[pod 1] torchgang: warning: files were written beside the code (out/model.pt), and are lost" in said
     about = json.loads((directory / "experiment.json").read_text())
     assert (about["params"], about["command"]) == ({"lr": 0.5}, ["python3", "train.py"])
 

@@ -18,6 +18,11 @@ print(f"lr {params['lr']} from step {step} as {os.getenv('WANDB_RUN_ID')} after 
 if params["lr"] < 0:
     raise ValueError("the rate is negative")
 signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+# In place of a collective: no rank may save before all have resumed.
+(resumed := checkpoint.with_name(f".resumed-{generation}")).mkdir(exist_ok=True)
+(resumed / os.environ["NODE_RANK"]).touch()
+while len(list(resumed.iterdir())) < int(os.environ["NNODES"]):
+    time.sleep(0.02)
 progress = ProgressFile(step, params["steps"])
 progress.write(step, saved)
 while step < params["steps"]:
