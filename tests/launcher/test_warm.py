@@ -33,7 +33,7 @@ OWN_VALUES = {"MASTER_PORT", "PET_MASTER_PORT", "TORCHGANG_PORT", "TORCHGANG_RAN
 
 
 def described(directory, words, code, warm):
-    settings = {"PET_NPROC_PER_NODE": 2, "PYTHONPATH": code, "TORCHGANG_WARM_WORKERS": warm}
+    settings = {"PET_NPROC_PER_NODE": 2, "PYTHONPATH": code, "WANDB_RUN_ID": "one", "TORCHGANG_WARM_WORKERS": warm}
     with Pods(directory, 1, ["torchrun", *words], **settings) as pods:
         assert pods.start().wait() == [0]
     log = re.sub(r"\.torchgang-\w+", "", pods[0].log.replace(str(directory), ""))

@@ -30,7 +30,10 @@ def main(descriptor: int) -> None:
         del sys.modules[name]  # the user's code may have a `launcher` of its own
     at_start = set(sys.modules)
     with socket.socket(fileno=descriptor) as launcher, launcher.makefile("rb") as requests:
-        launcher.sendall(_import_torch().encode() + b"\n")
+        try:
+            launcher.sendall(_import_torch().encode() + b"\n")
+        except BrokenPipeError:  # the run has ended meanwhile
+            os._exit(0)
         # Or each rank's collector would touch, and so copy, every page.
         gc.freeze()
         # Held back until the fork is ready to pass them on.
