@@ -7,7 +7,6 @@ import re
 import signal
 import socket
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -197,9 +196,9 @@ def test_new_params_for_a_finished_experiment_are_not_passed_over_in_silence(tmp
         assert "warning" not in pods[0].log
         (tmp_path / "params/params.json").write_text('{"epochs": 2, "lr": 1}')
         assert pods.start().wait() == [0]
-        assert "another value of epochs, and nothing is trained" in pods[0].log and "trains" not in pods[0].log
-        Path(re.search(r"remove (\S+)\.$", pods[0].log, re.MULTILINE)[1]).unlink()
-        assert pods.start().wait() == [0]
+        assert "another value of params.epochs, and nothing is trained" in pods[0].log and "trains" not in pods[0].log
+        assert "`reopen: true`" in pods[0].log
+        assert pods.start(TORCHGANG_REOPEN="true").wait() == [0]
         assert "trains" in pods[0].log
 
 
