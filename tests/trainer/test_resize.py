@@ -32,7 +32,7 @@ def train(data_dir, directory, changes, stop_after=None):
         return learn(learner, batch, lr, step)
 
     with pytest.MonkeyPatch.context() as patch, contextlib.suppress(SystemExit):
-        patch.setattr(vote, "MOST_STEPS_BETWEEN_VOTES", 1)
+        patch.setattr(vote, "SLOW_STEP_SECONDS", 0)
         patch.setattr(trainer.Learner, "learn", watched)
         trainer.train(params, load_data(params, data_dir, CPU), CPU, directory)
     return seen

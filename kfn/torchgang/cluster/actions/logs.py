@@ -121,6 +121,7 @@ class Logs:
             parts = list(pool.map(read, pods))
         try:
             whole = [pod for pod in pods if pod.label not in self.unread]
+            whole += [pod for pod in self.pods if pod.is_active and not pod.has_log]
             parts += [stored.read(self._kubectl, tail=wanted, apart_from=whole)] if stored and tail else []
         except InputError as error:
             # Most runs have lost no pod, so one that may not exec need not hear of this.

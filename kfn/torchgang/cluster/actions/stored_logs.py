@@ -58,4 +58,7 @@ def _lives(pod: LivePod) -> list[tuple[str, str]]:
     """From when to when each container ran whose log the kubelet has, to the second and as in a file's name."""
     states = [each for key in ("state", "lastState") for each in mapping(pod.status, key).values()]
     times = [(text(each, "startedAt"), text(each, "finishedAt") or "9") for each in states if text(each, "startedAt")]
+    if not pod.has_log:
+        # It may have begun since its status was written, and the kubelet will give all that it prints.
+        times = [(text(pod.manifest, "metadata", "creationTimestamp"), "9")]
     return [(first.translate(_COMPACT), last.translate(_COMPACT)) for first, last in times]
