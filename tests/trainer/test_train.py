@@ -17,7 +17,7 @@ from data import load_data
 from models import build_model
 from params import parse_params
 from tests.support import ROOT, TINY, read_metrics, read_scalars, read_summary
-from torchgang_loop import SettingsError
+from torchgang_loop import SettingsError, folder_use
 
 CPU = torch.device("cpu")
 
@@ -97,6 +97,7 @@ def test_a_signal_at_any_moment_changes_no_bit_and_repeats_no_step(tmp_path, tin
         signal.signal(signal.SIGTERM, before)
     assert not (tmp_path / "rough/summary.json").exists()
 
+    folder_use._finished.clear()  # as in a new process
     assert train(tiny_data, tmp_path / "rough")["weights_sha256"] == calm["weights_sha256"]
     assert calls["learn"] == 60
     for tag in ("loss", "accuracy"):
