@@ -106,7 +106,7 @@ def test_all_faults_come_together_with_line_and_fix(tmp_path):
 @pytest.mark.parametrize(
     ("field", "said"),
     [
-        ("platform: gek", "Use one of: aks, eks, gke"),
+        ("platform: gek", "Use one of: aks, eks, eks-auto, gke, local, onprem."),
         ("nodes: four", "Found 'four'. Give a whole number."),
         ("nodes: 2.5", "Give a whole number."),
         ("nodes: true", "Give a whole number."),
