@@ -1,14 +1,12 @@
 """The `torchgang` program. A command's module is imported only when it is needed, which keeps start-up short."""
 
-import atexit
-import gc
-import os
 import sys
 from importlib import import_module
 
 import click
 
 from .errors import FindingsError, InputError, suggest
+from .start_up import shorten_start_up
 
 TASKS = {
     "Train": ("run", "submit", "local"),
@@ -54,11 +52,7 @@ def torchgang() -> None:
 
 
 def main() -> None:
-    # Most of a render is start-up. Searching its objects for garbage, now or at the exit, finds none, and pydantic
-    # would read every installed package's metadata to look for plugins.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
+    shorten_start_up()
     try:
         torchgang()
     except InputError as error:

@@ -173,6 +173,19 @@ def test_comments_notes_and_other_objects_are_kept(tmp_path):
     assert next(filter(manifests.is_workload, items_of(output)))["metadata"]["annotations"] == notes
 
 
+LONG = "def f():\n\n    return 1  \n \n\t# no comment: é\n" * 20 + "0" * 64 + "\nend"
+
+
+@pytest.mark.parametrize("header", ["|", "|-", "|+", "&shared |", "|2", "| # a comment", "\n          |"])
+@pytest.mark.parametrize("text", [LONG, f"{LONG}\n\n", f"a\n{'b' * 600}", "b" * 600, f"\n{LONG}"], ids=len)
+@pytest.mark.parametrize(("before", "line_end"), [("", "\n"), ("", "\r\n"), ("# a\u2028# b\n", "\n")])
+def test_a_long_block_of_text_comes_back_the_same(header, text, before, line_end):
+    block = "".join(f"          {line}\n" if line else "\n" for line in text.split("\n"))
+    item = f"  - kind: ConfigMap\n    metadata: {{name: a}}\n    data:\n        a: {header}\n{block}        b: c\n"
+    content = f"kind: ResourceList\n{before}items:\n{item}".replace("\n", line_end).encode()
+    assert items_of(process(content)[0]) == items_of(content)
+
+
 def test_an_error_is_a_result_and_leaves_the_items_alone():
     items = [{"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a"}}]
 

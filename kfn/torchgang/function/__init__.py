@@ -9,12 +9,14 @@ from torchgang.function.config import find_run
 from torchgang.function.resource_list import ResourceList
 from torchgang.programs import kustomize
 from torchgang.render.pipeline import render_run
+from torchgang.start_up import shorten_start_up
 from torchgang.workloads.apply_conflicts import apply_warnings
 
 USAGE = "torchgang-fn reads a KRM ResourceList on stdin and takes no arguments. For a Run file, use `torchgang render`."
 
 
 def main() -> None:
+    shorten_start_up()
     if sys.argv[1:] or sys.stdin.isatty():
         print(USAGE, file=sys.stderr)
         sys.exit(0 if sys.argv[1:] in (["-h"], ["--help"]) else 2)

@@ -14,12 +14,14 @@ from torchgang.kube.manifests import API_VERSION, Manifest
 from torchgang.kube.objects import annotations_of
 from torchgang.render import render_document
 from torchgang.run.document import parse
+from torchgang.start_up import shorten_start_up
 
 USAGE = "torchgang-helm is Helm's post-renderer, and takes no arguments: helm install --post-renderer torchgang-helm"
 KIND = "PostRendererIsMissing"
 
 
 def main() -> None:
+    shorten_start_up()
     if sys.argv[1:] or sys.stdin.isatty():
         print(USAGE, file=sys.stderr)
         sys.exit(0 if sys.argv[1:] in (["-h"], ["--help"]) else 2)

@@ -2,7 +2,6 @@
 
 import io
 import json
-from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from ruamel.yaml.error import YAMLError
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from torchgang.errors import Finding, InputError
+from torchgang.function.long_texts import LongTexts
 from torchgang.kube import manifests
 from torchgang.kube.manifests import Manifest
 from torchgang.kube.yaml_guard import OverLimit, guarded_events
@@ -21,14 +21,14 @@ from torchgang.render.identity.revision import CONFIG_ROLES
 
 class ResourceList:
     def __init__(self, content: bytes) -> None:
-        self._yaml = YAML()
+        self._yaml, self._long_texts = YAML(), LongTexts()
         self._yaml.preserve_quotes, self._yaml.width = True, 2**30
         try:
-            deque(guarded_events(content), maxlen=0)
+            shortened = self._long_texts.take_out(content, guarded_events(content))
             (plain,) = manifests.load(content) or [{}]
             if not _is_resource_list(plain):
                 raise InputError("The input is not a ResourceList of objects.")
-            self._written = self._yaml.load(content)
+            self._written = self._yaml.load(shortened)
         except OverLimit as error:
             raise InputError(f"The input passes a limit on line {error.line}. {error}") from None
         except (yaml.YAMLError, YAMLError, ValueError) as error:
@@ -84,7 +84,7 @@ class ResourceList:
     def _dumped(self, value: Any) -> str:
         stream = io.StringIO()
         self._yaml.dump(value, stream)
-        return stream.getvalue()
+        return self._long_texts.put_back(stream.getvalue())
 
 
 def _is_resource_list(value: Any) -> bool:
