@@ -28,8 +28,8 @@ run: install ## train on Fashion-MNIST with two ranks, on this machine
 	@.venv/bin/python scripts/fashion_mnist.py "$(DATA)"
 	.venv/bin/torchgang local examples/quickstart/run.yaml --data-dir "$(DATA)" --output-dir "$(OUTPUT)"
 
-test: install .venv/.dev $(FOR_TEST) ## all tests that need no cluster
-	.venv/bin/pytest --ignore tests/e2e --ignore tests/controllers --ignore tests/gpu --ignore tests/drills --ignore tests/images --numprocesses $(WORKERS) --dist worksteal $(ARGS)
+test: install .venv/.dev $(FOR_TEST) ## the tests that need no cluster, bucket, Helm or whole data set
+	.venv/bin/pytest --ignore tests/e2e --ignore tests/controllers --ignore tests/gpu --ignore tests/drills --ignore tests/images --numprocesses $(WORKERS) --dist loadfile $(ARGS)
 
 e2e: install .venv/.dev $(FOR_E2E) ## train on a real two-node cluster, started here (Linux, root)
 	.venv/bin/pytest tests/e2e --verbose --durations 0 --durations-min 20 $(ARGS)

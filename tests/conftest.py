@@ -4,6 +4,9 @@ import pytest
 
 from tests.support import write_fashion_mnist
 
+# Or PyTorch's idle threads would spin on the cores that the other tests need.
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+
 
 @pytest.fixture(autouse=True, scope="session")
 def _no_real_kubeconfig():

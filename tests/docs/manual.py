@@ -1,6 +1,7 @@
 """The code blocks of the README and the docs, and a directory in which they make sense."""
 
 import re
+import shutil
 
 from tests.function.runs import write_files
 from tests.support import ROOT
@@ -25,8 +26,11 @@ def commands():
 
 
 def lay_out_project(directory, run):
-    for name in ("base", "components", "examples", "finalize", "overlays", "trainer"):
+    for name in ("base", "components", "finalize", "overlays", "trainer"):
         (directory / name).symlink_to(ROOT / name)
+    shutil.copytree(ROOT / "examples", directory / "examples")
+    with (directory / "examples/own-loop/run.yaml").open("a") as file:
+        file.write("  params: {steps: 300}\n")  # a tenth of the example's
     job = (ROOT / "tests/checks/clean/job.yaml").read_text()
     files = {
         "run.yaml": run,

@@ -30,12 +30,22 @@ def pip(*arguments):
     return done.stdout
 
 
-@pytest.mark.parametrize("route", ["wheel", "git"])
-def test_an_install_works_from_an_empty_directory(repository, tmp_path, tiny_data, route):
-    source = f"git+{repository.as_uri()}"
-    if route == "wheel":
-        pip("wheel", "--no-deps", "--wheel-dir", tmp_path, repository)
-        source = next(tmp_path.glob("torchgang-*.whl")).as_uri()
+def wheel_from(source, directory):
+    pip("wheel", "--no-deps", "--wheel-dir", directory, source)
+    (built,) = directory.glob("torchgang-*.whl")
+    return built
+
+
+@pytest.fixture(scope="module")
+def wheel(repository, tmp_path_factory):
+    return wheel_from(repository, tmp_path_factory.mktemp("wheel"))
+
+
+def test_pip_makes_the_same_wheel_from_git(repository, wheel, tmp_path):
+    assert wheel_from(f"git+{repository.as_uri()}", tmp_path).read_bytes() == wheel.read_bytes()
+
+
+def test_an_install_works_from_an_empty_directory(wheel, tmp_path, tiny_data):
     venv.create(tmp_path / "venv", symlinks=True)
     own, work, tools = tmp_path / "venv/bin", tmp_path / "work", tmp_path / "tools"
     for directory in (work, tools):
@@ -47,7 +57,7 @@ def test_an_install_works_from_an_empty_directory(repository, tmp_path, tiny_dat
         assert done.returncode == status, done.stderr
         return done.stderr if status else done.stdout
 
-    pip("--python", own / "python", "install", source)
+    pip("--python", own / "python", "install", wheel)
     (site,) = tmp_path.glob("venv/lib/*/site-packages")
     assert not (site / "torch").exists()
     assert torchgang("--version") == f"torchgang {VERSION}\n"

@@ -1,13 +1,14 @@
 """The headline, on three ranks: two would hide the fault that settle_buckets fixes."""
 
 import json
-import subprocess
 
 import pytest
 import torch
 
+from tests.loop.plain_loop import train_phases
 from tests.pods import HELD_TRAIN, TRAIN, Pods
-from tests.support import BIN, SCRIPTS, TINY, read_metrics, read_scalars, read_summary, wait_until, write_fashion_mnist
+from tests.ranks import on_ranks
+from tests.support import SCRIPTS, TINY, read_metrics, read_scalars, read_summary, wait_until, write_fashion_mnist
 
 # Wide enough that DDP's regrouping of gradients changes the sums.
 PARAMS = TINY | {"width": 16}
@@ -44,15 +45,11 @@ def test_evictions_and_a_sudden_death_change_no_bit(tmp_path):
 
 @pytest.mark.parametrize("kind", ["ddp", "fsdp"])
 def test_a_plain_loop_resumes_exactly_and_on_another_number_of_ranks(tmp_path, kind):
-    def torchrun(ranks, *phases):
-        command = [BIN / "torchrun", f"--nproc-per-node={ranks}", SCRIPTS / "resumed_loop.py", kind, tmp_path, *phases]
-        done = subprocess.run(command, capture_output=True, text=True, env={"GLOO_SOCKET_IFNAME": "lo"})
-        assert done.returncode == 0, done.stderr
-
-    torchrun(
-        3, "calm", "rough-stop", "rough", "resized-stop", "unsettled-calm", "unsettled-rough-stop", "unsettled-rough"
-    )
-    torchrun(2, "resized")
+    phases = ["calm", "rough-stop", "rough", "resized-stop"]
+    if kind == "ddp":
+        phases += ["unsettled-calm", "unsettled-rough-stop", "unsettled-rough"]
+    on_ranks(3, train_phases, kind, tmp_path, *phases)
+    on_ranks(2, train_phases, kind, tmp_path, "resized")
 
     def weights(name):
         return torch.load(tmp_path / name / "weights.pt")

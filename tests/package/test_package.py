@@ -1,6 +1,7 @@
 """The plain overlays: base/, overlays/, components/spot and finalize/."""
 
 import ast
+import functools
 import json
 import re
 import shutil
@@ -18,6 +19,12 @@ KEEP_AWAY = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpent
 
 def build(directory):
     return list(yaml.load_all(kustomize_build(directory), yaml.CSafeLoader))
+
+
+@functools.cache
+def shipped(platform):
+    """Built once, so no test may change it."""
+    return build(ROOT / "overlays" / platform)
 
 
 def only(objects, kind):
@@ -52,7 +59,7 @@ def test_every_way_of_building_gives_the_same_bytes(platform):
 
 @pytest.mark.parametrize("platform", PLATFORMS)
 def test_only_stable_apis_are_used(platform):
-    versions = {each["apiVersion"] for each in build(ROOT / "overlays" / platform)}
+    versions = {each["apiVersion"] for each in shipped(platform)}
     assert versions == {"v1", "batch/v1", "networking.k8s.io/v1"}
 
 
@@ -82,8 +89,8 @@ def test_the_trainer_exists_once_and_that_copy_is_what_runs():
         if len(telling & {line.strip() for line in file.read_text(errors="replace").splitlines()}) > 5
     ]
     assert copies == ["trainer/train.py"]
-    shipped = [each["data"]["train.py"] for each in build(ROOT / "overlays/gke") if "train.py" in each.get("data", {})]
-    assert shipped == [source]
+    copies = [each["data"]["train.py"] for each in shipped("gke") if "train.py" in each.get("data", {})]
+    assert copies == [source]
 
 
 def imports_of(files):
@@ -106,7 +113,7 @@ def test_the_trainer_needs_only_what_the_official_image_has():
 
 @pytest.mark.parametrize("platform", PLATFORMS)
 def test_the_pod_is_restricted_and_closed_to_others(platform):
-    objects = build(ROOT / "overlays" / platform)
+    objects = shipped(platform)
     template = only(objects, "Job")["spec"]["template"]
     pod, container = template["spec"], template["spec"]["containers"][0]
     assert pod["automountServiceAccountToken"] is False
@@ -131,7 +138,7 @@ def test_the_pod_is_restricted_and_closed_to_others(platform):
     [("gke", "standard-rwx", "1Ti"), ("eks", "efs-sc", "20Gi"), ("aks", "azurefile-csi-premium", "100Gi")],
 )
 def test_pvcs_are_shared_storage_at_its_real_minimum(platform, storage_class, size):
-    pvcs = [each["spec"] for each in build(ROOT / "overlays" / platform) if each["kind"] == "PersistentVolumeClaim"]
+    pvcs = [each["spec"] for each in shipped(platform) if each["kind"] == "PersistentVolumeClaim"]
     expected = {"storageClassName": storage_class, "accessModes": ["ReadWriteMany"]}
     assert pvcs == 2 * [expected | {"resources": {"requests": {"storage": size}}}]
 
@@ -146,7 +153,7 @@ def test_pvcs_are_shared_storage_at_its_real_minimum(platform, storage_class, si
     ],
 )
 def test_spot_keeps_the_gpu_selection_and_sets_the_grace_period(tmp_path, platform, grace, spot_labels, gpu_label):
-    on_demand = only(build(ROOT / "overlays" / platform), "Job")["spec"]["template"]
+    on_demand = only(shipped(platform), "Job")["spec"]["template"]
     job = only(build(write_overlay(tmp_path, platform, components=["spot"])), "Job")
     template = job["spec"]["template"]
 
@@ -199,13 +206,10 @@ def test_a_users_overlay_keeps_every_name_and_size_in_step(tmp_path):
 def test_a_change_of_any_shipped_file_is_a_new_job_wherever_the_package_lies(tmp_path, edited):
     for directory in ("base", "overlays", "finalize", "trainer"):
         shutil.copytree(ROOT / directory, tmp_path / directory)
-    assert kustomize_build(tmp_path / "overlays/gke") == kustomize_build(ROOT / "overlays/gke")
+    assert build(tmp_path / "overlays/gke") == shipped("gke")
     with (tmp_path / edited).open("a") as file:
         file.write("# edited\n")
-    assert (
-        only(build(tmp_path / "overlays/gke"), "Job")["metadata"]
-        != only(build(ROOT / "overlays/gke"), "Job")["metadata"]
-    )
+    assert only(build(tmp_path / "overlays/gke"), "Job")["metadata"] != only(shipped("gke"), "Job")["metadata"]
 
 
 def test_each_change_to_the_pod_or_the_params_is_a_new_job(tmp_path):
@@ -224,5 +228,5 @@ def test_each_change_to_the_pod_or_the_params_is_a_new_job(tmp_path):
 
 def test_every_config_map_fits_a_client_side_apply():
     # The whole object goes, as JSON, into an annotation of at most 256 KiB.
-    sizes = [len(json.dumps(each)) for each in build(ROOT / "overlays/gke") if each["kind"] == "ConfigMap"]
+    sizes = [len(json.dumps(each)) for each in shipped("gke") if each["kind"] == "ConfigMap"]
     assert 0 < max(sizes) < 200 * 1024

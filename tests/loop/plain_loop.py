@@ -1,12 +1,8 @@
-"""resumed_loop.py ddp|fsdp FOLDER PHASE...: several runs in one set of processes, each with a model made anew.
-
-A phase trains in the folder of its name. With "-stop", the last rank alone gets SIGTERM at step 3.
-"""
+"""A plain loop under DDP or FSDP, for several runs in one set of ranks, each with a model made anew."""
 
 import contextlib
 import json
 import signal
-import sys
 from pathlib import Path
 
 import torch
@@ -15,11 +11,15 @@ from torch import nn
 
 from torchgang_loop import Loop
 
-kind, root, *phases = sys.argv[1:]
-dist.init_process_group("gloo")
+
+def train_phases(kind, root, *phases):
+    """A phase trains in the directory of its name. With "-stop", the last rank alone gets SIGTERM at step 3."""
+    for phase in phases:
+        with contextlib.suppress(SystemExit):
+            _train(kind, root, phase)
 
 
-def train(phase):
+def _train(kind, root, phase):
     torch.manual_seed(0)
     inputs, targets = torch.randn(240, 64), torch.randn(240, 1)
     model = nn.Sequential(nn.Linear(64, 700), nn.Tanh(), nn.Linear(700, 500), nn.Tanh(), nn.Linear(500, 1))
@@ -46,9 +46,3 @@ def train(phase):
     if dist.get_rank() == 0:
         torch.save(torch.cat([each.detach().flatten() for each in weights]), folder / "weights.pt")
         (folder / "steps.json").write_text(json.dumps(steps))
-
-
-for phase in phases:
-    with contextlib.suppress(SystemExit):
-        train(phase)
-dist.destroy_process_group()
