@@ -120,7 +120,7 @@ def test_applying_again_works_whatever_has_changed(space, tmp_path):
     apply()
 
     assert len(space.wait_for_jobs()) == 5
-    assert space.logs().count("this experiment has already finished") == 1
+    assert space.logs().count("torchgang: this experiment has already finished") == 1
     assert space.logs().count("the edited trainer") == 1
     assert len(list(space.output.glob("train/*/summary.json"))) == 4
     assert contents_of(first) == results

@@ -120,7 +120,9 @@ class Logs:
         with ThreadPoolExecutor(8) as pool:
             parts = list(pool.map(read, pods))
         try:
-            whole = [pod for pod in pods if pod.label not in self.unread]
+            # For a container that it has removed, the kubelet gives no line and no error.
+            given = (pod for pod, lines in zip(pods, parts, strict=True) if lines or pod.is_active)
+            whole = [pod for pod in given if pod.label not in self.unread]
             whole += [pod for pod in self.pods if pod.is_active and not pod.has_log]
             parts += [stored.read(self._kubectl, tail=wanted, apart_from=whole)] if stored and tail else []
         except InputError as error:
