@@ -35,7 +35,7 @@ class Narrator:
         self._rate = 0.0
         self._said_at: tuple[float, int] | None = None  # progress, in English
         self._emitted_at = -math.inf
-        self._stepped_at = 0.0
+        self._stepped_at = math.inf
         self._has_warned = False
 
     def follow(self, before: AgentState, state: AgentState, dial_problem: str) -> None:
@@ -93,6 +93,7 @@ class Narrator:
         assert state.command
         self._trouble, self._stacks_round, self._stragglers = state.command.cause, 0, ()
         self._rate, self._said_at, self._emitted_at = 0.0, None, -math.inf
+        self._stepped_at = math.inf  # the wait between two generations is no step
         if self._trouble:
             self._log.say(self._trouble.message)
         nodes, ranks = state.assignment.nodes, state.assignment.world_size
