@@ -28,7 +28,7 @@ run: install ## train on Fashion-MNIST with two ranks, on this machine
 	@.venv/bin/python scripts/fashion_mnist.py "$(DATA)"
 	.venv/bin/torchgang local examples/quickstart/run.yaml --data-dir "$(DATA)" --output-dir "$(OUTPUT)"
 
-test: install .venv/.dev $(FOR_TEST) ## the tests that need no cluster, bucket, Helm or whole data set
+test: install .venv/.dev $(FOR_TEST) ## the tests that need no cluster or other server
 	.venv/bin/pytest --ignore tests/e2e --ignore tests/controllers --ignore tests/gpu --ignore tests/drills --ignore tests/images --numprocesses $(WORKERS) --dist loadfile $(ARGS)
 
 e2e: install .venv/.dev $(FOR_E2E) ## train on a real two-node cluster, started here (Linux, root)
