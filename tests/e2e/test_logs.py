@@ -10,7 +10,10 @@ import os, pathlib, time
 from torchgang_runtime.progress import ProgressFile
 out, rank, generation = (os.environ[name] for name in ("TORCHGANG_OUTPUT_DIR", "NODE_RANK", "TORCHGANG_GENERATION"))
 print(f"rank {rank} in generation {generation}")
+pathlib.Path(out, f"printed-{rank}-{generation}").touch()
 progress = ProgressFile(0, 20)
+while not pathlib.Path(out, f"printed-1-{generation}").exists():
+    time.sleep(0.05)
 progress.write(5, 0)
 while rank != "0" or generation == "1":
     time.sleep(1)
