@@ -173,11 +173,13 @@ def test_what_is_no_run_is_refused(tmp_path, case):
     assert said in "\n".join(map(str, findings_for(tmp_path, content)))
 
 
-def test_a_missing_file_or_a_bare_directory_is_refused(tmp_path):
+def test_a_missing_file_a_bare_directory_or_a_script_is_refused(tmp_path):
     with pytest.raises(InputError, match="No such file"):
         render_path(tmp_path / "absent.yaml")
     with pytest.raises(InputError, match="has no kustomization"):
         render_path(tmp_path)
+    with pytest.raises(InputError, match=r"is a script. `torchgang run --print \S+train.py > run.yaml`"):
+        render_path(tmp_path / "train.py")
 
 
 def test_an_override_past_the_depth_is_refused(tmp_path):

@@ -1,6 +1,7 @@
 """Placeholders and `resume`: what a script that knows nothing of us is given."""
 
 import json
+import re
 
 import pytest
 
@@ -96,6 +97,20 @@ def test_a_resume_that_cannot_work_is_refused(tmp_path, spec, said):
 @pytest.mark.parametrize("command", [["sh", "-c", 'exec torchrun a.py "$@"', "sh"], ["bash", "start.sh"]])
 def test_a_shell_that_can_pass_arguments_on_may_resume(tmp_path, command):
     assert render(tmp_path, resume=RESUME, command=command).container["args"][-1] == command[-1]
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        *((each, "output_dir") for each in ("output-dir", "out_dir", " output_dir ", "OUTPUT_DIR", "outputDir")),
+        (" params.lr ", "params.lr"),
+        *((each, None) for each in ("output_dir", "params.lr", "name", "question", " input ", ".Values.a")),
+    ],
+)
+def test_a_misspelt_placeholder_draws_a_warning_and_the_scripts_own_does_not(tmp_path, capsys, written, meant):
+    word = f"--out={{{{{written}}}}}"
+    assert render(tmp_path, args=[word], params={"lr": 1}, **OWN).container["args"][-1] == word
+    assert re.findall(r"Did you mean \{\{(.*)\}\}", capsys.readouterr().err) == ([meant] if meant else [])
 
 
 def test_without_resume_the_checkpoint_placeholder_arrives_with_a_warning(tmp_path, capsys):

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from torchgang_runtime import contract
-from torchgang_runtime.placeholders import CHECKPOINT, fill, unknown_params
+from torchgang_runtime.placeholders import CHECKPOINT, DIRECTORIES, VARIABLES, fill, unknown_params
 
 from .exits import Exit
 from .protocol import Assignment
@@ -58,14 +58,13 @@ class Environment:
         """The command with its {{placeholders}} filled in, its environment, and a directory for its notes."""
         settings, directory = self._settings, self._scratch / f"generation-{generation}"
         facts = {
-            "master_addr": (assignment.master_address, "MASTER_ADDR"),
-            "master_port": (str(assignment.master_port), "MASTER_PORT"),
-            "node_rank": (str(assignment.node_rank), "NODE_RANK"),
-            "nodes": (str(assignment.nodes), "NNODES"),
-            "processes_per_node": (str(settings.processes), "NPROC_PER_NODE"),
+            "master_addr": assignment.master_address,
+            "master_port": str(assignment.master_port),
+            "node_rank": str(assignment.node_rank),
+            "nodes": str(assignment.nodes),
+            "processes_per_node": str(settings.processes),
         }
-        values = self._values | {name: value for name, (value, _) in facts.items()}
-        values["world_size"] = str(assignment.world_size)
+        values = {**self._values, **facts, "world_size": str(assignment.world_size)}
         command = [fill(word, values, self._params) for word in settings.command]
         if settings.resume and checkpoint:
             command += [fill(word, values | {CHECKPOINT: checkpoint}, self._params) for word in settings.resume.args]
@@ -74,7 +73,7 @@ class Environment:
         env = {
             **self.of_pod(),
             **{name: fill(text, values, self._params) for name, text in self._templates.items()},
-            **{prefix + variable: value for value, variable in facts.values() for prefix in ("", "PET_")},
+            **{prefix + VARIABLES[name]: value for name, value in facts.items() for prefix in ("", "PET_")},
             "WORLD_SIZE": str(assignment.world_size),
             "PET_SHUTDOWN_TIMEOUT": str(int(settings.save_seconds)),
             contract.PARAMS: str(directory / "params.json"),
@@ -96,8 +95,7 @@ def fill_at_start(settings: Settings, templates: Env, params: dict[str, Any]) ->
 
 
 def _pod_values(env: Env) -> dict[str, str]:
-    directories = {"output_dir": contract.OUTPUT_DIR, "data_dir": contract.DATA_DIR, "init_from": contract.INIT_FROM}
-    return {name: env[variable] for name, variable in directories.items() if variable in env}
+    return {name: env[variable] for name, variable in DIRECTORIES.items() if variable in env}
 
 
 def _with_placeholders(env: Env) -> Env:

@@ -7,6 +7,19 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from . import contract
+
+# Each with the variable that has the same value.
+DIRECTORIES = {"output_dir": contract.OUTPUT_DIR, "data_dir": contract.DATA_DIR, "init_from": contract.INIT_FROM}
+VARIABLES = {
+    **DIRECTORIES,
+    "master_addr": "MASTER_ADDR",
+    "master_port": "MASTER_PORT",
+    "node_rank": "NODE_RANK",
+    "nodes": "NNODES",
+    "processes_per_node": "NPROC_PER_NODE",
+    "world_size": "WORLD_SIZE",
+}
 CHECKPOINT = "checkpoint"  # only in the arguments of `resume`
 _PARAMS = "params."
 _PLACEHOLDER = re.compile(r"\{\{([^{}]+)\}\}")

@@ -1,5 +1,6 @@
 """From a Run file or a kustomization to the objects that are applied."""
 
+import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,6 +19,10 @@ def render_path(path: Path, overrides: Sequence[str] = ()) -> list[Manifest]:
     """`overrides` are `a.b=v` strings, below the Run's spec. Warnings go to stderr."""
     if path.name in kustomize.FILE_NAMES:
         path = path.parent
+    if path.suffix == ".py":
+        raise InputError(
+            f"{path} is a script. `torchgang run --print {shlex.quote(str(path))} > run.yaml` makes a Run of it."
+        )
     if not path.is_dir():
         document = read_document(path)
         start_building(_likely_platform(document, overrides))

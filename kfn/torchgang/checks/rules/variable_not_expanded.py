@@ -10,22 +10,13 @@ from torchgang.checks.model.pod import Pod
 from torchgang.checks.rule import Fault
 from torchgang.kube.objects import texts
 from torchgang.workloads.container import expand, shell_call
-from torchgang_runtime import contract
+from torchgang_runtime import contract, placeholders
 
 # Lower case is left alone: ${name} is how Hydra and its like refer to their own settings.
 _VARIABLE = re.compile(r"\$([A-Z_][A-Z0-9_]*)\b|\$\{([A-Z_][A-Z0-9_]*)\}")
 # A Run keeps Kubernetes from expanding this form, by doubling the $.
 _ESCAPED = re.compile(r"\$\$\(([A-Z_][A-Z0-9_]*)\)")
-_PLACEHOLDERS = {
-    contract.OUTPUT_DIR: "output_dir",
-    contract.DATA_DIR: "data_dir",
-    "MASTER_ADDR": "master_addr",
-    "MASTER_PORT": "master_port",
-    "NODE_RANK": "node_rank",
-    "NNODES": "nodes",
-    "NPROC_PER_NODE": "processes_per_node",
-    "WORLD_SIZE": "world_size",
-}
+_PLACEHOLDERS = {variable: name for name, variable in placeholders.VARIABLES.items()}
 
 
 def check_gang(target: Target) -> Iterator[Fault]:

@@ -1,6 +1,7 @@
 """Refuses the {{placeholders}} that the launcher could not fill."""
 
 from collections.abc import Iterator
+from difflib import get_close_matches
 
 from torchgang.errors import suggest
 from torchgang.kube.objects import FieldPath
@@ -24,6 +25,19 @@ def check_placeholders(draft: Draft) -> None:
             # Without resume it may be meant for the script, as any other {{...}} is.
             report = draft.refuse if draft.spec.resume else draft.warn
             report(path, "{{checkpoint}} is filled only in resume.args.", "Move it there, with its flag.")
+        for name in placeholders.names_in(text):
+            if meant := _meant_by(name):
+                draft.warn(
+                    path, f"{{{{{name}}}}} is no placeholder, and arrives as written.", f"Did you mean {{{{{meant}}}}}?"
+                )
+
+
+def _meant_by(name: str) -> str | None:
+    """The placeholder of which this is a misspelling. What is far from all of ours is the script's own."""
+    if name.strip().startswith("params."):
+        return None if name.startswith("params.") else name.strip()
+    known = [*placeholders.VARIABLES, placeholders.CHECKPOINT]
+    return None if name in known else next(iter(get_close_matches(name.strip().lower(), known, cutoff=0.8)), None)
 
 
 def _known(name: str, known: list[str]) -> str:
