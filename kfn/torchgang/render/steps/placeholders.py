@@ -16,6 +16,7 @@ _MOST_NAMED = 20
 def check_placeholders(draft: Draft) -> None:
     params = read_params(draft.with_role("params")[0]["data"])
     reported: set[str] = set()
+    misspelt: set[str] = set()
     for path, text in _texts(draft):
         for name in placeholders.unknown_params([text], params) if "params" not in draft.left_out else ():
             if name not in reported:
@@ -26,7 +27,8 @@ def check_placeholders(draft: Draft) -> None:
             report = draft.refuse if draft.spec.resume else draft.warn
             report(path, "{{checkpoint}} is filled only in resume.args.", "Move it there, with its flag.")
         for name in placeholders.names_in(text):
-            if meant := _meant_by(name):
+            if name not in misspelt and (meant := _meant_by(name)):
+                misspelt.add(name)
                 draft.warn(
                     path, f"{{{{{name}}}}} is no placeholder, and arrives as written.", f"Did you mean {{{{{meant}}}}}?"
                 )
