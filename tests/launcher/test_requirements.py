@@ -1,6 +1,7 @@
 """Which packages a pod gets, and what it does when their index is down."""
 
 import base64
+import contextlib
 import functools
 import http.server
 import json
@@ -18,6 +19,15 @@ from tests.function.test_in_pods import write_wheel
 from tests.support import BIN
 
 
+@contextlib.contextmanager
+def flushed_log():
+    """A log writes from a thread of its own, so a test can read it only once it is closed."""
+    try:
+        yield (log := Log())
+    finally:
+        log.close(60)
+
+
 @pytest.fixture
 def installed_for(tmp_path, monkeypatch):
     """Where the packages are, with no pip."""
@@ -28,7 +38,8 @@ def installed_for(tmp_path, monkeypatch):
         env = {"TORCHGANG_REQUIREMENTS": json.dumps(lines), "TORCHGANG_SOURCE_DIR": str(tmp_path)}
         env["TORCHGANG_OUTPUT_DIR"] = str(tmp_path / run / experiment)
         env |= more
-        setup_requirements.install_requirements(env, Log())
+        with flushed_log() as log:
+            setup_requirements.install_requirements(env, log)
         return env["PYTHONPATH"]
 
     return install
@@ -88,7 +99,8 @@ def index(tmp_path):
 
 
 def install_from(index, *lines):
-    setup_packages.provide_packages(index.env | {"TORCHGANG_REQUIREMENTS": json.dumps(lines)}, Log())
+    with flushed_log() as log:
+        setup_packages.provide_packages(index.env | {"TORCHGANG_REQUIREMENTS": json.dumps(lines)}, log)
 
 
 def test_an_index_that_is_down_for_a_while_is_tried_again(tmp_path, index):

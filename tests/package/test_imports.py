@@ -9,7 +9,7 @@ from tests.support import ROOT
 
 # A part imports only from earlier layers. What is not listed, such as the commands, is above them all.
 LAYERS = [
-    {"errors", "format", "kube"},
+    {"errors", "format", "kube", "start_up"},
     {"package", "schemas", "source", "workloads"},
     {"programs", "run"},
     {"render"},
