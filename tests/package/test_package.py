@@ -22,9 +22,12 @@ def build(directory):
 
 
 @functools.cache
+def shipped_text(platform):
+    return kustomize_build(ROOT / "overlays" / platform)
+
+
 def shipped(platform):
-    """Built once, so no test may change it."""
-    return build(ROOT / "overlays" / platform)
+    return list(yaml.load_all(shipped_text(platform), yaml.CSafeLoader))
 
 
 def only(objects, kind):
@@ -89,8 +92,8 @@ def test_the_trainer_exists_once_and_that_copy_is_what_runs():
         if len(telling & {line.strip() for line in file.read_text(errors="replace").splitlines()}) > 5
     ]
     assert copies == ["trainer/train.py"]
-    copies = [each["data"]["train.py"] for each in shipped("gke") if "train.py" in each.get("data", {})]
-    assert copies == [source]
+    mounted = [each["data"]["train.py"] for each in shipped("gke") if "train.py" in each.get("data", {})]
+    assert mounted == [source]
 
 
 def imports_of(files):
@@ -206,7 +209,7 @@ def test_a_users_overlay_keeps_every_name_and_size_in_step(tmp_path):
 def test_a_change_of_any_shipped_file_is_a_new_job_wherever_the_package_lies(tmp_path, edited):
     for directory in ("base", "overlays", "finalize", "trainer"):
         shutil.copytree(ROOT / directory, tmp_path / directory)
-    assert build(tmp_path / "overlays/gke") == shipped("gke")
+    assert kustomize_build(tmp_path / "overlays/gke") == shipped_text("gke")
     with (tmp_path / edited).open("a") as file:
         file.write("# edited\n")
     assert only(build(tmp_path / "overlays/gke"), "Job")["metadata"] != only(shipped("gke"), "Job")["metadata"]
