@@ -180,6 +180,9 @@ def test_a_missing_file_a_bare_directory_or_a_script_is_refused(tmp_path):
         render_path(tmp_path)
     with pytest.raises(InputError, match=r"is a script. `torchgang run --print \S+train.py > run.yaml`"):
         render_path(tmp_path / "train.py")
+    (tmp_path / "project.py").mkdir()
+    with pytest.raises(InputError, match="has no kustomization"):
+        render_path(tmp_path / "project.py")
 
 
 def test_an_override_past_the_depth_is_refused(tmp_path):

@@ -19,7 +19,7 @@ def render_path(path: Path, overrides: Sequence[str] = ()) -> list[Manifest]:
     """`overrides` are `a.b=v` strings, below the Run's spec. Warnings go to stderr."""
     if path.name in kustomize.FILE_NAMES:
         path = path.parent
-    if path.suffix == ".py":
+    if path.suffix == ".py" and not path.is_dir():
         raise InputError(
             f"{path} is a script. `torchgang run --print {shlex.quote(str(path))} > run.yaml` makes a Run of it."
         )
