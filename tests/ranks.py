@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import logging
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -9,6 +10,7 @@ import pickle
 import signal
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 
 _CONTEXT = multiprocessing.get_context("forkserver")
@@ -31,6 +33,15 @@ def on_ranks(ranks, function, *arguments, threads=1, imports=()):
             parent.terminate()
         assert parent.exitcode == 0
         return [pickle.loads((directory / str(rank)).read_bytes()) for rank in range(ranks)]
+
+
+def as_under_torchrun():
+    """For a rank of `on_ranks` that starts a Trainer."""
+    os.environ.update(LOCAL_RANK=os.environ["RANK"], LOCAL_WORLD_SIZE=os.environ["WORLD_SIZE"], GROUP_RANK="0")
+    os.environ.update(TORCHELASTIC_RUN_ID="test", OMP_NUM_THREADS="1")
+    os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT="1")  # the group exists already
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
 
 
 def _fork_ranks(imports, ranks, *arguments):

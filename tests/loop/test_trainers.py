@@ -1,9 +1,7 @@
 """Lightning's and Hugging Face's trainers on three ranks, with tiny models."""
 
-import logging
 import os
 import shutil
-import warnings
 from functools import partial
 from unittest import mock
 
@@ -13,20 +11,12 @@ import torch.distributed as dist
 from torch.utils.data import DataLoader, IterableDataset
 
 from tests.loop.stops import Samples, assert_exact, calm_and_rough, digest, loss_of, network, sample, start_until_done
-from tests.ranks import on_ranks
+from tests.ranks import as_under_torchrun, on_ranks
 from tests.support import contents_of
 from torchgang_loop import SettingsError
 from torchgang_runtime.latest_metrics import read_metrics
 
 IMPORTS = ["lightning", "torchgang_loop.huggingface", "transformers.models.gpt2.modeling_gpt2"]
-
-
-def as_under_torchrun():
-    rank = str(dist.get_rank())
-    os.environ.update(LOCAL_RANK=rank, LOCAL_WORLD_SIZE="3", GROUP_RANK="0", TORCHELASTIC_RUN_ID="test")
-    os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT="1", OMP_NUM_THREADS="1")  # the group exists already
-    warnings.simplefilter("ignore")
-    logging.disable(logging.WARNING)
 
 
 class Stream(IterableDataset):
