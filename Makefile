@@ -2,15 +2,16 @@
 PYTHON ?= python3
 DATA = data
 OUTPUT = output
-WORKERS = 2
+WORKERS = 5
 BENCH = accuracy loop shards scaling render check launcher pauses goodput election cluster recovery
 PIP := .venv/bin/python -m pip install --quiet --constraint constraints.txt
 FOR_TEST = .tools/python39/.installed .tools/wheels/.installed
 FOR_E2E = .venv/tensorflow/.installed .tools/cluster/.installed .tools/bucket/.installed .tools/helm3/.installed .tools/helm4/.installed
+ELSEWHERE = e2e controllers gpu drills images install
 CONTROLLERS = $(notdir $(wildcard tests/lab/tools/*))
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: help install install-render install-dev install-controllers run test e2e controllers lab drill images gpu bench picture lint generate
+.PHONY: help install install-render install-dev install-controllers run test slow e2e controllers lab drill images gpu bench picture lint generate
 .DELETE_ON_ERROR:
 
 help:
@@ -29,7 +30,10 @@ run: install ## train on Fashion-MNIST with two ranks, on this machine
 	.venv/bin/torchgang local examples/quickstart/run.yaml --data-dir "$(DATA)" --output-dir "$(OUTPUT)"
 
 test: install .venv/.dev $(FOR_TEST) ## the tests that need no cluster or other server
-	.venv/bin/pytest --ignore tests/e2e --ignore tests/controllers --ignore tests/gpu --ignore tests/drills --ignore tests/images --numprocesses $(WORKERS) --dist loadfile $(ARGS)
+	.venv/bin/pytest $(ELSEWHERE:%=--ignore tests/%) --numprocesses $(WORKERS) --dist loadgroup $(ARGS)
+
+slow: install .venv/.dev $(FOR_TEST) ## the tests that install packages, or run the manual's commands that train
+	.venv/bin/pytest tests/install --numprocesses 2 --dist loadfile $(ARGS)
 
 e2e: install .venv/.dev $(FOR_E2E) ## train on a real two-node cluster, started here (Linux, root)
 	.venv/bin/pytest tests/e2e --verbose --durations 0 --durations-min 20 $(ARGS)
@@ -49,11 +53,11 @@ images: install .venv/.dev ## run the Dockerfiles' steps with no Docker; downloa
 gpu: install .venv/.dev ## test and benchmark the CUDA path; needs an NVIDIA GPU
 	.venv/bin/pytest tests/gpu $(ARGS)
 	@.venv/bin/python scripts/fashion_mnist.py data
-	PYTHONPATH=trainer .venv/bin/torchrun --module bench.gpu
+	PYTHONPATH=trainer:trainer/classifier .venv/bin/torchrun --module bench.gpu
 
 bench: install .venv/.dev .tools/cluster/.installed .tools/torchft/.installed ## all benchmarks, or BENCH=name for some (two need root)
 	@.venv/bin/python scripts/fashion_mnist.py data
-	for name in $(BENCH); do PYTHONPATH=trainer .venv/bin/python -m bench.$$name || missed=1; done; test -z "$$missed"
+	for name in $(BENCH); do PYTHONPATH=trainer:trainer/classifier .venv/bin/python -m bench.$$name || missed=1; done; test -z "$$missed"
 
 picture: install ## draw the README's picture from a real run
 	@.venv/bin/python scripts/fashion_mnist.py data

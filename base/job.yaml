@@ -144,10 +144,11 @@ spec:
             - {name: tmp, mountPath: /tmp}
             - {name: shm, mountPath: /dev/shm}
             - {name: pod-runtime, mountPath: /opt/torchgang/torchgang_runtime, readOnly: true}
+            - {name: pod-gang, mountPath: /opt/torchgang/torchgang_gang, readOnly: true}
+            - {name: pod-workers, mountPath: /opt/torchgang/torchgang_workers, readOnly: true}
+            - {name: pod-checkpoint, mountPath: /opt/torchgang/torchgang_checkpoint, readOnly: true}
       volumes:
-        - name: launcher
-          projected:
-            sources: [{configMap: {name: launcher}}, {configMap: {name: launcher-workers}}]
+        - {name: launcher, configMap: {name: launcher}}
         - {name: loop, configMap: {name: loop}}
         - {name: code, configMap: {name: code}}
         - {name: params, configMap: {name: params}}
@@ -157,3 +158,6 @@ spec:
         # The default 64 MiB is too little for NCCL and DataLoader workers. What is used counts as memory.
         - {name: shm, emptyDir: {medium: Memory, sizeLimit: 2Gi}}
         - {name: pod-runtime, configMap: {name: pod-runtime}}
+        - {name: pod-gang, configMap: {name: pod-gang}}
+        - {name: pod-workers, configMap: {name: pod-workers}}
+        - {name: pod-checkpoint, configMap: {name: pod-checkpoint}}

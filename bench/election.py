@@ -16,13 +16,14 @@ from pathlib import Path
 from typing import Any
 
 from bench.figures import spread
-from launcher import agent_state as agent
-from launcher.agent_link import Link
-from launcher.event_loop import EventLoop
-from launcher.protocol import Endpoint, Phase, Tick
-from launcher.settings import Settings, read_settings
+from launcher.settings import read_settings
 from tests.pods import Pods
 from tests.support import wait_until
+from torchgang_gang import agent_state as agent
+from torchgang_gang.event_loop import EventLoop
+from torchgang_gang.link import Link
+from torchgang_gang.protocol import Endpoint, Phase, Tick
+from torchgang_gang.settings import Settings
 
 PODS = 1000
 ROUNDS = 8

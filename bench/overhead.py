@@ -14,8 +14,8 @@ from learner import Learner
 from params import Params
 from splits import Data
 from tests.support import read_summary
+from torchgang_checkpoint.control_group import ControlGroup
 from torchgang_loop import Loop
-from torchgang_loop.control_group import ControlGroup
 from train import train
 
 WARM_UP_STEPS = 10

@@ -15,10 +15,20 @@ replacements:
       - select: {labelSelector: torchgang.dev/role=revision}
         fieldPaths: [data.launcher]
         options: {create: true}
-  - source: {kind: ConfigMap, name: launcher-workers, fieldPath: data}
+  - source: {kind: ConfigMap, name: pod-gang, fieldPath: data}
     targets:
       - select: {labelSelector: torchgang.dev/role=revision}
-        fieldPaths: [data.launcher-workers]
+        fieldPaths: [data.pod-gang]
+        options: {create: true}
+  - source: {kind: ConfigMap, name: pod-workers, fieldPath: data}
+    targets:
+      - select: {labelSelector: torchgang.dev/role=revision}
+        fieldPaths: [data.pod-workers]
+        options: {create: true}
+  - source: {kind: ConfigMap, name: pod-checkpoint, fieldPath: data}
+    targets:
+      - select: {labelSelector: torchgang.dev/role=revision}
+        fieldPaths: [data.pod-checkpoint]
         options: {create: true}
   - source: {kind: ConfigMap, name: loop, fieldPath: data}
     targets:

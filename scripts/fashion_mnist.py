@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "trainer"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "trainer/classifier"))
 
 from download import download
 from sources import FASHION_FILES, FASHION_FOLDER, FASHION_URLS

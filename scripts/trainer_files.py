@@ -9,6 +9,15 @@ import yaml
 ROOT = Path(__file__).resolve().parents[1]
 TRAINER = ROOT / "trainer"
 SHIPPED = TRAINER / "launcher/shipped.json"
+# Each is a ConfigMap, with this name and role.
+PACKAGES = {
+    "launcher": ("launcher", "launcher"),
+    "torchgang_gang": ("pod-gang", "launcher"),
+    "torchgang_workers": ("pod-workers", "launcher"),
+    "torchgang_loop": ("loop", "loop"),
+    "torchgang_checkpoint": ("pod-checkpoint", "loop"),
+    "torchgang_runtime": ("pod-runtime", "pod-runtime"),
+}
 
 HEADER = """\
 # Written by `make generate`, since Kustomize cannot list a directory.
@@ -25,27 +34,20 @@ configMapGenerator:
 
 
 def trainer_files() -> dict[Path, str]:
-    from launcher.setup_experiment import digest_code
+    from launcher.experiment import digest_code
 
-    launcher = [*sorted(TRAINER.glob("launcher/*.py")), SHIPPED]
-    # One ConfigMap that held it all would be too large for a client-side apply.
-    for_workers = [file for file in launcher if file.name.startswith(("runner", "setup", "warm"))]
-    sources = {
-        "code": sorted(TRAINER.glob("*.py")),
-        "launcher": [file for file in launcher if file not in for_workers],
-        "launcher-workers": for_workers,
-        "loop": sorted(TRAINER.glob("torchgang_loop/*.py")),
-        "pod-runtime": sorted(TRAINER.glob("torchgang_runtime/*.py")),
-    }
+    code = [TRAINER / "train.py", *sorted(TRAINER.glob("classifier/*.py"))]
+    sources = {("code", "code"): code}
+    for package, (name, role) in PACKAGES.items():
+        sources[name, role] = sorted(TRAINER.glob(f"{package}/*.py")) + [SHIPPED] * (package == "launcher")
     kustomization = HEADER
-    for name, files in sources.items():
-        role = name.removesuffix("-workers")
+    for (name, role), files in sources.items():
         kustomization += f"  - name: {name}\n    options:\n      labels: {{torchgang.dev/role: {role}}}\n    files:\n"
         kustomization += "".join(f"      - {file.relative_to(TRAINER).as_posix()}\n" for file in files)
     job = yaml.safe_load((ROOT / "base/job.yaml").read_text())
     shipped = {
         "image": job["spec"]["template"]["spec"]["containers"][0]["image"],
-        "code": digest_code({file.name: file.read_bytes() for file in sources["code"]}),
+        "code": digest_code({file.name: file.read_bytes() for file in code}),
     }
     return {TRAINER / "kustomization.yaml": kustomization, SHIPPED: json.dumps(shipped, indent=2) + "\n"}
 

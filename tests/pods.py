@@ -8,7 +8,9 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
+from tests.forks import Fork, end_as_python_does
 from tests.support import BIN, ROOT, SCRIPTS, processes_with, wait_until
 from torchgang_runtime import events
 
@@ -17,15 +19,48 @@ TRAIN = ["torchrun", str(ROOT / "trainer/train.py")]
 HELD_TRAIN = ["torchrun", str(SCRIPTS / "held_train.py")]
 
 
+def _launch(command):
+    """The launcher, where PyTorch is imported already. So its warm process can be a fork too."""
+    from launcher.main import main
+    from torchgang_workers import stacks, warm, warm_server
+
+    def fork_server(command, env, pass_fds, **_):
+        if pid := os.fork():
+            return mock.Mock(pid=pid, poll=lambda: None if _is_alive(pid) else 1, kill=lambda: os.kill(pid, 9))
+        os.setsid()
+        signal.set_wakeup_fd(-1)
+        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGURG, signal.SIGCHLD):
+            signal.signal(number, signal.SIG_DFL)
+        os.closerange(3, *pass_fds), os.closerange(pass_fds[0] + 1, 1024)
+        os.environ.clear(), os.environ.update(env)
+        sys.path[:0] = ["", *env["PYTHONPATH"].split(":")]
+        sys.stdout.reconfigure(write_through=True)
+        end_as_python_does(warm_server.main, *pass_fds)
+
+    # The ranks' stacks begin in the tests' own files.
+    is_own = stacks.is_users_own
+    stacks.is_users_own = lambda file: is_own(file) and ("/tests/scripts/" in file or not file.startswith(str(ROOT)))
+    warm.subprocess = mock.Mock(Popen=fork_server)
+    sys.exit(main(command))
+
+
+def _is_alive(pid):
+    with contextlib.suppress(ChildProcessError):
+        return os.waitpid(pid, os.WNOHANG)[0] == 0
+
+
 class Pod:
-    def __init__(self, directory, command, env, python, stdout):
+    def __init__(self, directory, command, env, python, stdout, server):
         self.directory = directory
         directory.mkdir(parents=True)
         (directory / "message").touch()
         env = {**env, "TMPDIR": str(directory), "TORCHGANG_TERMINATION_LOG": str(directory / "message")}
         with (directory / "log").open("wb") as log:
-            launcher = [python, "-I", "-S", ROOT / "trainer/launcher", *command]
-            self.process = subprocess.Popen(launcher, env=env, cwd=ROOT / "trainer", stdout=stdout or log, stderr=log)
+            options = {"env": env, "cwd": ROOT / "trainer", "stdout": stdout or log, "stderr": log}
+            if server:
+                self.process = Fork(server, _launch, command, **options)
+            else:
+                self.process = subprocess.Popen([python, "-I", "-S", ROOT / "trainer/launcher", *command], **options)
 
     @property
     def log(self):
@@ -70,6 +105,8 @@ class Pod:
         return self.wait()
 
     def processes(self):
+        if isinstance(self.process, Fork):
+            return self.process.family()
         return processes_with(f"TMPDIR={self.directory}\0")
 
     def signal_all(self, number):
@@ -87,7 +124,11 @@ class Pod:
 
 
 class Pods:
-    def __init__(self, directory, nodes, command, *, params=None, output=None, python=sys.executable, **env):
+    def __init__(
+        self, directory, nodes, command, *, params=None, output=None, python=sys.executable, server="torch", **env
+    ):
+        """With no `server`, a pod under torchrun imports PyTorch itself, as other pods' launchers always start anew."""
+        self.server = server if command[0] == "torchrun" else None
         self.directory, self.nodes, self.command, self.python = Path(directory), nodes, command, python
         self.all, self.current = [], {}
         self.output = (output or self.directory / "output") / "run/experiment"
@@ -124,12 +165,16 @@ class Pods:
     def __exit__(self, *_):
         for pod in self.all:
             pod.kill()
+            if self.server:
+                pod.process.close()
             print(f"--- {pod.directory.name}\n{pod.log}")
 
     def start(self, *indexes, stdout=None, **env):
         for index in indexes or range(self.nodes):
             settings = {name: str(value) for name, value in {**self.env, "PET_NODE_RANK": index, **env}.items()}
-            pod = Pod(self.directory / f"pod{index}.{len(self.all)}", self.command, settings, self.python, stdout)
+            pod = Pod(
+                self.directory / f"pod{index}.{len(self.all)}", self.command, settings, self.python, stdout, self.server
+            )
             self.all.append(pod)
             self.current[index] = pod
         return self

@@ -1,37 +1,26 @@
-"""A function on several gloo ranks. They are forked from one process that has imported torch, so a launch is cheap."""
+"""A function on several gloo ranks, each a new process."""
 
-import gc
-import importlib
+import contextlib
 import logging
 import multiprocessing
 import multiprocessing.connection
 import os
 import pickle
-import signal
 import sys
 import tempfile
 import warnings
 from pathlib import Path
 
-_CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["torch._dynamo", "pytest", "tests.support"])
+from tests.forks import Fork
 
 
-def on_ranks(ranks, function, *arguments, threads=1, imports=()):
-    """What each rank returns. The function's module is imported there, once RANK and WORLD_SIZE are set.
-
-    `imports` are slow modules, to be imported once for all ranks.
-    """
+def on_ranks(ranks, function, *arguments, threads=1, server="torch"):
+    """What each rank returns. The function's module is imported there, once RANK and WORLD_SIZE are set."""
     call = pickle.dumps((function, arguments))
     with tempfile.TemporaryDirectory() as name:
         directory = Path(name)
-        parent = _CONTEXT.Process(target=_fork_ranks, args=(imports, ranks, threads, directory, call))
-        parent.start()
-        try:
-            parent.join()
-        finally:
-            parent.terminate()
-        assert parent.exitcode == 0
+        with contextlib.closing(Fork(server, _fork_ranks, ranks, threads, directory, call)) as parent:
+            assert parent.wait() == 0
         return [pickle.loads((directory / str(rank)).read_bytes()) for rank in range(ranks)]
 
 
@@ -44,29 +33,23 @@ def as_under_torchrun():
     logging.disable(logging.WARNING)
 
 
-def _fork_ranks(imports, ranks, *arguments):
-    for name in imports:
-        importlib.import_module(name)
-    gc.freeze()
-    multiprocessing.set_start_method("fork", force=True)  # for DataLoader workers too
+def _fork_ranks(ranks, *arguments):
+    sys.path.append(str(Path(__file__).parents[1] / "trainer/classifier"))
     processes = [multiprocessing.Process(target=_run, args=(rank, ranks, *arguments)) for rank in range(ranks)]
     for process in processes:
         process.start()
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-    try:
-        # The others might wait for ever for one that has failed.
-        while not any(each.exitcode for each in processes) and (living := multiprocessing.active_children()):
-            multiprocessing.connection.wait([each.sentinel for each in living], 0.2)
-        sys.exit(any(each.exitcode for each in processes))
-    finally:
-        for process in processes:
-            process.kill()
+    # The others might wait for ever for one that has failed.
+    while not any(each.exitcode for each in processes) and (living := multiprocessing.active_children()):
+        multiprocessing.connection.wait([each.sentinel for each in living], 0.2)
+    os._exit(any(each.exitcode for each in processes))
 
 
 def _run(rank, ranks, threads, directory, call):
+    import numpy
     import torch
     import torch.distributed as dist
 
+    torch.seed(), numpy.random.seed()
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks), GLOO_SOCKET_IFNAME="lo")
     torch.set_num_threads(threads)
     dist.init_process_group("gloo", init_method=(directory / "store").as_uri(), rank=rank, world_size=ranks)

@@ -86,7 +86,8 @@ def volume_sources(pod):
 
 
 def kustomize_build(directory, *flags):
-    done = subprocess.run([TOOLS / "kustomize", "build", *flags, directory], capture_output=True, text=True)
+    env = os.environ | {"GOGC": "off"}
+    done = subprocess.run([TOOLS / "kustomize", "build", *flags, directory], capture_output=True, text=True, env=env)
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout
 

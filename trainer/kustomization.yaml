@@ -12,20 +12,20 @@ configMapGenerator:
     options:
       labels: {torchgang.dev/role: code}
     files:
-      - data.py
-      - download.py
-      - hardware.py
-      - image_folder.py
-      - learner.py
-      - metrics.py
-      - models.py
-      - muon.py
-      - params.py
-      - published.py
-      - results.py
-      - sources.py
-      - splits.py
       - train.py
+      - classifier/data.py
+      - classifier/download.py
+      - classifier/hardware.py
+      - classifier/image_folder.py
+      - classifier/learner.py
+      - classifier/metrics.py
+      - classifier/models.py
+      - classifier/muon.py
+      - classifier/params.py
+      - classifier/published.py
+      - classifier/results.py
+      - classifier/sources.py
+      - classifier/splits.py
   - name: launcher
     options:
       labels: {torchgang.dev/role: launcher}
@@ -33,59 +33,64 @@ configMapGenerator:
       - launcher/__init__.py
       - launcher/__main__.py
       - launcher/agent.py
-      - launcher/agent_election.py
-      - launcher/agent_link.py
-      - launcher/agent_state.py
-      - launcher/agent_status.py
-      - launcher/connection.py
-      - launcher/coordinator.py
-      - launcher/coordinator_budgets.py
-      - launcher/coordinator_lease.py
-      - launcher/coordinator_members.py
-      - launcher/coordinator_stalls.py
-      - launcher/event_loop.py
-      - launcher/exits.py
-      - launcher/gpus.py
-      - launcher/leader.py
-      - launcher/log.py
-      - launcher/log_files.py
+      - launcher/cost.py
+      - launcher/definition.py
+      - launcher/experiment.py
+      - launcher/hold.py
       - launcher/main.py
-      - launcher/protocol.py
+      - launcher/narrator.py
+      - launcher/network.py
+      - launcher/packages.py
+      - launcher/pip_options.py
       - launcher/record.py
-      - launcher/record_cost.py
-      - launcher/record_definition.py
-      - launcher/results.py
-      - launcher/resume.py
+      - launcher/requirements.py
       - launcher/settings.py
-      - launcher/whole_files.py
-      - launcher/wording.py
-      - launcher/working_folder.py
+      - launcher/source.py
+      - launcher/variables.py
       - launcher/shipped.json
-  - name: launcher-workers
+  - name: pod-gang
     options:
       labels: {torchgang.dev/role: launcher}
     files:
-      - launcher/runner.py
-      - launcher/runner_environment.py
-      - launcher/runner_failures.py
-      - launcher/runner_hook.py
-      - launcher/runner_mpi.py
-      - launcher/runner_output.py
-      - launcher/runner_processes.py
-      - launcher/runner_stacks.py
-      - launcher/runner_tensorflow.py
-      - launcher/runner_warm.py
-      - launcher/setup_experiment.py
-      - launcher/setup_network.py
-      - launcher/setup_packages.py
-      - launcher/setup_pip_options.py
-      - launcher/setup_requirements.py
-      - launcher/setup_shell.py
-      - launcher/setup_source.py
-      - launcher/setup_variables.py
-      - launcher/warm_ranks.py
-      - launcher/warm_script.py
-      - launcher/warm_server.py
+      - torchgang_gang/__init__.py
+      - torchgang_gang/agent_state.py
+      - torchgang_gang/budgets.py
+      - torchgang_gang/connection.py
+      - torchgang_gang/coordinator.py
+      - torchgang_gang/election.py
+      - torchgang_gang/event_loop.py
+      - torchgang_gang/exits.py
+      - torchgang_gang/keeper.py
+      - torchgang_gang/leader.py
+      - torchgang_gang/link.py
+      - torchgang_gang/members.py
+      - torchgang_gang/protocol.py
+      - torchgang_gang/settings.py
+      - torchgang_gang/stalls.py
+      - torchgang_gang/wording.py
+  - name: pod-workers
+    options:
+      labels: {torchgang.dev/role: launcher}
+    files:
+      - torchgang_workers/__init__.py
+      - torchgang_workers/environment.py
+      - torchgang_workers/failures.py
+      - torchgang_workers/gpus.py
+      - torchgang_workers/hook.py
+      - torchgang_workers/mpi.py
+      - torchgang_workers/output.py
+      - torchgang_workers/processes.py
+      - torchgang_workers/results.py
+      - torchgang_workers/resume.py
+      - torchgang_workers/runner.py
+      - torchgang_workers/stacks.py
+      - torchgang_workers/tensorflow.py
+      - torchgang_workers/warm.py
+      - torchgang_workers/warm_ranks.py
+      - torchgang_workers/warm_script.py
+      - torchgang_workers/warm_server.py
+      - torchgang_workers/whole_files.py
+      - torchgang_workers/working_folder.py
   - name: loop
     options:
       labels: {torchgang.dev/role: loop}
@@ -94,34 +99,37 @@ configMapGenerator:
       - torchgang_loop/batch_shards.py
       - torchgang_loop/batches.py
       - torchgang_loop/calls.py
-      - torchgang_loop/checkpoints.py
       - torchgang_loop/compare.py
-      - torchgang_loop/control_group.py
-      - torchgang_loop/errors.py
+      - torchgang_loop/driver.py
       - torchgang_loop/exact.py
-      - torchgang_loop/fence.py
-      - torchgang_loop/first_weights.py
       - torchgang_loop/folder_use.py
-      - torchgang_loop/gradients.py
       - torchgang_loop/huggingface.py
       - torchgang_loop/iterator.py
       - torchgang_loop/lightning.py
       - torchgang_loop/loaders.py
       - torchgang_loop/loop.py
       - torchgang_loop/order.py
-      - torchgang_loop/parts.py
       - torchgang_loop/profiling.py
-      - torchgang_loop/progress.py
+      - torchgang_loop/replay.py
       - torchgang_loop/reports.py
-      - torchgang_loop/shard_files.py
-      - torchgang_loop/shards.py
-      - torchgang_loop/state.py
       - torchgang_loop/tensorboard.py
       - torchgang_loop/tree_sum.py
-      - torchgang_loop/values.py
-      - torchgang_loop/volume.py
       - torchgang_loop/vote.py
-      - torchgang_loop/writer.py
+  - name: pod-checkpoint
+    options:
+      labels: {torchgang.dev/role: loop}
+    files:
+      - torchgang_checkpoint/__init__.py
+      - torchgang_checkpoint/control_group.py
+      - torchgang_checkpoint/first_weights.py
+      - torchgang_checkpoint/gradients.py
+      - torchgang_checkpoint/parts.py
+      - torchgang_checkpoint/shard_files.py
+      - torchgang_checkpoint/sharded.py
+      - torchgang_checkpoint/state.py
+      - torchgang_checkpoint/store.py
+      - torchgang_checkpoint/values.py
+      - torchgang_checkpoint/writer.py
   - name: pod-runtime
     options:
       labels: {torchgang.dev/role: pod-runtime}
@@ -132,6 +140,8 @@ configMapGenerator:
       - torchgang_runtime/events.py
       - torchgang_runtime/latest_metrics.py
       - torchgang_runtime/lease.py
+      - torchgang_runtime/log.py
+      - torchgang_runtime/log_files.py
       - torchgang_runtime/placeholders.py
       - torchgang_runtime/progress.py
       - torchgang_runtime/stored_status.py

@@ -15,6 +15,9 @@ from pathlib import Path
 
 import torch
 
+# In a pod, these modules lie beside this file.
+sys.path.insert(0, str(Path(__file__).with_name("classifier")))
+
 import torchgang_loop
 from data import TrainingBatches, load_data
 from hardware import RANK, RANKS, choose_device, process_group

@@ -14,6 +14,7 @@ from torchgang.checks.inputs.files import read_file
 from torchgang.errors import Finding, FindingsError, InputError
 from torchgang.kube import manifests
 from torchgang.render import render_document, render_path
+from torchgang.render.request import Request
 from torchgang.run.document import parse
 
 __all__ = ["Finding", "FindingsError", "InputError", "check", "render", "to_yaml"]
@@ -29,7 +30,7 @@ def render(run: _Path | _Object, overrides: Mapping[str, Any] | None = None) -> 
     """
     assignments = [f"{field}={_as_json(value)}" for field, value in (overrides or {}).items()]
     if isinstance(run, Mapping):
-        return render_document(parse(_as_json(run).encode(), "<run>"), [], Path(), assignments)
+        return render_document(parse(_as_json(run).encode(), "<run>"), [], Path(), Request(assignments))
     return render_path(Path(run), assignments)
 
 

@@ -400,7 +400,7 @@ def test_a_change_gives_these_findings_and_no_others(tmp_path, case):
 
 def test_every_rule_has_a_case_and_a_place_in_the_table():
     tested = {name.rstrip("?") for _, _, expected in CASES.values() for name in expected.split()}
-    files = {path.stem.replace("_", "-") for path in (ROOT / "kfn/torchgang/checks/rules").glob("[a-z]*.py")}
+    files = {path.stem.replace("_", "-") for path in (ROOT / "kfn/torchgang/checks/rules").glob("*/[a-z]*.py")}
     assert {rule.name for rule in RULES} == files <= tested
 
 

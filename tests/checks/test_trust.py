@@ -1,12 +1,13 @@
 """`check` is for anyone's manifests, so a kustomization gets to run no program but our function."""
 
 import json
+import os
 
 import pytest
 
 from tests.checks.support import as_json, findings_of, rules, run_check
 from tests.function.runs import FUNCTION, with_function, write_files, write_run
-from tests.support import BIN, ROOT, git
+from tests.support import BIN, ROOT, TOOLS, git
 
 
 def plugin(function, kind="Fn", api_version="a/v1"):
@@ -49,10 +50,13 @@ STRANGERS = {
 
 
 @pytest.mark.parametrize("files", STRANGERS.values(), ids=STRANGERS)
-def test_another_program_runs_only_when_it_is_allowed(tmp_path, files):
+def test_another_program_runs_only_when_it_is_allowed(tmp_path, files, monkeypatch):
     (program := tmp_path / "program").write_text(f"#!/bin/sh\ntouch {tmp_path}/ran\ncat\n")
     program.chmod(0o755)
     directory = tmp_path / "theirs"
+    # Our own function is tried below. Here it need only be known by its name.
+    (ours := tmp_path / "torchgang-fn").symlink_to("/bin/cat")
+    monkeypatch.setattr("torchgang.programs.search_path", lambda: f"{ours.parent}:{TOOLS}:{os.defpath}")
     write_files(directory, {name: text.replace("PROGRAM", str(program)) for name, text in (AFTER_OURS | files).items()})
     (finding,) = findings_of(directory)
     assert (finding.rule, finding.fix) == ("unreadable", "If you trust it, add --enable-exec.")

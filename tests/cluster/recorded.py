@@ -1,6 +1,7 @@
 """Stands in for a cluster, with objects that it once held."""
 
 import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -16,6 +17,11 @@ def observed(name):
 def resource_of(manifest):
     group, kind = kind_of(manifest)
     return f"{kind.lower()}s.{group}".rstrip(".")
+
+
+def selects(selector, labels):
+    terms = re.findall(r"([^,= ]+)(?:=([^,]*)| in \((.*?)\))?(?:,|$)", selector)
+    return all(key in labels and (not one + some or labels[key] in (one + some).split(",")) for key, one, some in terms)
 
 
 class Recorded(Kubectl):
@@ -35,8 +41,7 @@ class Recorded(Kubectl):
             if value.startswith("metadata.name="):
                 found = [each for each in found if name_of(each) == value.partition("=")[2]]
             elif flag == "--selector":
-                key = value.replace("=", " ").split()[0]
-                found = [each for each in found if labels_of(each).get(key, "\0") in value[len(key) :]]
+                found = [each for each in found if selects(value, labels_of(each))]
         return found
 
     def get_permitted(self, resources, *flags):

@@ -8,16 +8,15 @@ import random
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
-from launcher.exits import Exit
-from launcher.log import Log
-from launcher.setup_source import await_source, unpack_source
+from launcher.source import await_source, unpack_source
 from tests.cluster.recorded import Recorded
-from tests.function.runs import render, with_function, write_files
+from tests.function.runs import Rendered, render, with_function, write_files
 from tests.support import contents_of
 from torchgang import cli, package
 from torchgang.cluster.actions import files, transfer
@@ -26,9 +25,12 @@ from torchgang.cluster.actions.helper_pod import output_of
 from torchgang.cluster.actions.submit import revisions_in
 from torchgang.cluster.diagnose.fit import never_fits
 from torchgang.cluster.model.revisions import find
-from torchgang.commands import cluster_options
+from torchgang.commands.shared import cluster_options
 from torchgang.errors import InputError
-from torchgang.source import handover
+from torchgang.render import render_request
+from torchgang.render.sendable import render_sendable
+from torchgang_gang.exits import Exit
+from torchgang_runtime.log import Log
 
 
 def test_the_runs_own_pvc_is_found_behind_a_sidecar():
@@ -293,8 +295,8 @@ def test_large_code_is_sent_once_and_then_only_where_it_has_changed(tmp_path, cl
 
     write_files(src, {"train.py": "1", "new.md": ""})
     (src / "notes").unlink()
-    with handover.receiving() as large_code:
-        second = render(tmp_path, code={"dir": "src"})
+    objects, large_code = render_sendable(partial(render_request, tmp_path / "run.yaml"), [])
+    second = Rendered(objects)
     changes = code_changes(cluster, find(cluster, "demo"), second, large_code, may_start_pod=True)
     assert changes == "train.py (changed), new.md (new), notes (removed)"
     before = set(cluster.output.glob("demo/.code/*"))

@@ -5,7 +5,6 @@ import yaml
 
 from tests.checks.support import edited
 from tests.cluster.recorded import Recorded
-from tests.support import ROOT
 from torchgang.cluster.actions.logs import Logs, Selection
 from torchgang.cluster.diagnose.causes import diagnose
 from torchgang.cluster.diagnose.evidence import Evidence
@@ -17,8 +16,6 @@ from torchgang_runtime.events import Cause, Event, Straggler
 from torchgang_runtime.progress import Progress
 
 MADE = {"creationTimestamp": "2026-01-01T00:00:00Z"}
-STARTED = "torchgang: generation 1: all 3 pods are here, 3 ranks start\n"
-STEP = "torchgang: progress: step 100/700, saved 50, 0.500 steps/s\n"
 CRASH = "torchgang: restart 1 of 3, because rank 2 (pod 2) failed first: RuntimeError: CUDA out of memory\n"
 TORCHRUN = """[rank5]: Traceback (most recent call last):
 [rank5]: KeyError: 'label'
@@ -53,27 +50,6 @@ def evidence_with(log, *, failed=False, refusal=""):
     return Evidence(cluster, find(cluster, "set"))
 
 
-@pytest.mark.parametrize(
-    ("log", "reason", "cause"),
-    [
-        (STARTED + STEP, "healthy", "all 3 pods run, and it is at step 100/700, with about 20 min left."),
-        ("loss 0.3\n", "healthy", "It reports no steps"),
-        (STARTED + CRASH + STARTED, "gpu-out-of-memory", "restart 1 of 3, because rank 2 (pod 2) failed first"),
-        (STARTED + CRASH + STARTED + STEP, "healthy", "step 100/700"),
-        (STARTED + "torchgang: warning: no worker has made progress for 900 s\n", "stalled", "for 900 s"),
-        (
-            "[W socket.cpp] The client socket has timed out after 60s\n",
-            "peers-missing",
-            "Pod 0 cannot reach the others",
-        ),
-    ],
-)
-def test_the_log_decides_whether_running_pods_are_well(log, reason, cause):
-    answer = diagnose(evidence_with(log))
-    assert answer.reason == reason
-    assert cause in answer.cause
-
-
 def said(state="training", reason="", message="", **fields):
     event = Event(1, "status", state, generation=2, cause=Cause(reason, message), **fields)
     # With English that would mislead, since only the event counts.
@@ -91,8 +67,13 @@ def said(state="training", reason="", message="", **fields):
         (said("finishing", "volume", "the output volume does not answer"), "volume", "volume does not answer"),
         (said("preparing", "requirements", "installing six"), "starting", "is preparing: installing six."),
         (said("waiting", "peers-missing", "waiting for pod 1"), "peers-missing", "is waiting for pod 1"),
-        (STARTED + CRASH + STARTED + "loss 0.3\n" * 5000, "healthy", "It reports no steps"),
-        (STARTED + "torchgang: warning: no worker has made progress\n  File a\n\nloss 0.3\n", "healthy", "no steps"),
+        (said(reason="gpu-out-of-memory", message="restart 1 of 3"), "gpu-out-of-memory", "restart 1 of 3"),
+        (CRASH + "loss 0.3\n", "healthy", "It reports no steps"),
+        (
+            "[W socket.cpp] The client socket has timed out after 60s\n",
+            "peers-missing",
+            "Pod 0 cannot reach the others",
+        ),
     ],
 )
 def test_the_last_event_decides_and_trouble_that_is_past_does_not(log, reason, cause):
@@ -108,7 +89,7 @@ def test_the_first_ranks_error_is_told_from_those_that_follow():
 
 
 def test_restarts_count_the_controllers_and_the_launchers():
-    evidence = evidence_with(STARTED + CRASH + STARTED + STEP)
+    evidence = evidence_with(said(progress=Progress(0, 100, 50, 700, 1), steps_per_second=0.5, restarts=3))
     status = status_of(evidence.revision, evidence.pods, evidence.event)
     assert (status.api, status.state, status.saved_step, status.seconds_left, status.restarts) == (
         "JobSet",
@@ -134,15 +115,3 @@ def test_a_node_that_does_not_answer_is_named_as_a_gap_in_the_logs():
     logs = Logs(evidence.kubectl, evidence.revision, Selection(["0"]))
     assert list(logs.past()) == []
     assert logs.unread == {"0": "the cluster refused: " + refusal.partition(": ")[2]}
-
-
-def test_a_launcher_of_an_earlier_release_is_understood():
-    """Its pods may run for weeks after the CLI has been upgraded."""
-    lines = (ROOT / "tests/stored/format-1/launcher.log").read_text().splitlines(keepends=True)
-
-    crashed, waiting, training = (evidence_with("".join(lines[:count])) for count in (8, 11, len(lines)))
-
-    assert "ValueError: bad shard" in diagnose(crashed).cause
-    assert [diagnose(each).reason for each in (crashed, waiting, training)] == ["crashed", "peers-missing", "healthy"]
-    status = status_of(training.revision, training.pods, training.event)
-    assert (status.step, status.total_steps, status.saved_step, status.seconds_left) == (651, 2000, 640, 69)

@@ -5,14 +5,14 @@ from copy import deepcopy
 
 import pytest
 
-from tests.function.runs import render
+from tests.function.runs import render, validate
 from tests.function.test_schemas import WIDGET, built, components_of
 from tests.lab import addons, upstream
 from tests.support import PLATFORMS, ROOT
 from torchgang.kube import manifests
 from torchgang.programs import kustomize
 from torchgang.render import render_path
-from torchgang.schemas import crds, kubeconform, validate
+from torchgang.schemas import crds, kubeconform
 
 pytestmark = pytest.mark.ci
 EXAMPLES = sorted(

@@ -1,10 +1,12 @@
 """The code blocks of the README and the docs, and a directory in which they make sense."""
 
+import os
 import re
 import shutil
+import subprocess
 
 from tests.function.runs import write_files
-from tests.support import ROOT
+from tests.support import BIN, ROOT, TOOLS, write_fashion_mnist
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 NEEDS_CLUSTER = re.compile(
@@ -47,3 +49,36 @@ def lay_out_project(directory, run):
     }
     write_files(directory, files)
     return directory
+
+
+# By how they begin: commands that this file cannot run, and what does.
+RUN_ELSEWHERE = {
+    "pip install": "tests/install",
+    "torchrun --nproc-per-node 8": "tests/gpu, with one",
+    "torchgang local examples/own-loop/run.yaml --drill": "tests/drills",
+}
+OFFLINE = [
+    kept
+    for block in commands()
+    if (
+        kept := [line for line in block if not NEEDS_CLUSTER.search(line) and not line.startswith(tuple(RUN_ELSEWHERE))]
+    )
+]
+
+
+def readme_run():
+    return next(text for text in blocks("yaml") if "kind: Run" in text)
+
+
+def trains(lines):
+    return any(line.startswith(("torchgang local", "python trainer/")) for line in lines)
+
+
+def run_commands(project, lines):
+    for directory in ("data", "datasets"):
+        write_fashion_mnist(project / directory, train=1000, packed=False)
+    env = {"PATH": os.pathsep.join([str(BIN), str(TOOLS), os.defpath]), "HOME": str(project)}
+    # CI runs each make target itself, and one of them is this test.
+    script = f'make() {{ command make --dry-run --directory "{ROOT}" "$@"; }}\n' + "\n".join(lines)
+    done = subprocess.run(["bash", "-eo", "pipefail", "-c", script], env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr

@@ -1,6 +1,5 @@
 """What the manual shows, run as written. tests/e2e/test_docs.py has the commands that need a cluster."""
 
-import os
 import re
 import subprocess
 import sys
@@ -8,42 +7,31 @@ import sys
 import pytest
 import yaml
 
-from tests.docs.manual import NEEDS_CLUSTER, PAGES, blocks, commands, lay_out_project
+from tests.docs.manual import (
+    OFFLINE,
+    PAGES,
+    RUN_ELSEWHERE,
+    blocks,
+    commands,
+    lay_out_project,
+    readme_run,
+    run_commands,
+    trains,
+)
 from tests.function.runs import HEADER, write_files
-from tests.support import BIN, ROOT, TOOLS, write_fashion_mnist
+from tests.support import ROOT
 from torchgang import api
-
-# By how they begin: commands that this file cannot run, and what does.
-RUN_ELSEWHERE = {
-    "pip install": "tests/install",
-    "torchrun --nproc-per-node 8": "tests/gpu, with one",
-    "torchgang local examples/own-loop/run.yaml --drill": "tests/drills",
-}
-OFFLINE = [
-    kept
-    for block in commands()
-    if (
-        kept := [line for line in block if not NEEDS_CLUSTER.search(line) and not line.startswith(tuple(RUN_ELSEWHERE))]
-    )
-]
 
 
 @pytest.fixture
 def project(tmp_path, monkeypatch):
-    readme_run = next(text for text in blocks("yaml") if "kind: Run" in text)
-    monkeypatch.chdir(lay_out_project(tmp_path, readme_run))
+    monkeypatch.chdir(lay_out_project(tmp_path, readme_run()))
     return tmp_path
 
 
-@pytest.mark.parametrize("lines", OFFLINE, ids=lambda lines: lines[0][:40])
+@pytest.mark.parametrize("lines", [each for each in OFFLINE if not trains(each)], ids=lambda lines: lines[0][:40])
 def test_each_command_works(project, lines):
-    for directory in ("data", "datasets"):
-        write_fashion_mnist(project / directory, train=1000, packed=False)
-    env = {"PATH": os.pathsep.join([str(BIN), str(TOOLS), os.defpath]), "HOME": str(project)}
-    # CI runs each make target itself, and one of them is this test.
-    script = f'make() {{ command make --dry-run --directory "{ROOT}" "$@"; }}\n' + "\n".join(lines)
-    done = subprocess.run(["bash", "-eo", "pipefail", "-c", script], env=env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    run_commands(project, lines)
 
 
 def test_the_exceptions_are_all_still_in_the_manual():

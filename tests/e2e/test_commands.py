@@ -13,18 +13,20 @@ from tests.support import BIN, contents_of, kustomize_build, volume_sources, wai
 # A stand-in training loop: resumes, saves on SIGTERM, and finishes or fails as a file in its run's directory says.
 LOOP = """
 import os, pathlib, signal, sys, time
+from torchgang_runtime.progress import ProgressFile
 out, pod = pathlib.Path(os.environ["TORCHGANG_OUTPUT_DIR"]), os.environ["PET_NODE_RANK"]
 saved = out / "checkpoints" / pod
 saved.parent.mkdir(exist_ok=True)
 def save(*_):
     time.sleep(1)
     saved.write_text("x" * (life + 1))
-    print("torchgang: progress: step 125/720, saved 125")
+    progress.write(125, 125)
     sys.exit(143)
 life = len(saved.read_text()) if saved.exists() else 0
 signal.signal(signal.SIGTERM, save)
 print(f"life {life} of pod {pod}")
-print("torchgang: progress: step 120/720, saved 100, 2.0 steps/s")
+progress = ProgressFile(0, 720)
+progress.write(120, 100)
 while not (out.parent / "finish").exists():
     if (out.parent / "fail").exists():
         raise OSError("told to fail")

@@ -7,16 +7,20 @@ import re
 import subprocess
 import tarfile
 from base64 import b64decode
+from dataclasses import replace
 
 import pytest
 import yaml
 
+from tests import forks
 from tests.support import BIN, TOOLS, write_overlay
 from torchgang.errors import FindingsError
 from torchgang.kube import manifests
+from torchgang.kube.objects import name_of
 from torchgang.programs import kustomize
 from torchgang.render import render_path
 from torchgang.schemas import crds
+from torchgang.schemas.check import check_each
 
 HEADER = "apiVersion: torchgang.dev/v1alpha1\nkind: Run\nmetadata: {name: demo}\n"
 FUNCTION = {"config.kubernetes.io/function": "exec: {path: torchgang-fn}"}
@@ -79,9 +83,8 @@ class Rendered(list):
 
     def without_hashes(self):
         text = json.dumps(sorted(self, key=lambda manifest: (manifest["kind"], manifests.role(manifest) or "")))
-        text = re.sub(
-            r'"(train-)?(train|code|launcher|loop|pod-runtime|params)(-workers)?-[a-z0-9]{10}"', r'"\2"', text
-        )
+        text = re.sub(r'"(train-)?(train|code|launcher|loop|pod-[a-z]+|params)-[a-z0-9]{10}"', r'"\2"', text)
+        text = re.sub(r'(?<="name": )"pod-(?:gang|workers)"', '"launcher"', text).replace('"pod-checkpoint"', '"loop"')
         objects = Rendered(json.loads(text))
         # Without the function, the launcher names the experiment.
         objects.job["metadata"]["labels"].pop(manifests.EXPERIMENT, None)
@@ -130,6 +133,9 @@ def build(directory):
 
 def run_program(name, *arguments, **options):
     path = os.pathsep.join([str(BIN), str(TOOLS), os.environ["PATH"]])
+    if module := {"torchgang": "torchgang.cli", "torchgang-fn": "torchgang.function"}.get(name):
+        options = {"text": False, "env": os.environ | {"PATH": path}} | options
+        return forks.run("cli", forks.program, module, name, *arguments, **options)
     return subprocess.run([name, *arguments], capture_output=True, env=os.environ | {"PATH": path}, **options)
 
 
@@ -146,3 +152,8 @@ def crd_directory():
     if not all(pin.cached.exists() for pin in crds.pins()):
         pytest.skip(f"no CRDs: set {crds.DIRECTORY}, or download them with `python -m torchgang.schemas.crds`")
     return crds.cache_directory()
+
+
+def validate(objects, kubernetes_version):
+    found = zip(objects, check_each(objects, kubernetes_version), strict=True)
+    return [replace(each, resource=f"{one.get('kind')}/{name_of(one)}") for one, own in found for each in own]

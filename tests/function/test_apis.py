@@ -15,6 +15,7 @@ from tests.function.runs import (
     render,
     resource_list,
     run_program,
+    validate,
     with_function,
     write_files,
     write_run,
@@ -28,7 +29,6 @@ from torchgang.kube.objects import labels_of
 from torchgang.programs import kustomize
 from torchgang.render.apis import APIS as WRITERS
 from torchgang.run.model import Spec
-from torchgang.schemas import validate
 from torchgang.workloads import read_gangs
 from torchgang.workloads.container import expand, label_or_annotation, with_injected
 

@@ -3,11 +3,10 @@
 import pytest
 
 from tests.cluster.recorded import Recorded
-from tests.function.runs import build, refusal, render, with_function, write_run
+from tests.function.runs import build, refusal, render, validate, with_function, write_run
 from tests.function.test_in_pods import run_locally
 from torchgang import api
 from torchgang.cluster.actions.submit import plan
-from torchgang.schemas import validate
 
 ML = {"namespace": "ml"}
 

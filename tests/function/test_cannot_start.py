@@ -1,12 +1,13 @@
 """What would render and then fail in the pod is refused, with its cause."""
 
 import os
+from pathlib import Path
 
 import pytest
 
-from launcher.log import Log
-from launcher.setup_requirements import _arguments, install_requirements
+from launcher.requirements import _arguments, install_requirements
 from tests.function.runs import refusal, render, write_files
+from torchgang_runtime.log import Log
 
 CODE = {"dir": "src"}
 
@@ -22,7 +23,7 @@ def test_comments_and_blank_lines_among_the_requirements_are_as_in_a_file(tmp_pa
     render(tmp_path, code=CODE, requirements=lines)
     assert _arguments(lines) == ["timm", "-r", "requirements.txt", "a @ file:///a#egg=a"]
     env = {"TORCHGANG_REQUIREMENTS": '["# deps", ""]'}
-    install_requirements(env, Log())
+    install_requirements(env, Path(), Log())
     assert "PYTHONPATH" not in env
 
 

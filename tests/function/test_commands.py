@@ -8,11 +8,10 @@ import pytest
 import yaml
 
 from scripts.generate import generated_files
-from tests.function.runs import HEADER, Rendered, build, render_text, run_program, write_files, write_run
+from tests.function.runs import HEADER, Rendered, build, render_text, run_program, validate, write_files, write_run
 from tests.support import PLATFORMS, ROOT
 from torchgang.kube import manifests
 from torchgang.render import render_path
-from torchgang.schemas import validate
 
 EXAMPLES = sorted(path for path in ROOT.glob("examples/*/*.yaml") if "kind: Run" in path.read_text())
 RUN_SCHEMA = json.loads((ROOT / "schema/run.json").read_text())

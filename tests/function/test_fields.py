@@ -2,12 +2,11 @@
 
 import pytest
 
-from tests.function.runs import Rendered, refusal, render, write_run
+from tests.function.runs import Rendered, refusal, render, validate, write_run
 from tests.support import PLATFORMS, ROOT, put, write_overlay
 from torchgang import package
 from torchgang.programs import kustomize
 from torchgang.render import render_path
-from torchgang.schemas import validate
 
 
 @pytest.mark.parametrize("platform", PLATFORMS)

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from launcher.exits import Exit
-from launcher.log import Log
-from launcher.setup_requirements import install_requirements
+from launcher.packages import unpack
+from launcher.requirements import install_requirements
 from tests.function.runs import run_program, write_files, write_run
 from tests.support import BIN, ROOT, contents_of
+from torchgang_gang.exits import Exit
+from torchgang_runtime.log import Log
 
 TEXT = "$(HOME) ${HOME} $$ $é 'a' \"b\" \\ \n é"
 REPORT = """\
@@ -58,7 +59,10 @@ def test_text_and_requirements_reach_every_pod_and_are_installed_once(tmp_path, 
     assert seen == [[[TEXT], TEXT, spec["params"], TEXT]] * 2
     assert (first.count("installing"), second.count("installing")) == (1, 0)
     assert len(list(tmp_path.glob("output/other/*/seen-*.json"))) == 2
-    (installed,) = (each.parent for each in tmp_path.glob("output/.packages/*/*/extra.py"))
+    (archive,) = (
+        each for each in tmp_path.glob("output/.packages/*/*.tar") if not each.with_suffix(".tar.needs").exists()
+    )
+    installed = unpack(archive, tmp_path)
     # Not torch, which the image has.
     assert sorted(each.name for each in installed.glob("*.dist-info")) == ["extra-1.dist-info", "needed-1.dist-info"]
     assert os.access(installed / "bin/extra", os.X_OK)
@@ -83,7 +87,7 @@ def test_a_requirement_that_cannot_be_had_ends_the_run_and_leaves_nothing(tmp_pa
     env = {"PATH": str(BIN), "PIP_CONFIG_FILE": os.devnull, "TORCHGANG_REQUIREMENTS": lines}
 
     with pytest.raises(Exit, match="No matching distribution found for absent") as raised:
-        install_requirements(env | {"TORCHGANG_OUTPUT_DIR": str(tmp_path / "run/experiment")}, Log())
+        install_requirements(env | {"TORCHGANG_OUTPUT_DIR": str(tmp_path / "run/experiment")}, tmp_path, Log())
 
     assert raised.value.ending.status == 78
     assert list(tmp_path.glob(".packages/*/*")) == []

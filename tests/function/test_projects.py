@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from tests.function.runs import refusal, render, render_text, run_program, write_files
 from torchgang import cli
-from torchgang.commands import cluster_options
+from torchgang.commands.shared import cluster_options
 from torchgang.source import archive
 
 PYPROJECT = """\

@@ -8,14 +8,13 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from launcher.setup_experiment import read_params
-from tests.function.runs import HEADER, Rendered, render, render_text, write_files, write_run
+from launcher.experiment import read_params
+from tests.function.runs import HEADER, Rendered, render, render_text, validate, write_files, write_run
 from torchgang.errors import InputError
 from torchgang.kube import manifests
 from torchgang.render.pipeline import render_run
 from torchgang.run.document import read_document
 from torchgang.run.model import Spec
-from torchgang.schemas import validate
 
 WORD = st.text("ab19-", min_size=1, max_size=70).map(lambda word: word.strip("-") or "0")
 NAMES = st.lists(WORD, min_size=1, max_size=3).map(".".join)

@@ -10,12 +10,12 @@ from copy import deepcopy
 
 import pytest
 
-from tests.function.runs import render, write_files
+from tests.function.runs import render, validate, write_files
 from tests.support import PLATFORMS, ROOT, write_overlay
 from torchgang import package
 from torchgang.errors import InputError
 from torchgang.programs import kustomize
-from torchgang.schemas import catalog, crds, kubeconform, validate
+from torchgang.schemas import catalog, crds, kubeconform
 
 RELEASES = [f"1.{minor}" for minor in range(31, 38)]
 COMPONENTS = sorted(
@@ -42,8 +42,15 @@ WIDGET_CRD = json.dumps(
 
 
 def components_of(platform):
-    homes = (next((home for start, home in ONLY_ON.items() if each.startswith(start)), platform) for each in COMPONENTS)
-    return [each for each, home in zip(COMPONENTS, homes, strict=True) if home == platform]
+    """One that does the same on all platforms is built on one of them."""
+
+    def home(number, component):
+        files = (ROOT / "components" / component).glob("*.yaml")
+        reads_facts = any("kind: Platform" in file.read_text() for file in files)
+        anywhere = platform if reads_facts else PLATFORMS[number % len(PLATFORMS)]
+        return next((home for start, home in ONLY_ON.items() if component.startswith(start)), anywhere)
+
+    return [each for number, each in enumerate(COMPONENTS) if home(number, each) == platform]
 
 
 def built(directory, platform, component):
@@ -53,7 +60,7 @@ def built(directory, platform, component):
 
 
 @pytest.mark.parametrize("platform", PLATFORMS)
-def test_every_overlay_with_every_component_passes_every_release(tmp_path, platform):
+def test_every_overlay_and_every_component_passes_every_release(tmp_path, platform):
     # Most objects are the same under most components.
     distinct = {release: {} for release in RELEASES}
     for component in (None, *components_of(platform)):

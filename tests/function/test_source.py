@@ -6,11 +6,11 @@ import subprocess
 
 import pytest
 
-from launcher.exits import Exit
-from launcher.setup_source import unpack_source
+from launcher.source import unpack_source
 from tests.function.runs import refusal, render, run_program, write_files, write_run
 from tests.support import contents_of
 from torchgang.render.validate import applied_size
+from torchgang_gang.exits import Exit
 
 CODE = {"dir": "src"}
 

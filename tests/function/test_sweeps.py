@@ -23,8 +23,8 @@ from torchgang.function import process
 from torchgang.function.helm import KIND, expand
 from torchgang.kube import manifests
 from torchgang.kube.trials import split_by_trial, trial_of
-from torchgang.render import render_path, rendered_directory
-from torchgang.render.continuing import continuing
+from torchgang.render import render_path, render_request, rendered_directory
+from torchgang.render.request import Request
 
 RATES = {"params.lr": [0.1, 0.2]}
 
@@ -40,7 +40,7 @@ def experiments(objects):
 def test_each_combination_is_the_experiment_that_set_would_make_and_all_share_the_code(tmp_path, src):
     spec = {"code": {"dir": "src"}, "params": {"epochs": 3}}
     objects = render(tmp_path, **spec, sweep=RATES | {"params.model": ["a", "b", "c"]})
-    assert [len(objects.role(role)) for role in ("code", "loop", "params", "output")] == [1, 1, 6, 1]
+    assert [len(objects.role(role)) for role in ("code", "loop", "params", "output")] == [1, 2, 6, 1]
     assert [len(objects.of(kind)) for kind in ("Job", "Service", "NetworkPolicy")] == [6, 6, 6]
     assert api.check(objects) == []
     plain = write_run(tmp_path, **spec)
@@ -137,7 +137,7 @@ def test_init_from_is_part_of_the_experiment_and_reopen_is_not(tmp_path):
 def test_continuing_reaches_the_function_through_kustomize_and_yields_to_a_pinned_experiment(tmp_path):
     write_run(tmp_path, sweep=RATES)
     first, second = experiments(render_path(tmp_path / "run.yaml"))
-    continued = render_path(with_function(tmp_path, "local"), [continuing({'{"params.lr":0.1}': "old"})])
+    continued = render_request(with_function(tmp_path, "local"), Request(continued={'{"params.lr":0.1}': "old"}))
     assert set(experiments(continued)) == {"old", second} != {first, second}
-    pinned = render_text(tmp_path, HEADER, "experiment=mine", continuing({"{}": "old"}))
+    pinned = Rendered(render_request(write_run(tmp_path), Request(["experiment=mine"], {"{}": "old"})))
     assert (pinned.experiment, pinned.env["TORCHGANG_REOPEN"]) == ("mine", "true")

@@ -6,14 +6,14 @@ import math
 import random
 from typing import NamedTuple
 
-from launcher import agent_state as agent
-from launcher import coordinator
-from launcher.agent_election import Deposed, Dial, NoAnswer, ReadTerm, Stand, Stood, TermRead
-from launcher.coordinator_lease import Keeper, LeaseRead, ReadLease, RecordWritten, VolumeFailed, leader_record
-from launcher.protocol import Certainty, Endpoint, Failure, Tick
 from launcher.settings import read_settings
+from torchgang_gang import agent_state as agent
+from torchgang_gang import coordinator
+from torchgang_gang.election import Deposed, Dial, NoAnswer, ReadTerm, Stand, Stood, TermRead
+from torchgang_gang.keeper import Keeper, LeaseRead, ReadLease, RecordWritten, VolumeFailed, leader_record
+from torchgang_gang.protocol import Certainty, Endpoint, Failure, Tick
 from torchgang_runtime.events import Reason
-from torchgang_runtime.lease import FINISHED, newest_term, read_lease, term_file
+from torchgang_runtime.lease import FINISHED, Kind, read_lease
 from torchgang_runtime.progress import Progress
 
 TICK = 0.25
@@ -87,7 +87,7 @@ class Pod:
         self.links = {}
         self.has_retired = self.is_gone = False
         self.warm_at = world.now + world.chance.choice([0, 0, 2])
-        if index == 0 and not settings.is_elastic:
+        if index == 0 and not settings.elects_leader:
             self.lead(0, 0)
         self.kill_at = math.inf
         self.deaf_until = self.mute_until = self.slow_to_die_for = 0
@@ -222,18 +222,18 @@ class Pod:
         if not world.has_volume:
             return None if now < world.volume_stalls_until else NoAnswer(now)
         if isinstance(search, ReadTerm):
-            term = newest_term(world.files, job)
-            found = TermRead(now, term, world.files.get(term_file(term, job)))
+            term = Kind.LEADER.newest(world.files, job)
+            found = TermRead(now, term, world.files.get(Kind.LEADER.file(term, job)))
             return agent.FoundFinished(now) if FINISHED in world.files else found
-        if term_file(search.term, job) in world.files:
+        if Kind.LEADER.file(search.term, job) in world.files:
             return Stood(now, search.term, 0)
         port = next(world.numbers)
-        world.files[term_file(search.term, job)] = leader_record(self.settings, port)
+        world.files[Kind.LEADER.file(search.term, job)] = leader_record(self.settings, port)
         self.lead(port, search.term)
         return Stood(now, search.term, port)
 
     def dial(self, port):
-        if self.settings.is_elastic:
+        if self.settings.elects_leader:
             leader = next((pod for pod in self.world.pods if pod.leader and pod.leader.keeper.port == port), None)
         else:
             # DNS has the newest pod 0, and that one reaches itself by loopback.
@@ -326,7 +326,7 @@ class Job:
             self.failure, self.due = pod.agent.ending.cause, {}
             for other in self.pods.values():
                 other.signal_at = self.world.now
-        elif status == 0 and self.settings.is_elastic:
+        elif status == 0 and self.settings.elects_leader:
             self.due = {}  # one success completes such a Job
             for other in self.pods.values():
                 other.signal_at = self.world.now

@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 
-from launcher.agent_status import Narrator
+from launcher.narrator import Narrator
 from tests.launcher.simulation import Shape, World
 from torchgang_runtime.events import Event
 from torchgang_runtime.progress import Progress

@@ -7,13 +7,14 @@ import sys
 
 import pytest
 
-from launcher import coordinator_budgets, gpus
-from launcher.protocol import Failure
 from tests.launcher.simulation import Fault, Shape, World
 from tests.launcher.steering import UNDER_TORCHRUN, WORKER, finish, order, saved, wait_for_training
 from tests.pods import Pods
 from tests.support import processes_with, wait_until
+from torchgang_gang import budgets
+from torchgang_gang.protocol import Failure
 from torchgang_runtime.progress import Progress
+from torchgang_workers import gpus
 
 STEPS = "from torchgang_runtime.progress import ProgressFile; note = ProgressFile({resumed}, 100)"
 ECC = "raise RuntimeError('CUDA error: uncorrectable ECC error encountered')"
@@ -86,8 +87,8 @@ def test_the_same_error_before_the_first_step_is_tried_only_twice(tmp_path, code
 
 def test_a_script_that_reports_no_steps_is_past_its_start_after_a_minute():
     failure = Failure("crashed", "rank 0", "OSError: stale handle")
-    assert [bool(coordinator_budgets.early_error(failure, [], lasted)) for lasted in (59, 61)] == [True, False]
-    assert coordinator_budgets.early_error(failure, [Progress(5, 5, 5, 9, 1)], 600)
+    assert [bool(budgets.early_error(failure, [], lasted)) for lasted in (59, 61)] == [True, False]
+    assert budgets.early_error(failure, [Progress(5, 5, 5, 9, 1)], 600)
 
 
 @pytest.mark.parametrize("resumes", [True, False], ids=["after it has resumed", "before it has resumed"])

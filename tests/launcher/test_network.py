@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from launcher import gpus, setup_network
-from launcher.exits import Exit
-from launcher.log import Log
+from launcher import network
 from tests.pods import Pods
+from torchgang_gang.exits import Exit
+from torchgang_runtime.log import Log
+from torchgang_workers import gpus
 
 NETWORK = {"TORCHGANG_NETWORK": "efa", "NCCL_NET": "Libfabric"}
 
@@ -52,20 +53,20 @@ def test_the_memlock_limit_is_raised_as_far_as_it_goes(monkeypatch, most, is_cap
     limits = [(65536, most)]
     monkeypatch.setattr(resource, "getrlimit", lambda _: limits[-1])
     monkeypatch.setattr(resource, "setrlimit", lambda _, new: limits.append(new))
-    monkeypatch.setattr(setup_network, "_may_lock_any_amount", lambda: is_capable)
+    monkeypatch.setattr(network, "_may_lock_any_amount", lambda: is_capable)
     env = NETWORK | {"TORCHGANG_NETWORK_MEMLOCK_MIB": "1024"}
     if passes:
-        setup_network.prepare_network(env, Log())
+        network.prepare_network(env, Log())
     else:
         with pytest.raises(Exit, match=r"memlock limit is 8192 KiB.*LimitMEMLOCK=infinity"):
-            setup_network.prepare_network(env, Log())
+            network.prepare_network(env, Log())
     assert limits[-1] == (most, most)
 
 
 @pytest.mark.parametrize("patched", [{}, {"NCCL_NET": ""}, {"NCCL_NET": "Socket"}])
 def test_a_patch_that_allows_tcp_again_is_refused(patched):
     with pytest.raises(Exit, match="NCCL_NET lets NCCL use TCP"):
-        setup_network.prepare_network({"TORCHGANG_NETWORK": "efa", **patched}, Log())
+        network.prepare_network({"TORCHGANG_NETWORK": "efa", **patched}, Log())
 
 
 @pytest.mark.parametrize(("own", "whole"), [({}, "/a:/b"), ({"LD_LIBRARY_PATH": "/c:/b:"}, "/c:/b:/a")])

@@ -6,11 +6,11 @@ import zipfile
 
 import pytest
 
-from launcher.resume import ScriptCheckpoints
-from launcher.whole_files import Writes, is_whole_by_format, version_of
 from tests.launcher.steering import WORKER, finish, order, shipping, wait_for_training
 from tests.pods import Pods
 from tests.support import contents_of, wait_until
+from torchgang_workers.resume import ScriptCheckpoints
+from torchgang_workers.whole_files import Writes, is_whole_by_format, version_of
 
 LISTS = "print('finds', sorted((p.name, p.read_text()) for p in Path().glob('*.*'))); stuck_in_a_collective()"
 WRITES = "Path('whole.json').write_text('[1]'); half = open('half.pt', 'w'); half.write('wei'); half.flush()"

@@ -3,10 +3,10 @@ import shutil
 
 import pytest
 
-from launcher import gpus
-from launcher import setup_experiment as experiment
-from launcher.setup_experiment import name_experiment, read_params
+from launcher import experiment
+from launcher.experiment import name_experiment, read_params
 from tests.support import ROOT
+from torchgang_workers import gpus
 
 
 def test_params_are_json_where_they_can_be(tmp_path):
@@ -20,7 +20,7 @@ def test_params_are_json_where_they_can_be(tmp_path):
 
 def test_an_edit_is_a_new_experiment_and_an_upgrade_is_not(tmp_path, monkeypatch):
     (code := tmp_path / "code").mkdir()
-    for file in ROOT.glob("trainer/*.py"):
+    for file in [ROOT / "trainer/train.py", *ROOT.glob("trainer/classifier/*.py")]:
         shutil.copy(file, code)
     shipped = json.loads(experiment.SHIPPED.read_text())
 

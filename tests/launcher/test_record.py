@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from launcher.record_cost import Account, GenerationView
+from launcher.cost import Account, GenerationView
 from tests.pods import Pods
 from tests.support import SCRIPTS, wait_until
 from torchgang_runtime.events import Cost, Event

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import pytest
 
-from launcher import setup_packages, setup_requirements
-from launcher.exits import Exit
-from launcher.log import Log
+from launcher import packages, requirements
 from tests.function.runs import write_files
 from tests.function.test_in_pods import write_wheel
 from tests.support import BIN
+from torchgang_gang.exits import Exit
+from torchgang_runtime.log import Log
 
 
 @contextlib.contextmanager
@@ -32,14 +32,15 @@ def flushed_log():
 def installed_for(tmp_path, monkeypatch):
     """Where the packages are, with no pip."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(setup_requirements, "_install", lambda wanted, home, *_: (home / "packages.done").touch())
+    (empty := tmp_path / "empty").mkdir()
+    monkeypatch.setattr(requirements, "_install", lambda wanted, home, *_: packages.publish(empty, home, None))
 
     def install(lines, experiment="first", run="run", **more):
         env = {"TORCHGANG_REQUIREMENTS": json.dumps(lines), "TORCHGANG_SOURCE_DIR": str(tmp_path)}
         env["TORCHGANG_OUTPUT_DIR"] = str(tmp_path / run / experiment)
         env |= more
         with flushed_log() as log:
-            setup_requirements.install_requirements(env, log)
+            requirements.install_requirements(env, tmp_path, log)
         return env["PYTHONPATH"]
 
     return install
@@ -90,7 +91,7 @@ def index(tmp_path):
     handler = functools.partial(Index, directory=tmp_path / "index")
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever).start()
-        server.refusals, server.login = [], ""
+        server.refusals, server.login, server.pod = [], "", tmp_path / "pod"
         server.env = {"PATH": str(BIN), "PIP_CONFIG_FILE": os.devnull, "PIP_RETRIES": "0"}
         server.env["PIP_INDEX_URL"] = f"http://127.0.0.1:{server.server_port}"
         server.env["TORCHGANG_OUTPUT_DIR"] = str(tmp_path / "run/experiment")
@@ -100,17 +101,17 @@ def index(tmp_path):
 
 def install_from(index, *lines):
     with flushed_log() as log:
-        setup_packages.provide_packages(index.env | {"TORCHGANG_REQUIREMENTS": json.dumps(lines)}, log)
+        requirements.install_requirements(index.env | {"TORCHGANG_REQUIREMENTS": json.dumps(lines)}, index.pod, log)
 
 
 def test_an_index_that_is_down_for_a_while_is_tried_again(tmp_path, index):
     index.refusals += [502, 503]
     install_from(index, "extra")
-    assert len(list(tmp_path.glob(".packages/*/*/extra.py"))) == 1
+    assert len(list(tmp_path.glob("pod/packages/*/extra.py"))) == 1
 
 
 def test_an_index_that_lacks_the_package_is_not_and_one_that_stays_down_is_named(index, monkeypatch):
-    monkeypatch.setattr(setup_requirements, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(requirements, "RETRY_SECONDS", 0)
     with pytest.raises(Exit, match="pip could not install"):
         install_from(index, "absent")
     index.refusals += [503]
@@ -134,7 +135,7 @@ def test_an_edit_of_a_local_package_does_not_store_its_dependencies_again(tmp_pa
 
     def places(digest):
         env = index.env | {"TORCHGANG_REQUIREMENTS": '["."]', "TORCHGANG_SOURCE_DIGEST": digest}
-        setup_requirements.install_requirements(env, Log())
+        requirements.install_requirements(env, index.pod, Log())
         return [Path(each) for each in env["PYTHONPATH"].split(os.pathsep)]
 
     (own, shared), (edited, shared_again) = places("before"), places("after")
@@ -142,16 +143,17 @@ def test_an_edit_of_a_local_package_does_not_store_its_dependencies_again(tmp_pa
     assert own != edited
     assert (edited / "mine.py").exists()
     assert list(tmp_path.rglob("extra.py")) == [shared / "extra.py"] == [shared_again / "extra.py"]
+    assert len(list(tmp_path.glob(".packages/*/*.tar"))) == 1
 
 
 def test_a_project_keeps_the_images_pytorch_and_its_own_pins(tmp_path, index):
     write_wheel(tmp_path / "index/torch", "torch")
     write_wheel(tmp_path / "index/old", "old", "torch==1")
 
-    def install(requirements, *constraints):
-        project = json.dumps({"requirements": requirements, "constraints": constraints})
+    def install(lines, *constraints):
+        project = json.dumps({"requirements": lines, "constraints": constraints})
         env = index.env | {"TORCHGANG_REQUIREMENTS": '["uv.lock"]', "TORCHGANG_PROJECT": project}
-        setup_requirements.install_requirements(env, Log())
+        requirements.install_requirements(env, index.pod, Log())
 
     with pytest.raises(Exit, match=r"old 1 depends on torch==1\s+The user requested \(constraint\) torch==2"):
         install(["old"])
@@ -160,7 +162,7 @@ def test_a_project_keeps_the_images_pytorch_and_its_own_pins(tmp_path, index):
 
 
 def test_the_pytorch_of_a_conda_image_is_kept_too(installed_for, monkeypatch, capfd):
-    monkeypatch.setattr(setup_requirements, "_packages_of_image", lambda _: ["six-1", "torch-2.4.0-py3.11"])
+    monkeypatch.setattr(requirements, "_packages_of_image", lambda _: ["six-1", "torch-2.4.0-py3.11"])
     installed_for(["uv.lock"], TORCHGANG_PROJECT='{"requirements": ["torch"], "constraints": []}')
 
     assert "keeping the image's torch==2.4.0\n" in capfd.readouterr().out
@@ -171,7 +173,7 @@ def test_a_password_in_an_included_file_serves_the_download_too(tmp_path, index,
     index.login = base64.b64encode(b"ann:secret").decode()
     write_files(tmp_path, {"all.txt": "\ufeff" + text.format(url=f"http://ann:secret@127.0.0.1:{index.server_port}")})
     install_from(index, f"-r {tmp_path}/all.txt")
-    assert len(list(tmp_path.glob("**/.packages/*/*/extra.py"))) == 1
+    assert len(list(tmp_path.glob("pod/packages/*/extra.py"))) == 1
 
 
 BACKEND = """
@@ -188,7 +190,7 @@ def test_a_package_is_built_against_the_image_if_it_asks_to_be(tmp_path, index):
     backend = BACKEND.format(wheel=str(next(tmp_path.glob("index/extra/*.whl"))))
     write_files(tmp_path / "source", {"pyproject.toml": project, "backend.py": backend})
     install_from(index, "--no-build-isolation", str(tmp_path / "source"))
-    assert len(list(tmp_path.glob("**/.packages/*/*/extra.py"))) == 1
+    assert len(list(tmp_path.glob("pod/packages/*/extra.py"))) == 1
 
 
 def test_another_pytorch_is_not_installed_in_silence(tmp_path, index, capfd):

@@ -2,58 +2,45 @@
 
 import copy
 import os
+import random
 import re
 
 import pytest
-from hypothesis import HealthCheck, Phase, given, settings
-from hypothesis import strategies as st
 
-from launcher import agent_state, coordinator
-from launcher.protocol import Tick
 from tests.launcher.simulation import KINDS, SHAPES, Fault, Shape, World
+from torchgang_gang import agent_state, coordinator
+from torchgang_gang.protocol import Tick
 from torchgang_runtime.events import Reason
 
-FAULTS = st.builds(
-    Fault,
-    after=st.sampled_from([3, 0, 0.5, 1, 2, 5, 6.5]),
-    kind=st.sampled_from(KINDS),
-    pod=st.integers(0, 3),
-    seconds=st.sampled_from([1, 3, 5, 8, 15]),
-)
 
-
-def simulate(schedules, phases=tuple(Phase), looking_for=""):
-    @settings(
-        max_examples=schedules,
-        phases=phases,
-        derandomize=True,
-        database=None,
-        deadline=None,
-        report_multiple_bugs=False,
-        suppress_health_check=list(HealthCheck),
-    )
-    @given(st.sampled_from(SHAPES), st.lists(FAULTS, min_size=1, max_size=10), st.integers(0, 2**16))
-    def schedule(shape, faults, seed):
-        try:
-            World(shape, seed).run(faults)
-        except AssertionError as error:
-            if re.search(looking_for, str(error)):
-                raise
-
-    schedule()
+def simulate(seed):
+    chance = random.Random(seed)
+    delays, lengths = [3, 0, 0.5, 1, 2, 5, 6.5], [1, 3, 5, 8, 15]
+    faults = [
+        Fault(chance.choice(delays), chance.choice(KINDS), chance.randrange(4), chance.choice(lengths))
+        for _ in range(chance.randint(1, 10))
+    ]
+    shape = chance.choice(SHAPES)
+    try:
+        World(shape, seed).run(faults)
+    except AssertionError as error:
+        error.add_note(f"seed {seed}: {shape}, {faults}")
+        raise
 
 
 def test_one_writer_no_false_success_no_endless_wait_and_no_budget_misspent():
-    simulate(int(os.environ.get("SCHEDULES", "300")))
+    for seed in range(int(os.environ.get("SCHEDULES", "300"))):
+        simulate(seed)
 
 
+# With a seed that finds each. After a change of the simulation, the test searches on from there.
 @pytest.mark.parametrize(
-    ("module", "name", "planted", "found"),
+    ("module", "name", "planted", "found", "seed"),
     [
-        (coordinator, "FENCE_MARGIN_SECONDS", -4, "two writers"),
-        (agent_state, "SETTLE_SECONDS", 0, "a false success"),
-        (coordinator, "_DISRUPTIONS", (Reason.NODE_FAULT, Reason.SUPERSEDED), "no crash|restarts left"),
-        (coordinator.budgets, "has_progressed", lambda *_: True, "waits for ever"),
+        (coordinator, "FENCE_MARGIN_SECONDS", -4, "two writers", 0),
+        (agent_state, "SETTLE_SECONDS", 0, "a false success", 0),
+        (coordinator, "_DISRUPTIONS", (Reason.NODE_FAULT, Reason.SUPERSEDED), "no crash|restarts left", 0),
+        (coordinator.budgets, "has_progressed", lambda *_: True, "waits for ever", 0),
     ],
     ids=[
         "a silent pod is not waited for",
@@ -62,10 +49,16 @@ def test_one_writer_no_false_success_no_endless_wait_and_no_budget_misspent():
         "no crash counts",
     ],
 )
-def test_a_planted_fault_is_found(monkeypatch, module, name, planted, found):
+def test_a_planted_fault_is_found(monkeypatch, module, name, planted, found, seed):
     monkeypatch.setattr(module, name, planted)
-    with pytest.raises(AssertionError, match=found):
-        simulate(2000, phases=[Phase.generate], looking_for=found)
+    for tried in range(seed, seed + 2000):
+        try:
+            simulate(tried)
+        except AssertionError as error:
+            if re.search(found, str(error)):
+                print(f"found by the seed {tried}")
+                return
+    pytest.fail("no schedule has found it")
 
 
 def test_a_step_leaves_the_state_that_it_was_given_alone():

@@ -8,14 +8,12 @@ import threading
 
 import pytest
 
-from launcher import log_files
-from launcher.coordinator_stalls import find_stragglers
-from launcher.protocol import Collectives, Report, Trace
-from tests.launcher.simulation import SETTINGS
 from tests.launcher.steering import WORKER, finish, order, wait_for_training
 from tests.pods import Pods
 from tests.support import SCRIPTS, wait_until
-from torchgang_runtime import events
+from torchgang_gang.protocol import Collectives, Report, Trace
+from torchgang_gang.stalls import find_stragglers
+from torchgang_runtime import events, log_files
 from torchgang_runtime.codec import decode, encode
 from torchgang_runtime.events import Cause, Event, Straggler
 
@@ -121,7 +119,7 @@ def test_a_volume_that_takes_no_log_holds_nobody_up_and_the_gap_is_marked(tmp_pa
     thawed, mkdir = threading.Event(), os.mkdir
     monkeypatch.setattr("os.mkdir", lambda *arguments: thawed.wait() and mkdir(*arguments))
     files = log_files.LogFiles(print)
-    files.open(tmp_path, SETTINGS)
+    files.open(tmp_path, "run", 0, 1)
     for number in range(10_000):
         files.add(b"%d %s\n" % (number, b"x" * 1000))
     thawed.set()

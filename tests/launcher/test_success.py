@@ -10,12 +10,12 @@ import time
 
 import pytest
 
-from launcher.log import Log
-from launcher.results import PodGeneration, Results
 from tests.launcher.simulation import SETTINGS
 from tests.launcher.steering import WORKER, finish, order, shipping, wait_for_training
 from tests.pods import Pods
 from tests.support import wait_until
+from torchgang_runtime.log import Log
+from torchgang_workers.results import PodGeneration, Results
 
 SIZE = 400 << 20
 

@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from launcher import warm_script
-from launcher.runner_warm import _python_of_torchrun
 from tests.pods import Pods
 from tests.support import BIN
+from torchgang_workers import warm_script
+from torchgang_workers.warm import _python_of_torchrun
 
 DESCRIBES_ITSELF = """
 import sys
@@ -34,7 +34,7 @@ OWN_VALUES = {"MASTER_PORT", "PET_MASTER_PORT", "TORCHGANG_PORT", "TORCHGANG_RAN
 
 def described(directory, words, code, warm):
     settings = {"PET_NPROC_PER_NODE": 2, "PYTHONPATH": code, "WANDB_RUN_ID": "one", "TORCHGANG_WARM_WORKERS": warm}
-    with Pods(directory, 1, ["torchrun", *words], **settings) as pods:
+    with Pods(directory, 1, ["torchrun", *words], server=None, **settings) as pods:
         assert pods.start().wait() == [0]
     log = re.sub(r"\.torchgang-\w+", "", pods[0].log.replace(str(directory), ""))
     found = sorted(map(json.loads, re.findall(r"seen (.*)", log)), key=lambda each: each["env"]["RANK"])

@@ -4,20 +4,18 @@ import json
 import re
 import shlex
 import shutil
-import subprocess
 
 import pytest
 from click.testing import CliRunner
 
-from tests.function.runs import write_files, write_run
-from tests.support import BIN, ROOT, SCRIPTS
+from tests.function.runs import run_program, write_files, write_run
+from tests.support import ROOT, SCRIPTS
 from torchgang.cli import torchgang
 from torchgang.errors import InputError
 
 
 def local(directory, *arguments, status=0):
-    command = [BIN / "torchgang", "local", "run.yaml", *arguments]
-    done = subprocess.run(command, cwd=directory, capture_output=True, text=True)
+    done = run_program("torchgang", "local", "run.yaml", *arguments, cwd=directory, text=True)
     assert done.returncode == status, done.stderr
     return done.stderr
 

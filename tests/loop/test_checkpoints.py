@@ -16,8 +16,8 @@ import torch
 from torch import nn
 
 from tests.support import SCRIPTS, contents_of
+from torchgang_checkpoint.store import CheckpointStore
 from torchgang_loop import Loop, SettingsError
-from torchgang_loop.checkpoints import CheckpointStore
 from torchgang_runtime import volume
 
 

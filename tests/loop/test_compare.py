@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from tests.loop.test_checkpoints import train
-from torchgang_loop import compare, values
+from torchgang_checkpoint import values
+from torchgang_loop import compare
 
 
 def answer(capsys, directory):

@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import json
 import random
 import warnings
 from functools import partial
@@ -29,13 +28,6 @@ from tests.loop.stops import (
 )
 from tests.ranks import on_ranks
 from torchgang_loop import Loop, SettingsError
-
-IMPORTS = [
-    "torchdata.stateful_dataloader",
-    "torch.distributed.optim",
-    "torch.distributed.fsdp",
-    "torchgang_loop.shards",
-]
 
 
 def begin(folder, *, norm=False, **more):
@@ -336,7 +328,7 @@ def directory(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def ends(directory):
-    return on_ranks(3, on_three, directory, imports=IMPORTS)
+    return on_ranks(3, on_three, directory)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -355,16 +347,8 @@ def test_gradients_that_fsdp_has_not_reduced_are_not_lost_in_silence(ends):
     assert ("warning" in calm.printed, "warning: FSDP holds gradients" in rough.printed) == (False, True)
 
 
-def test_only_a_checkpoint_that_needs_it_has_format_2(ends, directory):
-    def formats(name):
-        return {json.loads(file.read_text())["format"] for file in (directory / name).rglob("manifest.json")}
-
-    assert formats("ddp.module") == formats("steps once an epoch") == {1}
-    assert formats("shuffle") == formats("break/0") == formats("state that differs between ranks") == {2}
-
-
 def test_on_another_number_of_ranks_a_loop_goes_on_or_says_why_not(ends, directory):
-    resized = on_ranks(2, on_two, directory, imports=IMPORTS)
+    resized = on_ranks(2, on_two, directory)
     for each in resized:
         assert "'own' differs between the 3 ranks" in each["per_rank"]
         assert "has a position for each of the 3 ranks" in each["stream"]

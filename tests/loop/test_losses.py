@@ -22,9 +22,9 @@ from tests.loop.stops import Samples
 from tests.loop.test_checkpoints import saved_steps, train
 from tests.ranks import on_ranks
 from tests.support import contents_of
+from torchgang_checkpoint.control_group import ControlGroup
+from torchgang_checkpoint.store import CheckpointStore
 from torchgang_loop import Loop, SettingsError, vote
-from torchgang_loop.checkpoints import CheckpointStore
-from torchgang_loop.control_group import ControlGroup
 from torchgang_runtime.progress import open_progress, read_progress
 
 
@@ -177,7 +177,9 @@ def steps_after_the_signal(directory):
         with pytest.raises(SystemExit, match="143"):
             [stop() for step in loop.steps(1000) if step == signalled and dist.get_rank() == 1]
         counts.append(loop.step - signalled)
-        assert loop._state.writer.saved_step == (0 if dist.get_rank() else loop.step), "only rank 0 sees the commit"
+        assert loop._driver.state.writer.saved_step == (0 if dist.get_rank() else loop.step), (
+            "only rank 0 sees the commit"
+        )
     return counts
 
 

@@ -16,8 +16,6 @@ from tests.support import contents_of
 from torchgang_loop import SettingsError
 from torchgang_runtime.latest_metrics import read_metrics
 
-IMPORTS = ["lightning", "torchgang_loop.huggingface", "transformers.models.gpt2.modeling_gpt2"]
-
 
 class Stream(IterableDataset):
     def __iter__(self):
@@ -158,7 +156,7 @@ def on_three(directory):
 
 @pytest.fixture(scope="module")
 def ends(tmp_path_factory):
-    return on_ranks(3, on_three, tmp_path_factory.mktemp("trainers"), imports=IMPORTS)
+    return on_ranks(3, on_three, tmp_path_factory.mktemp("trainers"), server="trainers")
 
 
 @pytest.mark.parametrize("name", CASES)

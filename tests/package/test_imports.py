@@ -1,7 +1,8 @@
-"""Imports inside kfn/torchgang run one way."""
+"""Imports run one way."""
 
 import ast
-from collections import defaultdict
+import sys
+from collections import Counter, defaultdict
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 
@@ -15,21 +16,27 @@ LAYERS = [
     {"render"},
     {"checks", "function", "local", "cluster"},
 ]
-FILES = {
-    ".".join(path.relative_to(ROOT / "kfn").with_suffix("").parts).removesuffix(".__init__"): path
-    for path in (ROOT / "kfn/torchgang").rglob("*.py")
-}
 
 
-def imports_of(module):
+def modules_in(top):
+    paths = (ROOT / top).rglob("*.py")
+    return {
+        ".".join(path.relative_to(ROOT / top).with_suffix("").parts).removesuffix(".__init__"): path for path in paths
+    }
+
+
+FILES = modules_in("kfn")
+
+
+def imports_of(module, files=FILES):
     """Also those inside functions."""
-    package = module if FILES[module].stem == "__init__" else module.rpartition(".")[0]
-    for node in ast.walk(ast.parse(FILES[module].read_bytes())):
+    package = module if files[module].stem == "__init__" else module.rpartition(".")[0]
+    for node in ast.walk(ast.parse(files[module].read_bytes())):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             source = resolve_name("." * node.level + (node.module or ""), package)
-            yield from (name if (name := f"{source}.{alias.name}") in FILES else source for alias in node.names)
+            yield from (name if (name := f"{source}.{alias.name}") in files else source for alias in node.names)
 
 
 GRAPH = {module: FILES.keys() & set(imports_of(module)) for module in FILES}
@@ -67,3 +74,30 @@ def test_the_directories_of_one_part_form_no_cycle():
                 graph[".".join(paths[0][:depth])].add(".".join(paths[1][:depth]))
     assert "torchgang.cluster.model" in graph["torchgang.cluster.actions"]
     TopologicalSorter(graph).prepare()
+
+
+# Each package that travels to a pod, and those that it may import.
+IN_A_POD = {
+    "torchgang_runtime": set(),
+    "torchgang_gang": {"torchgang_runtime"},
+    "torchgang_workers": {"torchgang_runtime", "torchgang_gang"},
+    "launcher": {"torchgang_runtime", "torchgang_gang", "torchgang_workers"},
+    "torchgang_checkpoint": {"torchgang_runtime"},
+    "torchgang_loop": {"torchgang_runtime", "torchgang_checkpoint"},
+}
+
+
+def test_the_packages_of_a_pod_import_one_way_and_the_launchers_need_only_python():
+    assert {path.parent.name for path in ROOT.glob("trainer/*/__init__.py")} == IN_A_POD.keys()
+    files = modules_in("trainer")
+    for module in files:
+        package, imported = module.partition(".")[0], {each.partition(".")[0] for each in imports_of(module, files)}
+        if package in IN_A_POD:
+            assert imported & IN_A_POD.keys() <= {package, *IN_A_POD[package]}, module
+        if package in ("launcher", *IN_A_POD["launcher"]):
+            assert imported <= {*sys.stdlib_module_names, *IN_A_POD}, module
+
+
+def test_no_directory_of_the_source_has_over_25_files():
+    counts = Counter(path.parent for top in ("kfn", "trainer") for path in modules_in(top).values())
+    assert [directory for directory, count in counts.items() if count > 25] == []

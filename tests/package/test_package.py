@@ -104,7 +104,7 @@ def imports_of(files):
 
 
 def test_the_trainer_needs_only_what_the_official_image_has():
-    files = list(ROOT.glob("trainer/*.py"))
+    files = [ROOT / "trainer/train.py", *ROOT.glob("trainer/classifier/*.py")]
     assert imports_of(files) - {file.stem for file in files} == {
         "torch",
         "numpy",
@@ -200,8 +200,10 @@ def test_a_users_overlay_keeps_every_name_and_size_in_step(tmp_path):
     "edited",
     [
         "trainer/train.py",
-        "trainer/launcher/leader.py",
-        "trainer/launcher/runner.py",
+        "trainer/launcher/main.py",
+        "trainer/torchgang_gang/leader.py",
+        "trainer/torchgang_workers/runner.py",
+        "trainer/torchgang_checkpoint/store.py",
         "trainer/torchgang_runtime/lease.py",
         "trainer/torchgang_loop/loop.py",
     ],
@@ -209,7 +211,8 @@ def test_a_users_overlay_keeps_every_name_and_size_in_step(tmp_path):
 def test_a_change_of_any_shipped_file_is_a_new_job_wherever_the_package_lies(tmp_path, edited):
     for directory in ("base", "overlays", "finalize", "trainer"):
         shutil.copytree(ROOT / directory, tmp_path / directory)
-    assert kustomize_build(tmp_path / "overlays/gke") == shipped_text("gke")
+    if edited == "trainer/train.py":
+        assert kustomize_build(tmp_path / "overlays/gke") == shipped_text("gke")
     with (tmp_path / edited).open("a") as file:
         file.write("# edited\n")
     assert only(build(tmp_path / "overlays/gke"), "Job")["metadata"] != only(shipped("gke"), "Job")["metadata"]

@@ -30,6 +30,6 @@ def resume(script, folder):
 def test_a_stored_checkpoint_resumes_to_the_weights_that_its_release_reached(tmp_path, name, script):
     stored = Path(__file__).parent / name
     expected = json.loads((Path(str(stored).removesuffix("/experiment")) / "result.json").read_text())
-    ends = on_ranks(len(expected), resume, script, shutil.copytree(stored, tmp_path / "experiment"))
+    ends = on_ranks(len(expected), resume, script, shutil.copytree(stored, tmp_path / "experiment"), server="trainers")
     assert [end.result for end in ends] == expected
     assert ends[0].trained == list(range(6, 12))

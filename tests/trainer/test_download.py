@@ -72,7 +72,9 @@ def site(monkeypatch):
 
 def start_download(site, folder):
     code = f"import pathlib, download; download.download({[site.url]!r}, {SUMS!r}, pathlib.Path({str(folder)!r}))"
-    return subprocess.Popen([sys.executable, "-c", code], cwd=ROOT / "trainer", stdout=subprocess.PIPE, text=True)
+    return subprocess.Popen(
+        [sys.executable, "-c", code], cwd=ROOT / "trainer/classifier", stdout=subprocess.PIPE, text=True
+    )
 
 
 def files_in(folder):

@@ -1,4 +1,1 @@
-"""Runs in every pod as PID 1: starts the workers of all pods together, and stops them together.
-
-A ConfigMap holds no directories, so the files' prefixes stand for them. docs/architecture.md has the map.
-"""
+"""A pod's life. It is PID 1: it sets the pod up, joins the gang, runs the workers, and says how the run has ended."""

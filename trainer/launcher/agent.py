@@ -6,18 +6,18 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from torchgang_gang import agent_state as decisions
+from torchgang_gang.event_loop import Background, EventLoop
+from torchgang_gang.exits import Ending
+from torchgang_gang.link import Link
+from torchgang_gang.protocol import Failure, Phase, Tick
+from torchgang_gang.settings import Settings
 from torchgang_runtime import contract
 from torchgang_runtime.events import Reason
+from torchgang_workers.results import PodGeneration, Results
+from torchgang_workers.runner import Runner, WorkerLaunch
 
-from . import agent_state as decisions
-from .agent_link import Link
-from .agent_status import Narrator
-from .event_loop import Background, EventLoop
-from .exits import Ending
-from .protocol import Failure, Phase, Tick
-from .results import PodGeneration, Results
-from .runner import Runner, WorkerLaunch
-from .settings import Settings
+from .narrator import Narrator
 
 POLL_SECONDS = 0.05
 # While all is well. On CPUs, each look takes a core from a rank that all the others wait for.

@@ -12,30 +12,32 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from torchgang_gang import exits
+from torchgang_gang.agent_state import Signalled, StacksAsked
+from torchgang_gang.event_loop import EventLoop
+from torchgang_gang.exits import Ending, Exit
+from torchgang_gang.keeper import SLOW_SECONDS
+from torchgang_gang.settings import LEADER, Settings
 from torchgang_runtime import contract, events, lease, volume
 from torchgang_runtime.events import Cause, Reason
+from torchgang_runtime.log import Log
+from torchgang_workers import gpus, processes
+from torchgang_workers.environment import Environment, fill_at_start, note_environment
+from torchgang_workers.hook import STACKS_SIGNAL
+from torchgang_workers.results import Results
+from torchgang_workers.runner import CommandRunner
 
-from . import exits, gpus, runner_processes
 from .agent import Agent
-from .agent_state import Signalled, StacksAsked
-from .agent_status import Narrator
-from .coordinator_lease import SLOW_SECONDS
-from .event_loop import EventLoop
-from .exits import Ending, Exit
-from .log import Log
+from .definition import Definition
+from .experiment import name_experiment, read_params, warn_of_other_name
+from .hold import hold
+from .narrator import Narrator
+from .network import prepare_network
 from .record import Recorder
-from .record_definition import Definition
-from .results import Results
-from .runner import CommandRunner
-from .runner_environment import Environment, fill_at_start
-from .runner_hook import STACKS_SIGNAL
-from .settings import LEADER, Settings, read_settings
-from .setup_experiment import name_experiment, read_params, warn_of_other_name
-from .setup_network import prepare_network
-from .setup_packages import provide_packages
-from .setup_shell import hold, note_environment
-from .setup_source import await_source, enter_working_dir, unpack_source
-from .setup_variables import variables_of
+from .requirements import install_requirements
+from .settings import read_settings
+from .source import await_source, enter_working_dir, unpack_source
+from .variables import variables_of
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 CLOSE_LOG_SECONDS = 10.0
@@ -61,8 +63,8 @@ def main(command: list[str]) -> int:
     finally:
         for number in STOP_SIGNALS:
             signal.signal(number, signal.SIG_IGN)
-        for pid in runner_processes.descendants():
-            runner_processes.send(pid, signal.SIGKILL)
+        for pid in processes.descendants():
+            processes.send(pid, signal.SIGKILL)
     hold(ending, log, STOP_SIGNALS)
     return _say_last_words(ending, log)
 
@@ -94,10 +96,10 @@ def _run(command: list[str], log: Log) -> Ending:
             log.status = recorder.recall(log.status)
             return exits.ALREADY_FINISHED
         volume.check_writable(experiment / lease.GENERATIONS_DIR)
-        if settings.pod == LEADER or settings.is_elastic:
+        if settings.pod == LEADER or settings.elects_leader:
             warn_of_other_name(experiment, os.environ, params, command, log)
             definition.create()
-        log.files.open(experiment, settings)
+        log.files.open(experiment, settings.revision, settings.pod, settings.nodes)
         templates = variables_of(experiment, dict(os.environ))
     prepare_network(templates, log)
 
@@ -108,7 +110,7 @@ def _run(command: list[str], log: Log) -> Ending:
     unpack_source(env)
     enter_working_dir(env)
     note_environment(scratch, env)
-    provide_packages(env, log)
+    install_requirements(env, scratch, log)
     note_environment(scratch, env)
     runner = _runner_for(settings)(settings, Environment(settings, templates, env, params, scratch), log)
 
@@ -129,15 +131,15 @@ def _run(command: list[str], log: Log) -> Ending:
 
 def _runner_for(settings: Settings) -> type[CommandRunner]:
     if settings.framework == "mpi":
-        from .runner_mpi import MpiRunner
+        from torchgang_workers.mpi import MpiRunner
 
         return MpiRunner
     if settings.framework == "tensorflow":
-        from .runner_tensorflow import TensorFlowRunner
+        from torchgang_workers.tensorflow import TensorFlowRunner
 
         return TensorFlowRunner
     if settings.warm_workers:
-        from .runner_warm import WarmRunner
+        from torchgang_workers.warm import WarmRunner
 
         return WarmRunner
     return CommandRunner

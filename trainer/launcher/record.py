@@ -10,16 +10,16 @@ import threading
 import time
 from pathlib import Path
 
+from torchgang_gang.agent_state import AgentState
+from torchgang_gang.protocol import Action, Phase
+from torchgang_gang.settings import Settings
 from torchgang_runtime import contract
 from torchgang_runtime.events import Cost, Event
+from torchgang_runtime.log import Log
 from torchgang_runtime.stored_status import STORE_SECONDS, StoredStatus, read_statuses, store_status
 
-from .agent_state import AgentState
-from .log import Log
-from .protocol import Action, Phase
-from .record_cost import Account, GenerationView
-from .record_definition import Definition
-from .settings import Settings
+from .cost import Account, GenerationView
+from .definition import Definition
 
 RETRY_SECONDS = 1.0
 

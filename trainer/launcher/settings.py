@@ -1,4 +1,4 @@
-"""The launcher's settings, from the pod's environment. docs/preemption.md explains them."""
+"""Reads the pod's settings from its environment, and names every mistake in them."""
 
 from __future__ import annotations
 
@@ -6,81 +6,14 @@ import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
 
+from torchgang_gang.exits import Exit
+from torchgang_gang.settings import ResumeRule, Settings
 from torchgang_runtime import contract
 from torchgang_runtime.codec import decode
+from torchgang_workers import gpus
 
-from . import gpus
-from .exits import Exit
-
-LEADER = 0  # the pod that runs the coordinator, unless the run is elastic and elects one
 SIZE_FIX = "Set the size in spec.parallelism alone, and list finalize/ last under `transformers:`."
-
-
-class ResumeRule(NamedTuple):
-    checkpoint: str  # a glob
-    args: tuple[str, ...]
-
-
-class Settings(NamedTuple):
-    command: list[str]
-    run: str
-    revision: str
-    gang: str  # pods that differ in this never join
-    job: str  # differs also between two Jobs of the same revision, one deleted and one created after it
-    node_name: str
-    nodes: int  # all pods, the spares among them
-    min_nodes: int
-    spares: int
-    pod: int  # this pod's index
-    processes: int
-    cpus: int
-    leader_host: str
-    address: str  # this pod's, if the run is elastic
-    port: int
-    output_root: Path
-    grace_seconds: float
-    meet_seconds: float
-    gather_seconds: float
-    silence_seconds: float
-    stall_seconds: float
-    restart_on_stall: bool
-    max_restarts: int
-    retries_early_errors: bool
-    progress_seconds: float
-    framework: str
-    warm_workers: bool
-    resume: ResumeRule | None
-    has_own_code: bool  # in a directory that goes with the pod
-    gpus: str  # as the driver described them at the start
-
-    @property
-    def is_on_one_machine(self) -> bool:
-        return self.leader_host == "127.0.0.1"
-
-    @property
-    def is_elastic(self) -> bool:
-        """Whether it can train without some pod."""
-        return self.min_nodes < self.nodes
-
-    @property
-    def full_size(self) -> int:
-        return self.nodes - self.spares
-
-    @property
-    def watches_files(self) -> bool:
-        return self.has_own_code or self.resume is not None
-
-    @property
-    def heartbeat_seconds(self) -> float:
-        """In an elastic run, news of a pod takes three of them to reach the others."""
-        return min(1.0, self.silence_seconds / 12) if self.is_elastic else 1.0
-
-    @property
-    def save_seconds(self) -> float:
-        """What workers get after SIGTERM. The rest of the grace period is for killing them and saying so."""
-        return self.grace_seconds - 2
 
 
 def read_settings(environment: Mapping[str, str], command: list[str]) -> Settings:

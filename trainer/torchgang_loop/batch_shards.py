@@ -11,11 +11,11 @@ import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
+from torchgang_checkpoint.parts import is_sharded
 from torchgang_runtime.contract import SettingsError
 
 from .exact import derive_seed, seed_generators, use_exact_kernels
 from .order import Order
-from .parts import is_sharded
 from .tree_sum import TreeSum, rank_and_ranks, share_of
 
 _STATISTICS = ("running_mean", "running_var")  # of BatchNorm, InstanceNorm and their imitations

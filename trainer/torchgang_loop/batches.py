@@ -7,9 +7,9 @@ import dataclasses
 from collections.abc import Callable, Generator, Iterable
 from typing import Any
 
+from torchgang_checkpoint.control_group import ControlGroup
 from torchgang_runtime.contract import SettingsError
 
-from .control_group import ControlGroup
 from .loaders import Place, reader_for
 
 _END = object()

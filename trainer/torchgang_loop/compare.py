@@ -17,12 +17,11 @@ from typing import Any
 
 import torch
 
+from torchgang_checkpoint import values
+from torchgang_checkpoint.control_group import ControlGroup
+from torchgang_checkpoint.state import BATCHES, STATE_FILE
+from torchgang_checkpoint.store import MANIFEST, Checkpoint, CheckpointStore
 from torchgang_runtime.contract import SettingsError
-
-from . import values
-from .checkpoints import MANIFEST, Checkpoint, CheckpointStore
-from .control_group import ControlGroup
-from .state import BATCHES, STATE_FILE
 
 # Of Hugging Face's Trainer. Its other files hold paths and times.
 _TRAINER_FILES = ("*.safetensors", "pytorch_model*.bin", "optimizer.pt", "scheduler.pt", "scaler.pt")

@@ -15,7 +15,7 @@ import torch.distributed as dist
 import torch.utils.deterministic
 from torch.nn.parallel import DistributedDataParallel
 
-from .parts import parameters_of
+from torchgang_checkpoint.parts import parameters_of
 
 
 def derive_seed(*parts: object) -> int:

@@ -12,19 +12,19 @@ from torch.nn import Module
 from torch.nn.parallel import DistributedDataParallel
 from transformers import Trainer, TrainerCallback
 
+from torchgang_checkpoint.control_group import ControlGroup
+from torchgang_checkpoint.first_weights import BY_ITSELF, find_source
+from torchgang_checkpoint.store import MANIFEST, Checkpoint, CheckpointStore, checksums
+from torchgang_checkpoint.values import checksum
 from torchgang_runtime.contract import SettingsError
 from torchgang_runtime.latest_metrics import publish_metrics
 from torchgang_runtime.lease import exit_if_superseded
 from torchgang_runtime.progress import ProgressFile
 from torchgang_runtime.volume import names_in, writing_to
 
-from .checkpoints import MANIFEST, Checkpoint, CheckpointStore, checksums
-from .control_group import ControlGroup
 from .exact import settle_buckets, use_exact_kernels
-from .first_weights import BY_ITSELF, find_source
 from .folder_use import FolderUse
 from .reports import numbers_among
-from .values import checksum
 from .vote import Vote
 
 _INCOMPLETE = "it lacks a whole trainer_state.json or the optimizer's state"

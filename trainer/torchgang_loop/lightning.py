@@ -1,7 +1,7 @@
 """The same stop, save and resume for Lightning's Trainer.
 
 Lightning's own resume loses the place in the data, and skips a validation or a scheduler's step after an epoch's last
-batch. So a Loop saves the state just before a batch is fetched, and a resumed Trainer is put back at that point.
+batch. So a Driver saves the state just before a batch is fetched, and a resumed Trainer is put back at that point.
 """
 
 from __future__ import annotations
@@ -16,8 +16,8 @@ from typing import Any
 from torchgang_runtime.contract import SettingsError
 from torchgang_runtime.latest_metrics import publish_metrics
 
+from .driver import Driver
 from .loaders import Place, reader_for
-from .loop import Loop
 from .reports import numbers_among
 
 # Their state holds paths and times.
@@ -60,7 +60,7 @@ def fit(
 
 
 class _Training:
-    """Takes a step of a Loop for each of the Trainer's batches, and is that call's Source."""
+    """Takes a step of a Driver for each of the Trainer's batches, and is that call's Source."""
 
     goal = 0
 
@@ -69,7 +69,7 @@ class _Training:
         self._run, self._advance = trainer.fit_loop.run, trainer.fit_loop.epoch_loop.advance
         self._process_loader = trainer.strategy.process_dataloader
         self._counters = _Counters(trainer)
-        self._loop: Loop | None = None
+        self._driver: Driver | None = None
         self._loader: _Batches | None = None
         self._batches_begun = 0
         self._has_ended = False
@@ -83,17 +83,13 @@ class _Training:
         state |= {f"scheduler-{number}": each.scheduler for number, each in enumerate(trainer.lr_scheduler_configs)}
         for name, is_bookkeeping in (("callbacks", False), ("records", True)):
             state[name] = _Callbacks(trainer, is_bookkeeping)
-        self._loop = loop = Loop(state, bookkeeping=["records", "metrics"], **self._options)
-        # The epoch's first hooks run again, so the first step loads the state a second time.
-        loop._code_has_run_again = self._counters.is_in_epoch
+        self._driver = Driver(state, bookkeeping=["records", "metrics"], **self._options)
         self._counters.go_to_start_of_epoch()
-        with contextlib.closing(loop._run(self, None, False)) as self._steps:
+        with contextlib.closing(self._driver.run(self)) as self._steps:
             self._run()
             self._has_ended = True
             if self._batches_begun:
                 self._counters.is_in_epoch = False
-            else:
-                loop._code_has_run_again = False
             next(self._steps, None)
         self._publish_metrics()
 
@@ -105,6 +101,8 @@ class _Training:
             )
         resumes_an_epoch = not self._batches_begun and self._counters.is_in_epoch
         self._counters.is_in_epoch = True
+        if resumes_an_epoch and self._driver:
+            self._driver.replay.note_repeated_code()  # the epoch's first hooks
         next(self._steps)
         if resumes_an_epoch:
             loaders[0].fit_to_size()
@@ -134,8 +132,8 @@ class _Training:
             self._loader.close()
 
     def seed_the_step(self) -> None:
-        if self._loop:
-            self._loop._seed_generators("step", self._loop.step)
+        if self._driver:
+            self._driver.seed_generators("step", self._driver.step)
 
     def distance(self) -> int:
         return int(bool(self._batches_begun) or not self._has_ended)

@@ -14,8 +14,9 @@ import torch
 from torch.utils import data
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, IterableDataset
 
+from torchgang_checkpoint.parts import is_generator
+
 from .exact import derive_seed, instances_of, seed_generators
-from .parts import is_generator
 
 # A sampler is asked for so many batches at once, each time with the generators seeded anew.
 _BATCHES_PER_DRAW = 256

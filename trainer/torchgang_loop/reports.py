@@ -6,9 +6,9 @@ import contextlib
 import json
 import time
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from torchgang_runtime.contract import SettingsError
 from torchgang_runtime.latest_metrics import publish_metrics
@@ -22,16 +22,42 @@ _HISTORY, _BOARD = "reports.jsonl", "tensorboard/reports"
 _OWN_KEYS = ("step", "time")
 
 
+class RecordFiles:
+    """A file of JSON lines and one of TensorBoard's events, each begun anew and then kept open."""
+
+    def __init__(
+        self, history: Path, lines: bytes, board: Path, step: int, plotted: Iterable[Mapping[str, Any]]
+    ) -> None:
+        """TensorBoard forgets what the earlier files of `board` hold from `step` on."""
+        exit_if_superseded()
+        board.mkdir(parents=True, exist_ok=True)
+        plots = b"".join([tensorboard.file_header(time.time(), step), *map(_plot, plotted)])
+        stack = contextlib.ExitStack()
+        self.close = weakref.finalize(self, stack.close)
+        self._files = [
+            stack.enter_context(open_replacing(path, content, exit_if_superseded))
+            for path, content in ((history, lines), (board / tensorboard.file_name(), plots))
+        ]
+
+    def add(self, record: Mapping[str, Any], plotted: Mapping[str, Any]) -> None:
+        for file, content in zip(self._files, (_line(record), _plot(plotted))):
+            file.write(content)
+            file.flush()
+
+    def upload(self) -> None:
+        for file in self._files:
+            if isinstance(file, GrowingObject):
+                file.flush_now()
+
+
 class Reports:
     """For one rank. What an earlier start reported after the checkpoint is dropped, so no step shows twice."""
 
     def __init__(self, folder: Path, resumed: int) -> None:
         self._folder, self._resumed = folder, resumed
-        self._files: tuple[BinaryIO, BinaryIO] | None = None
+        self._files: RecordFiles | None = None
         # The checkpoint's own step has reports from before the save and from after it, and only the latter come again.
         self._may_come_again: set[str] = set()
-        self._stack = contextlib.ExitStack()
-        weakref.finalize(self, self._stack.close)
 
     def add(self, step: int, values: Mapping[str, Any]) -> None:
         if taken := [name for name in _OWN_KEYS if name in values]:
@@ -42,33 +68,24 @@ class Reports:
         with writing_to(self._folder):
             if self._files is None or replaced & self._may_come_again:
                 self._files = self._open(replaced)
-            for file, content in zip(self._files, (_line(record), _plot(record))):
-                file.write(content)
-                file.flush()
+            self._files.add(record, record)
         publish_metrics(numbers)
 
     def upload(self) -> None:
         """Before each save: a resume does not report the steps before its checkpoint again."""
         with writing_to(self._folder):
-            for file in self._files or ():
-                if isinstance(file, GrowingObject):
-                    file.flush_now()
+            if self._files:
+                self._files.upload()
 
-    def _open(self, replaced: set[str]) -> tuple[BinaryIO, BinaryIO]:
-        exit_if_superseded()
-        self._stack.close()
+    def _open(self, replaced: set[str]) -> RecordFiles:
+        if self._files:
+            self._files.close()
         earlier, last = _split(self._folder / _HISTORY, self._resumed)
         last = [{name: value for name, value in record.items() if name not in replaced} for record in last]
         last = [record for record in last if len(record) > len(_OWN_KEYS)]
         self._may_come_again = {name for record in last for name in record}
-        (self._folder / _BOARD).mkdir(parents=True, exist_ok=True)
-        history = b"".join([*earlier, *map(_line, last)])
-        plots = b"".join([tensorboard.file_header(time.time(), self._resumed), *map(_plot, last)])
-        board = self._folder / _BOARD / tensorboard.file_name()
-        return (
-            self._stack.enter_context(open_replacing(self._folder / _HISTORY, history, exit_if_superseded)),
-            self._stack.enter_context(open_replacing(board, plots, exit_if_superseded)),
-        )
+        lines = b"".join([*earlier, *map(_line, last)])
+        return RecordFiles(self._folder / _HISTORY, lines, self._folder / _BOARD, self._resumed, last)
 
 
 def numbers_among(values: Mapping[str, Any]) -> dict[str, float]:

@@ -9,10 +9,9 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from torchgang_checkpoint.control_group import ControlGroup
+from torchgang_checkpoint.store import CheckpointStore
 from torchgang_runtime import contract
-
-from .checkpoints import CheckpointStore
-from .control_group import ControlGroup
 
 # A slower step waits for its own vote. A faster one leaves it to run beside the next step, and so never waits.
 SLOW_STEP_SECONDS = 0.1

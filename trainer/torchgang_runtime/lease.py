@@ -21,6 +21,7 @@ import os
 import sys
 import zlib
 from collections.abc import Callable, Collection
+from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,6 +31,26 @@ from .volume import names_in
 
 GENERATIONS_DIR = ".generations"
 FINISHED = "finished"
+
+
+class Kind(Enum):
+    """Of the records that a leader writes. Each value is a file's name."""
+
+    HOLDS = "{number}.json"
+    PROGRESS = "{number}.progress"
+    WANTED = "{number}.wanted"
+    YIELDING = "{number}.yielding"
+    ENDED = "{number}.ended"
+    LEADER = "{number}.leader-{job:08x}"
+    FINISHED = FINISHED
+
+    def file(self, number: int | str, job: str = "") -> str:
+        return self.value.format(number=number, job=zlib.crc32(job.encode()))
+
+    def newest(self, names: Collection[str], job: str = "") -> int:
+        suffix = self.file("", job)
+        numbers = (name.removesuffix(suffix) for name in names if name.endswith(suffix))
+        return max((int(number) for number in numbers if number.isdecimal()), default=0)
 
 
 class Tally(NamedTuple):
@@ -71,35 +92,23 @@ class Lease(NamedTuple):
 
 
 def read_lease(names: Collection[str], read: Callable[[str], Record | None], job: str) -> Lease:
-    newest = _newest_generation(names)
+    newest = Kind.HOLDS.newest(names)
 
-    def record(*candidates: str) -> Record | None:
-        return next(filter(None, (read(name) for name in candidates if name in names)), None)
+    def record(number: int, *kinds: Kind) -> Record | None:
+        return next(filter(None, (read(kind.file(number)) for kind in kinds if kind.file(number) in names)), None)
 
-    holders = filter(None, (record(f"{n}.ended", f"{n}.progress", f"{n}.json") for n in range(newest, 0, -1)))
+    holders = filter(None, (record(n, Kind.ENDED, Kind.PROGRESS, Kind.HOLDS) for n in range(newest, 0, -1)))
     holder = next(holders, None)
     return Lease(
         generation=newest,
         holder=holder,
         was_ours=holder is not None and (holder.job == job or any(each.job == job for each in holders)),
-        has_ended=not newest or f"{newest}.ended" in names,
-        wanted_by=record(f"{newest}.wanted"),
-        is_yielding=f"{newest}.yielding" in names,
+        has_ended=not newest or Kind.ENDED.file(newest) in names,
+        wanted_by=record(newest, Kind.WANTED),
+        is_yielding=Kind.YIELDING.file(newest) in names,
         is_finished=FINISHED in names,
-        term=newest_term(names, job),
+        term=Kind.LEADER.newest(names, job),
     )
-
-
-def term_file(term: int, job: str) -> str:
-    return f"{term}{_term_suffix(job)}"
-
-
-def newest_term(names: Collection[str], job: str) -> int:
-    return _newest(names, _term_suffix(job))
-
-
-def _term_suffix(job: str) -> str:
-    return f".leader-{zlib.crc32(job.encode()):08x}"
 
 
 def is_finished(experiment: Path) -> bool:
@@ -113,15 +122,6 @@ def own_generation() -> int:
 def exit_if_superseded() -> None:
     """For a worker, before it writes: its launcher may be too frozen to stop it."""
     own = own_generation()
-    if own and _newest_generation(names_in(Path(os.environ[contract.OUTPUT_DIR], GENERATIONS_DIR))) > own:
+    if own and Kind.HOLDS.newest(names_in(Path(os.environ[contract.OUTPUT_DIR], GENERATIONS_DIR))) > own:
         print(f"generation {own} has been superseded, and writes nothing more", file=sys.stderr)
         raise SystemExit(contract.EXIT_STOPPED)
-
-
-def _newest_generation(names: Collection[str]) -> int:
-    return _newest(names, ".json")
-
-
-def _newest(names: Collection[str], suffix: str) -> int:
-    numbers = (name.removesuffix(suffix) for name in names if name.endswith(suffix))
-    return max((int(number) for number in numbers if number.isdecimal()), default=0)

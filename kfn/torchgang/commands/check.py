@@ -9,8 +9,8 @@ from torchgang.checks.engine import CheckReport, check_bundles, require_rules
 from torchgang.checks.inputs.bundle import Omission
 from torchgang.checks.inputs.bundles import read_inputs
 from torchgang.checks.inputs.options import ReadOptions
-from torchgang.commands.options import require_equals_sign
-from torchgang.commands.terminal import output_option, paint
+from torchgang.commands.shared.options import require_equals_sign
+from torchgang.commands.shared.terminal import output_option, paint
 from torchgang.errors import Finding, InputError
 from torchgang.format import counted
 

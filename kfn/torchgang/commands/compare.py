@@ -8,9 +8,9 @@ from rich.text import Text
 from torchgang.cluster.actions.experiments import experiments_in, experiments_on_volume
 from torchgang.cluster.model.comparison import Row, differing, rows_of, sorted_rows
 from torchgang.cluster.model.revisions import all_revisions, check_name
-from torchgang.commands.cluster_options import image_option, name_argument, pvc_option, say, with_kubectl
-from torchgang.commands.table import coloured_state, print_table
-from torchgang.commands.terminal import output_option
+from torchgang.commands.shared.cluster_options import image_option, name_argument, pvc_option, say, with_kubectl
+from torchgang.commands.shared.table import coloured_state, print_table
+from torchgang.commands.shared.terminal import output_option
 from torchgang.errors import InputError, suggest
 from torchgang.format import duration, figure, finite, one_line
 from torchgang.kube import manifests

@@ -8,9 +8,9 @@ import click
 
 from torchgang.cluster.actions.files import open_volume
 from torchgang.cluster.actions.transfer import FileChoice, Receipt
-from torchgang.commands.cluster_options import say, with_kubectl
-from torchgang.commands.terminal import printable, progress_bar
-from torchgang.commands.volume_options import (
+from torchgang.commands.shared.cluster_options import say, with_kubectl
+from torchgang.commands.shared.terminal import printable, progress_bar
+from torchgang.commands.shared.volume_options import (
     VolumeChoice,
     VolumePath,
     on_one_volume,

@@ -9,8 +9,8 @@ from pathlib import Path
 import click
 
 from torchgang.cluster.actions.experiments import experiments_in
-from torchgang.commands.continuing import Earlier, continue_option, render_continuing
-from torchgang.commands.options import path_argument, set_option
+from torchgang.commands.shared.cluster_options import say
+from torchgang.commands.shared.options import continue_option, path_argument, set_option
 from torchgang.errors import InputError
 from torchgang.format import counted
 from torchgang.kube.trials import describe_trial, split_by_trial
@@ -19,8 +19,9 @@ from torchgang.local.drill import KINDS
 from torchgang.local.run import Outcome, run_locally
 from torchgang.local.verify import run_verified
 from torchgang.local.volumes import LocalStorage
-from torchgang.render import render_path
-from torchgang.source import handover
+from torchgang.render import render_request
+from torchgang.render.continuing import Earlier
+from torchgang.render.sendable import render_sendable
 from torchgang.source.ignored import make_ignored_directory
 from torchgang.source.tree import SourceFile
 
@@ -96,13 +97,8 @@ def command(
     """
     if verify and continues:
         raise click.UsageError("--verify compares with a run from step 0, which --continue is not. Leave one out.")
-    render = functools.partial(render_path, path)
-    with handover.receiving() as large_code:
-        objects = (
-            render_continuing(render, overrides, functools.partial(earlier_here, output_dir))
-            if continues
-            else render(overrides)
-        )
+    history = functools.partial(earlier_here, output_dir) if continues else None
+    objects, large_code = render_sendable(functools.partial(render_request, path), overrides, history, say)
     start = functools.partial(
         run_verified if verify else run_locally, drill_kinds=drill, drill_seed=drill_seed, replace_after=replace_after
     )

@@ -7,7 +7,7 @@ import click
 from torchgang.cluster.actions.logs import Logs, Selection, in_turn
 from torchgang.cluster.actions.stored_logs import Line
 from torchgang.cluster.model.revisions import NoSuchRun, find_all
-from torchgang.commands.cluster_options import (
+from torchgang.commands.shared.cluster_options import (
     image_option,
     logs_of_deleted_run,
     name_argument,
@@ -15,7 +15,7 @@ from torchgang.commands.cluster_options import (
     say,
     with_kubectl,
 )
-from torchgang.commands.terminal import output_option, paint
+from torchgang.commands.shared.terminal import output_option, paint
 from torchgang.errors import InputError
 from torchgang.programs.kubectl import Kubectl
 

@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 import click
 
 from torchgang.cluster.actions.files import open_volume
-from torchgang.commands.cluster_options import with_kubectl
-from torchgang.commands.terminal import output_option, printable
-from torchgang.commands.volume_options import VolumeChoice, on_one_volume, with_volume
+from torchgang.commands.shared.cluster_options import with_kubectl
+from torchgang.commands.shared.terminal import output_option, printable
+from torchgang.commands.shared.volume_options import VolumeChoice, on_one_volume, with_volume
 from torchgang.format import file_size
 from torchgang.programs.kubectl import Kubectl
 

@@ -1,3 +1,4 @@
+import functools
 import posixpath
 import tempfile
 from collections.abc import Sequence
@@ -9,15 +10,15 @@ from torchgang.cluster.actions.files import open_volume
 from torchgang.cluster.actions.helper_pod import create_what_it_needs, located, volume_of
 from torchgang.cluster.actions.submit import in_own_namespace, revisions_in
 from torchgang.cluster.model.revisions import Revision
-from torchgang.commands.cluster_options import say, with_kubectl
-from torchgang.commands.options import path_argument, set_option
-from torchgang.commands.terminal import progress_bar
+from torchgang.commands.shared.cluster_options import say, with_kubectl
+from torchgang.commands.shared.options import path_argument, set_option
+from torchgang.commands.shared.terminal import progress_bar
 from torchgang.errors import InputError
 from torchgang.format import file_size
 from torchgang.kube.objects import Object
 from torchgang.programs.kubectl import Kubectl, reference
-from torchgang.render import render_path
-from torchgang.source import handover
+from torchgang.render import render_request
+from torchgang.render.sendable import render_sendable
 from torchgang.source.archive import for_volume
 from torchgang.source.tree import SourceFile
 from torchgang.workloads.queueing import is_left_to_multikueue
@@ -34,8 +35,7 @@ def command(kubectl: Kubectl, path: Path, overrides: tuple[str, ...], force: boo
 
     This is for manifests that GitOps, Helm or kubectl applies. `submit` and `run` do it by themselves.
     """
-    with handover.receiving() as large_code:
-        objects = render_path(path, overrides)
+    objects, large_code = render_sendable(functools.partial(render_request, path), overrides)
     if not _in_need(objects):
         say("The manifests hold all that this run needs, so there is nothing to send.")
     send_code(in_own_namespace(kubectl, objects), objects, large_code, force=force)

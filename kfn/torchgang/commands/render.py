@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from torchgang.commands.options import path_argument, set_option
+from torchgang.commands.shared.options import path_argument, set_option
 from torchgang.errors import InputError
 from torchgang.format import counted
 from torchgang.kube import manifests

@@ -11,9 +11,9 @@ from torchgang.cluster.actions.files import open_volume
 from torchgang.cluster.actions.helper_pod import output_of
 from torchgang.cluster.actions.transfer import FileChoice
 from torchgang.cluster.model.revisions import all_revisions, check_name
-from torchgang.commands.cluster_options import image_option, name_argument, pvc_option, say, with_kubectl
 from torchgang.commands.cp import report
-from torchgang.commands.terminal import printable, progress_bar
+from torchgang.commands.shared.cluster_options import image_option, name_argument, pvc_option, say, with_kubectl
+from torchgang.commands.shared.terminal import printable, progress_bar
 from torchgang.errors import InputError
 from torchgang.programs.kubectl import Kubectl
 from torchgang.source.ignored import make_ignored_directory

@@ -5,9 +5,9 @@ import click
 from torchgang.cluster.actions.files import open_volume
 from torchgang.cluster.actions.in_use import refuse_if_in_use
 from torchgang.cluster.model.revisions import all_revisions
-from torchgang.commands.cluster_options import say, with_kubectl
-from torchgang.commands.terminal import printable
-from torchgang.commands.volume_options import VolumeChoice, on_one_volume, with_volume
+from torchgang.commands.shared.cluster_options import say, with_kubectl
+from torchgang.commands.shared.terminal import printable
+from torchgang.commands.shared.volume_options import VolumeChoice, on_one_volume, with_volume
 from torchgang.errors import InputError
 from torchgang.format import counted, file_size
 from torchgang.programs.kubectl import Kubectl

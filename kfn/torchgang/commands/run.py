@@ -1,6 +1,5 @@
 import functools
 import re
-from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
@@ -8,21 +7,22 @@ from typing import Any
 
 import click
 
-from torchgang.commands.cluster_options import say, with_kubectl
-from torchgang.commands.continuing import continue_option, render_continuing
+from torchgang.cluster.actions.submit import earlier_experiments
 from torchgang.commands.init import name_after
 from torchgang.commands.local import DIRECTORY, earlier_here, run_here
-from torchgang.commands.options import set_option
-from torchgang.commands.submit import earlier_experiments, submit_objects
-from torchgang.commands.volume_options import platform_type
+from torchgang.commands.shared.cluster_options import say, with_kubectl
+from torchgang.commands.shared.options import continue_option, set_option
+from torchgang.commands.shared.volume_options import platform_type
+from torchgang.commands.submit import submit_objects
 from torchgang.errors import Finding, FindingsError, InputError
 from torchgang.kube import manifests
 from torchgang.local.volumes import LocalStorage
 from torchgang.programs.kubectl import Kubectl
 from torchgang.render import render_document
-from torchgang.render.steps.entrypoint import SHELL_SUFFIXES
+from torchgang.render.request import Request
+from torchgang.render.sendable import render_sendable
+from torchgang.render.steps.code.entrypoint import SHELL_SUFFIXES
 from torchgang.run.document import Document, as_yaml
-from torchgang.source import handover
 
 # By the field that each sets. A fault is then reported under the flag.
 _FLAGS = {
@@ -110,15 +110,16 @@ def command(
     run = {"apiVersion": manifests.API_VERSION, "kind": "Run", "metadata": metadata, "spec": _given(spec)}
     document = Document("torchgang run", run)
 
-    def render(changes: Sequence[str]) -> list[manifests.Manifest]:
+    def render(request: Request) -> list[manifests.Manifest]:
         nonlocal document
         document = Document(document.file, deepcopy(run))
-        return render_document(document, [], Path(), changes)
+        return render_document(document, [], Path(), request)
 
-    earlier = functools.partial(earlier_here, output_dir) if local else functools.partial(earlier_experiments, kubectl)
+    earlier = (
+        functools.partial(earlier_here, output_dir) if local else functools.partial(earlier_experiments, kubectl, say)
+    )
     try:
-        with handover.receiving() as large_code:
-            objects = render_continuing(render, overrides, earlier) if continues else render(overrides)
+        objects, large_code = render_sendable(render, overrides, earlier if continues else None, say)
     except FindingsError as error:
         raise FindingsError(map(_under_its_flag, error.findings)) from None
     if prints:

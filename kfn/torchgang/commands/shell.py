@@ -6,7 +6,7 @@ from torchgang.cluster.actions.files import in_pod_arguments
 from torchgang.cluster.model.pods import LivePod
 from torchgang.cluster.model.revisions import Revision, find
 from torchgang.cluster.model.status import head_of, log_reader
-from torchgang.commands.cluster_options import name_argument, say, with_kubectl
+from torchgang.commands.shared.cluster_options import name_argument, say, with_kubectl
 from torchgang.errors import InputError
 from torchgang.kube.objects import text
 from torchgang.programs.kubectl import Kubectl

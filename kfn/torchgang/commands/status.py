@@ -10,9 +10,9 @@ from rich.text import Text
 from torchgang.cluster.actions.stored_events import lacks_figures, read_stored_events
 from torchgang.cluster.model.revisions import Revision, all_revisions, current, find, older
 from torchgang.cluster.model.status import Status, read_event, status_of
-from torchgang.commands.cluster_options import optional_name_argument, say, with_kubectl
-from torchgang.commands.table import coloured_state, print_table
-from torchgang.commands.terminal import output_option
+from torchgang.commands.shared.cluster_options import optional_name_argument, say, with_kubectl
+from torchgang.commands.shared.table import coloured_state, print_table
+from torchgang.commands.shared.terminal import output_option
 from torchgang.format import duration, figure, finite
 from torchgang.kube import manifests
 from torchgang.kube.trials import describe_trial

@@ -4,7 +4,7 @@ import click
 
 from torchgang.cluster.actions.stop import refuse_under_gitops, stop
 from torchgang.cluster.model.revisions import Revision, all_revisions, current, named
-from torchgang.commands.cluster_options import name_argument, say, with_kubectl
+from torchgang.commands.shared.cluster_options import name_argument, say, with_kubectl
 from torchgang.format import counted
 from torchgang.kube import manifests
 from torchgang.programs.kubectl import Kubectl
@@ -23,9 +23,7 @@ def command(kubectl: Kubectl, name: str) -> None:
         return
     stop_all(kubectl, going)
     # The trials of a sweep may have come by several commands.
-    for advice in dict.fromkeys(
-        each.with_command("Submit it again to resume.", kubectl.flags) for each in current(going)
-    ):
+    for advice in dict.fromkeys(f"Submit it {each.again(kubectl.flags)} to resume." for each in current(going)):
         say(advice)
 
 

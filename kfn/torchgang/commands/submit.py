@@ -3,7 +3,6 @@ import functools
 import json
 import sys
 import time
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import click
@@ -11,8 +10,6 @@ import click
 from torchgang.checks.engine import check_objects
 from torchgang.cluster.actions import submit
 from torchgang.cluster.actions.code_changes import code_changes
-from torchgang.cluster.actions.experiments import experiments_on_volume
-from torchgang.cluster.actions.helper_pod import NoVolume
 from torchgang.cluster.actions.logs import MOST_PODS, Logs, in_turn
 from torchgang.cluster.diagnose.causes import diagnose
 from torchgang.cluster.diagnose.evidence import Evidence
@@ -20,22 +17,19 @@ from torchgang.cluster.diagnose.fit import never_fits
 from torchgang.cluster.model.pods import LivePod
 from torchgang.cluster.model.revisions import Revision, all_revisions
 from torchgang.commands.check import as_text
-from torchgang.commands.cluster_options import say, with_kubectl
-from torchgang.commands.continuing import Earlier, continue_option, render_continuing
 from torchgang.commands.logs import show
-from torchgang.commands.options import path_argument, set_option
 from torchgang.commands.push import send_code
+from torchgang.commands.shared.cluster_options import say, with_kubectl
+from torchgang.commands.shared.options import continue_option, path_argument, set_option
+from torchgang.commands.shared.terminal import output_option
 from torchgang.commands.stop import stop_all
-from torchgang.commands.terminal import output_option
 from torchgang.errors import InputError
 from torchgang.format import counted
-from torchgang.kube import manifests
 from torchgang.kube.manifests import Manifest
-from torchgang.kube.objects import labels_of
 from torchgang.kube.trials import as_flags, describe_trial, trial_of
 from torchgang.programs.kubectl import Kubectl
-from torchgang.render import render_path
-from torchgang.source import handover
+from torchgang.render import render_request
+from torchgang.render.sendable import render_sendable
 from torchgang.source.tree import SourceFile
 
 _ASK_WHY_SECONDS = 20
@@ -68,14 +62,9 @@ def command(
 
     A revision that has failed or was stopped starts again from its checkpoint.
     """
-    render = functools.partial(render_path, path)
-    with handover.receiving() as large_code:
-        objects = (
-            render_continuing(render, overrides, functools.partial(earlier_experiments, kubectl))
-            if continues
-            else render(overrides)
-        )
-    objects = submit.remembering(objects, _arguments(path, overrides, objects if continues else []))
+    history = functools.partial(submit.earlier_experiments, kubectl, say) if continues else None
+    objects, large_code = render_sendable(functools.partial(render_request, path), overrides, history, say)
+    objects = submit.remembering(objects, path, overrides, continues=continues)
     submit_objects(
         kubectl,
         objects,
@@ -122,13 +111,11 @@ def submit_objects(
     if dry_run:
         say(f"The cluster would accept {counted(len(names), 'trial') if is_sweep else names[0]}. Nothing was changed.")
         return
-    if not all(each.existing and each.existing.has_succeeded for each in plan.revisions):
+    if plan.needs_its_code:
         send_code(kubectl, objects, large_code, is_submit=True)
-    # A revision of the same experiment would be superseded anyway, and may hold the GPUs that this one needs.
-    taken_over = {each.wanted.experiment for each in plan.revisions if continues and stop_older is None}
-    stop_all(kubectl, [each for each in plan.older if each.experiment in taken_over])
-    older = [each for each in plan.older if each.experiment not in taken_over]
-    _settle_older(kubectl, [*older, *plan.other_trials] if stop_older else older, stop_older)
+    superseded, older = plan.in_the_way(continues=continues, stop_older=stop_older)
+    stop_all(kubectl, superseded)
+    _settle_older(kubectl, older, stop_older)
     submit.carry_out(kubectl, plan)
     _announce(kubectl, plan, output)
     if follow:
@@ -149,25 +136,6 @@ def _check(objects: list[Manifest], origin: str) -> None:
         say(as_text(finding))
     if errors := sum(finding.severity == "error" for finding in findings):
         raise InputError(f"nothing was submitted, because of {counted(errors, 'error')}.")
-
-
-def earlier_experiments(kubectl: Kubectl, run: str, objects: list[Manifest]) -> Iterator[Earlier]:
-    kubectl = submit.in_own_namespace(kubectl, objects)
-    revisions = [each for each in all_revisions(kubectl) if each.run == run]
-    yield [(each.experiment, each.trial) for each in revisions if each.experiment]
-    # A deleted run's experiments are still on its volume, if that exists.
-    wanted = submit.revisions_in(objects)[:1]
-    with contextlib.suppress(NoVolume):
-        yield [(each.name, each.trial) for each in experiments_on_volume(kubectl, run, wanted, say)]
-
-
-def _arguments(path: Path, overrides: Sequence[str], continued: list[Manifest]) -> list[str]:
-    """Those that submit the same again, from any directory and whichever experiment is the newest by then."""
-    experiments = sorted({labels_of(each).get(manifests.EXPERIMENT, "") for each in continued} - {""})
-    if len(experiments) == 1 and not any(each.startswith("experiment=") for each in overrides):
-        overrides = [*overrides, f"experiment={experiments[0]}"]
-    flags = [word for override in overrides for word in ("--set", override)]
-    return ["submit", str(path.resolve()), *flags, *["--continue"] * bool(continued)]
 
 
 def _say_what_is_left_behind(revisions: list[Revision]) -> None:

@@ -7,7 +7,13 @@ import click
 from torchgang import package
 from torchgang.cluster.actions.helper_pod import helper_pod, output_of
 from torchgang.cluster.model.revisions import all_revisions, check_name
-from torchgang.commands.cluster_options import image_option, optional_name_argument, pvc_option, say, with_kubectl
+from torchgang.commands.shared.cluster_options import (
+    image_option,
+    optional_name_argument,
+    pvc_option,
+    say,
+    with_kubectl,
+)
 from torchgang.errors import InputError
 from torchgang.kube import manifests
 from torchgang.programs.kubectl import Kubectl, reference

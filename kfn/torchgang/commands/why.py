@@ -11,7 +11,7 @@ from torchgang.cluster.diagnose.causes.launcher import of_cause, stored_ending
 from torchgang.cluster.diagnose.diagnosis import Diagnosis
 from torchgang.cluster.diagnose.evidence import STORED_LINES, Evidence
 from torchgang.cluster.model.revisions import NoSuchRun, Revision, find_all
-from torchgang.commands.cluster_options import (
+from torchgang.commands.shared.cluster_options import (
     image_option,
     logs_of_deleted_run,
     name_argument,
@@ -19,7 +19,7 @@ from torchgang.commands.cluster_options import (
     say,
     with_kubectl,
 )
-from torchgang.commands.terminal import output_option, paint
+from torchgang.commands.shared.terminal import output_option, paint
 from torchgang.format import counted, one_line
 from torchgang.programs.kubectl import Kubectl
 

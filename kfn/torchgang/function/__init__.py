@@ -1,14 +1,12 @@
 """`torchgang-fn`, the KRM function: a ResourceList in, a ResourceList out."""
 
-import json
-import os
 import sys
 
 from torchgang.errors import Finding, FindingsError, InputError
 from torchgang.function.config import find_run
 from torchgang.function.resource_list import ResourceList
-from torchgang.programs import kustomize
 from torchgang.render.pipeline import render_run
+from torchgang.render.request import Request, request_of_command
 from torchgang.start_up import shorten_start_up
 from torchgang.workloads.apply_conflicts import apply_warnings
 
@@ -34,10 +32,10 @@ def process(content: bytes) -> tuple[str, list[Finding]]:
         resources = ResourceList(content)
     except InputError as error:
         return "", [Finding(rule="function", message=str(error), fix=USAGE)]
-    objects = list(resources.items)
+    objects, request = list(resources.items), request_of_command()
     try:
         document, directory = find_run(resources)
-        render_run(document, objects, directory, json.loads(os.environ.get(kustomize.OVERRIDES, "[]")))
+        render_run(document, objects, directory, request or Request())
     except FindingsError as error:
         findings = error.findings
     except InputError as error:
@@ -45,5 +43,5 @@ def process(content: bytes) -> tuple[str, list[Finding]]:
     else:
         resources.replace_items(objects)
         # When a command of ours runs kustomize, that command knows how the objects are applied.
-        findings = [*document.findings, *(() if kustomize.OVERRIDES in os.environ else apply_warnings(objects))]
+        findings = [*document.findings, *(() if request else apply_warnings(objects))]
     return resources.dump(findings), findings

@@ -49,7 +49,7 @@ def expand(manifest: Manifest) -> list[Manifest]:
     document.lines.clear()
     objects = [
         each
-        for each in render_document(document, [], Path(), ())
+        for each in render_document(document, [], Path())
         # Runs share their PVCs, and Helm refuses an object that is not its release's own.
         if not (each["kind"] == "PersistentVolumeClaim" and each["metadata"]["name"] in manifest["othersClaims"])
     ]

@@ -22,7 +22,7 @@ from .machine import Invocation
 from .scratch import Scratch
 
 PR_SET_PDEATHSIG = 1
-_OUR_DIRECTORIES = ("launcher", "torchgang_loop", "torchgang_runtime")
+_OUR_DIRECTORIES = ("launcher", "torchgang_gang", "torchgang_workers", *contract.WORKERS_PACKAGES)
 _LONGEST_LINE = 1 << 16
 _USES_THE_LOOP = re.compile(rb"torchgang_loop\b.*\b(Loop|huggingface|ProgressFile)\b")
 

@@ -1,10 +1,9 @@
 """Running kustomize, or the copy of it that kubectl holds."""
 
-import json
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from torchgang import programs
@@ -13,10 +12,10 @@ from torchgang.kube import manifests
 from torchgang.kube.manifests import Manifest
 
 FILE_NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
-# How --set reaches our function through kustomize.
-OVERRIDES = "TORCHGANG_OVERRIDES"
 # What kustomize says when it meets a function while they are off.
 NEEDS_FUNCTIONS = "external plugins disabled"
+# Go's garbage collector would take a third of a build.
+_LITTLE_COLLECTING = {"GOGC": "off", "GOMEMLIMIT": "512MiB"}
 
 
 def kustomization_in(directory: Path) -> Path | None:
@@ -24,14 +23,14 @@ def kustomization_in(directory: Path) -> Path | None:
 
 
 def build(
-    directory: Path, *, functions: bool = False, overrides: Sequence[str] = (), quiet: bool = False
+    directory: Path, *, functions: bool = False, variables: Mapping[str, str] | None = None, quiet: bool = False
 ) -> list[Manifest]:
-    """Build a kustomization. With `functions` it may run the programs that it names, and ours gets the overrides."""
-    return manifests.load(build_text(directory, functions=functions, overrides=overrides, quiet=quiet))
+    """Build a kustomization. With `functions` it may run the programs that it names, and they get the `variables`."""
+    return manifests.load(build_text(directory, functions=functions, variables=variables, quiet=quiet))
 
 
 def build_text(
-    directory: Path, *, functions: bool = False, overrides: Sequence[str] = (), quiet: bool = False
+    directory: Path, *, functions: bool = False, variables: Mapping[str, str] | None = None, quiet: bool = False
 ) -> bytes:
     if kustomize := programs.find("kustomize"):
         command = [kustomize, "build", *(["--enable-alpha-plugins", "--enable-exec"] if functions else [])]
@@ -40,7 +39,7 @@ def build_text(
         command = [kubectl, "kustomize"]
     else:
         raise InputError(f"Neither kustomize nor kubectl is on the PATH. {programs.how_to_install('kustomize')}")
-    env = os.environ | {"PATH": programs.search_path(), OVERRIDES: json.dumps(list(overrides))}
+    env = _LITTLE_COLLECTING | os.environ | {"PATH": programs.search_path(), **(variables or {})}
     built = subprocess.run([*command, directory.absolute()], capture_output=True, env=env, check=False)
     said = built.stderr.decode(errors="replace")
     if built.returncode == 0:

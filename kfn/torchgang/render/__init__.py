@@ -12,11 +12,16 @@ from torchgang.kube.manifests import Manifest
 from torchgang.kube.objects import labels_of
 from torchgang.programs import kustomize
 from torchgang.render.overlay import platform_in, start_building
+from torchgang.render.request import Request
 from torchgang.run.document import Document, read_document
 
 
 def render_path(path: Path, overrides: Sequence[str] = ()) -> list[Manifest]:
-    """`overrides` are `a.b=v` strings, below the Run's spec. Warnings go to stderr."""
+    return render_request(path, Request(overrides))
+
+
+def render_request(path: Path, request: Request) -> list[Manifest]:
+    """Warnings go to stderr."""
     if path.name in kustomize.FILE_NAMES:
         path = path.parent
     if path.suffix == ".py" and not path.is_dir():
@@ -25,12 +30,14 @@ def render_path(path: Path, overrides: Sequence[str] = ()) -> list[Manifest]:
         )
     if not path.is_dir():
         document = read_document(path)
-        start_building(_likely_platform(document, overrides))
-        return render_document(document, [], path.parent, overrides)
+        start_building(_likely_platform(document, request.overrides))
+        return render_document(document, [], path.parent, request)
     if kustomize.kustomization_in(path) is None:
         raise InputError(f"{path} has no kustomization.yaml. Name the Run file itself.")
-    objects = kustomize.build(path, functions=True, overrides=overrides)
-    if not overrides or any(manifests.EXPERIMENT in labels_of(manifest) for manifest in objects):
+    objects = kustomize.build(path, functions=True, variables=request.as_variables())
+    if (not request.overrides and request.continued is None) or any(
+        manifests.EXPERIMENT in labels_of(manifest) for manifest in objects
+    ):
         return _in_order(objects)
 
     # The kustomization has no Run, so the overrides make one.
@@ -39,7 +46,7 @@ def render_path(path: Path, overrides: Sequence[str] = ()) -> list[Manifest]:
         raise InputError(f"--set has nothing to change: {path} lists none of torchgang's overlays.")
     name = labels_of(job).get(manifests.RUN, job["metadata"]["name"])
     run = {"apiVersion": manifests.API_VERSION, "kind": "Run", "metadata": {"name": name}}
-    return render_document(Document(str(path), run), objects + platform_in(path), path, overrides)
+    return render_document(Document(str(path), run), objects + platform_in(path), path, request)
 
 
 def _likely_platform(document: Document, overrides: Sequence[str]) -> str:
@@ -50,12 +57,12 @@ def _likely_platform(document: Document, overrides: Sequence[str]) -> str:
 
 
 def render_document(
-    document: Document, objects: list[Manifest], directory: Path, overrides: Sequence[str]
+    document: Document, objects: list[Manifest], directory: Path, request: Request = Request()
 ) -> list[Manifest]:
     # Imported only now: that takes as long as kustomize does, and the two can overlap.
     from torchgang.render.pipeline import render_run
 
-    render_run(document, objects, directory, overrides)
+    render_run(document, objects, directory, request)
     for warning in document.findings:
         print(warning, file=sys.stderr)
     return _in_order(objects)

@@ -11,6 +11,7 @@ from torchgang.errors import InputError
 from torchgang.kube import manifests
 from torchgang.kube.manifests import KUEUE_QUEUE, Manifest, digest
 from torchgang.kube.objects import FieldPath, integer, labels_of
+from torchgang.render.request import Request
 from torchgang.run.document import Document
 from torchgang.run.model import Nodes, Run, Spec
 from torchgang.run.platform import BASE, Platform, read_platform
@@ -31,8 +32,7 @@ class Draft:
     """The run's name, with the kustomization's prefix and suffix."""
     trial: dict[str, Any] = field(default_factory=dict)
     """In a sweep, this trial's values by path."""
-    continues: str | None = None
-    """With --continue, the experiment to go on in unless the Run pins one. Empty if there is none."""
+    request: Request = field(default_factory=Request)
     memo: dict[str, Any] = field(default_factory=dict)
     """The trials of a sweep share this."""
     runs_our_trainer: bool = True

@@ -35,7 +35,7 @@ def platform_in(directory: Path) -> list[Manifest]:
             "patches": [{"target": target, "patch": json.dumps([{"op": "remove", "path": path}])}],
         }
         (wrapper / kustomize.FILE_NAMES[0]).write_text(json.dumps(kustomization))
-        found = [manifest for manifest in kustomize.build(wrapper, functions=True) if manifests.is_platform(manifest)]
+        found = filter(manifests.is_platform, kustomize.build(wrapper, functions=True))
     return [manifest | {"metadata": {"annotations": {manifests.LOCAL_CONFIG: "true"}}} for manifest in found]
 
 

@@ -1,6 +1,6 @@
 """Every step from an overlay's objects to a run's, in order."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -9,15 +9,15 @@ from torchgang import package
 from torchgang.kube import manifests
 from torchgang.kube.manifests import Manifest
 from torchgang.kube.objects import annotations_of
-from torchgang.kube.trials import trial_key
 from torchgang.render.apis import check_api, convert
-from torchgang.render.continuing import split_continuing
 from torchgang.render.draft import Draft, source_digest
 from torchgang.render.identity.experiment import name_experiment
 from torchgang.render.identity.revision import name_config_maps, name_revision, set_namespace, settle_references
 from torchgang.render.overlay import overlay_objects
+from torchgang.render.request import Request
 from torchgang.render.steps.access import grant_api_access
-from torchgang.render.steps.code import set_code
+from torchgang.render.steps.code.origin import set_code
+from torchgang.render.steps.code.project import read_project
 from torchgang.render.steps.command import set_command
 from torchgang.render.steps.derived_fields import copy_settings, protect_dollars
 from torchgang.render.steps.elastic import set_elasticity
@@ -32,7 +32,6 @@ from torchgang.render.steps.params import set_params
 from torchgang.render.steps.placeholders import check_placeholders
 from torchgang.render.steps.placement import set_placement
 from torchgang.render.steps.pod import complete_field_references, patch_pod, set_pod_fields
-from torchgang.render.steps.project import read_project
 from torchgang.render.steps.resources import set_resources
 from torchgang.render.steps.resume import set_resume
 from torchgang.render.steps.schedulers import set_schedulers
@@ -98,11 +97,10 @@ STEPS: tuple[Step, ...] = (
 )
 
 
-def render_run(document: Document, objects: list[Manifest], directory: Path, overrides: Sequence[str] = ()) -> None:
+def render_run(document: Document, objects: list[Manifest], directory: Path, request: Request = Request()) -> None:
     """Change `objects` in place, adding the platform's overlay if they lack one. Warnings stay in the document."""
-    overrides, continued = split_continuing(overrides)
-    run = load_run(document, overrides)
-    trials = trials_of(run, document, overrides) if run.spec.sweep else [Trial({}, run, document)]
+    run = load_run(document, request.overrides)
+    trials = trials_of(run, document, request.overrides) if run.spec.sweep else [Trial({}, run, document)]
     workloads = list(filter(manifests.is_workload, objects))
     if sources := {annotations_of(workload).get(manifests.SOURCE) for workload in workloads} - {None}:
         _accept_converted([trial.run for trial in trials], document, directory, sources)
@@ -113,8 +111,7 @@ def render_run(document: Document, objects: list[Manifest], directory: Path, ove
         own = deepcopy(objects) if trial.values else objects
         if not workloads:
             own += overlay_objects(trial.run.spec.platform or package.DEFAULT_PLATFORM)
-        continues = None if continued is None else continued.get(trial_key(trial.values), "")
-        draft = Draft(trial.run, trial.document, directory, own, trial=trial.values, continues=continues, memo=memo)
+        draft = Draft(trial.run, trial.document, directory, own, trial=trial.values, request=request, memo=memo)
         for step in STEPS:
             step(draft)
         document.raise_errors()
@@ -126,7 +123,7 @@ def render_run(document: Document, objects: list[Manifest], directory: Path, ove
 
 def _accept_converted(runs: list[Run], document: Document, directory: Path, sources: set[str | None]) -> None:
     """The overlay's Job is gone, so these objects can stay as they are but not be shaped again."""
-    from torchgang.render.steps.source import digest_of
+    from torchgang.render.steps.code.source import digest_of
 
     codes = {str(run.spec.code): run.spec.code for run in runs}
     digests = {key: digest_of(directory, code) for key, code in codes.items()}

@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Sequence
-from dataclasses import replace
 
 from torchgang.errors import Finding
 from torchgang.kube.manifests import Manifest
@@ -10,11 +9,6 @@ from torchgang.schemas import kubeconform
 from torchgang.schemas.builtin import Schema
 from torchgang.schemas.catalog import NoSchema, schema_for
 from torchgang.schemas.offline import faults_in
-
-
-def check(objects: Sequence[Manifest], kubernetes_version: str) -> list[Finding]:
-    found = zip(objects, check_each(objects, kubernetes_version), strict=True)
-    return [replace(finding, resource=_name(manifest)) for manifest, findings in found for finding in findings]
 
 
 def check_each(objects: Sequence[Manifest], kubernetes_version: str) -> list[list[Finding]]:
@@ -45,8 +39,3 @@ def _in_our_words(manifest: Manifest, schema: Schema, complaints: dict[str, str]
         for pointer, text in complaints.items()
         if pointer not in explained
     ]
-
-
-def _name(manifest: Manifest) -> str:
-    metadata = manifest.get("metadata")
-    return f"{manifest.get('kind')}/{metadata.get('name') if isinstance(metadata, dict) else None}"

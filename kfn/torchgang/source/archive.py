@@ -1,4 +1,4 @@
-"""Packs source files for ConfigMaps or for the output volume. trainer/launcher/setup_source.py unpacks them."""
+"""Packs source files for ConfigMaps or for the output volume. trainer/launcher/source.py unpacks them."""
 
 import gzip
 import hashlib
@@ -63,10 +63,10 @@ def for_volume(files: list[SourceFile], present: Collection[str]) -> Iterator[tu
     yield listing_name, json.dumps({"files": listing, "parts": list(parts)}).encode()
 
 
-def pack(files: list[SourceFile], *, level: int = 6, give_up_above: float = float("inf")) -> bytes:
+def pack(files: list[SourceFile], *, give_up_above: float = float("inf")) -> bytes:
     packed = io.BytesIO()
     with (
-        gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=level, mtime=0) as stream,
+        gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=6, mtime=0) as stream,
         tarfile.open(fileobj=stream, mode="w", format=tarfile.PAX_FORMAT, encoding="utf-8") as archive,
     ):
         for file in files:

@@ -24,6 +24,7 @@ from torchgang.kube.objects import (
     texts,
     uid_of,
 )
+from torchgang.kube.patch import merged
 from torchgang.kube.resources import gpus_of, requests_of
 from torchgang_runtime import contract
 
@@ -112,7 +113,7 @@ def read(train_job: Object, uid: str, catalog: Catalog) -> Gang:
         policy = {"torch": {}}  # all that we render against a shared runtime counts on it
     template = copy.deepcopy(mapping(runtime, "spec", "template")) or {"spec": {"replicatedJobs": [_ANY_JOB]}}
     for patch in mappings(train_job, "spec", "runtimePatches"):
-        template = _merged(template, mapping(patch, "trainingRuntimeSpec", "template"))
+        template = merged(template, mapping(patch, "trainingRuntimeSpec", "template"), _merge_key)
     nodes = count(trainer, "numNodes", default=count(policy, "numNodes", default=1))
     jobs = [_shaped(each, train_job, policy, nodes) for each in mappings(template, "spec", "replicatedJobs")]
     metadata = {"name": name, "namespace": namespace_of(train_job)}
@@ -180,7 +181,7 @@ def _shaped(replicated: Object, train_job: Object, policy: Object, nodes: int) -
     template = mapping(spec, "template")
     given = {field: trainer[fields[field]] for field in taken if trainer.get(fields[field])}
     if any(text(container, "name") == "node" for container in mappings(template, "spec", "containers")):
-        template = _merged(template, {"spec": {"containers": [{"name": "node", **given}]}})
+        template = merged(template, {"spec": {"containers": [{"name": "node", **given}]}}, _merge_key)
     if "mpi" in policy and name in ("launcher", "node"):
         keys = {"name": "mpi-ssh-auth", "secret": {"secretName": f"{name_of(train_job)}-mpi-ssh-auth"}}
         template = with_volume(template, keys, text(policy, "mpi", "sshAuthMountPath") or "/root/.ssh")
@@ -203,15 +204,5 @@ def _torch_env(name: str, trainer: Object, group: ReplicaGroup, index: int) -> d
     }
 
 
-def _merged(base: Any, patch: Any) -> Any:
-    """A strategic merge: lists of named things are merged, and other lists replaced."""
-    if isinstance(base, dict) and isinstance(patch, dict):
-        return base | {key: _merged(base.get(key), value) for key, value in patch.items()}
-    if isinstance(base, list) and isinstance(patch, list) and all(map(_key, base + patch)):
-        items = {_key(item): item for item in base}
-        return list((items | {_key(item): _merged(items.get(_key(item)), item) for item in patch}).values())
-    return patch
-
-
-def _key(item: Any) -> str:
-    return text(item, "mountPath") or text(item, "name")
+def _merge_key(path: tuple[str, ...]) -> str:
+    return "mountPath" if path[-1:] == ("volumeMounts",) else "name"

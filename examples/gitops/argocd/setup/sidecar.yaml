@@ -8,7 +8,7 @@ spec:
       containers:
         - name: torchgang
           # Build images/function.Dockerfile, and push it to a registry of yours.
-          image: registry.example.com/torchgang:0.1.0
+          image: registry.example.com/torchgang:0.3.0
           command: [/var/run/argocd/argocd-cmp-server]
           securityContext:
             runAsNonRoot: true

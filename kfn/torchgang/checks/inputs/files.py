@@ -9,6 +9,7 @@ from typing import BinaryIO
 from torchgang.errors import Finding, FindingsError, InputError
 from torchgang.kube import manifests
 from torchgang.kube.objects import FieldPath, Object, dig, kind_of, mapping, text
+from torchgang.render.request import Request
 from torchgang.run import document as run_document
 from torchgang.workloads import APIS
 
@@ -128,7 +129,7 @@ def _render(run: StreamDocument, directory: Path, options: ReadOptions, bundle: 
     objects: list[manifests.Manifest] = []
     try:
         document = run_document.parse(("\n" * (run.first_line - 1) + run.text).encode(), run.file)
-        render_run(document, objects, directory, options.overrides())
+        render_run(document, objects, directory, Request(options.overrides()))
     except FindingsError as error:
         bundle.findings += [replace(each, line=each.line or run.first_line) for each in error.findings]
         return

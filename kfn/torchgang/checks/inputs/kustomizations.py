@@ -13,6 +13,7 @@ from torchgang.format import one_line
 from torchgang.kube import manifests
 from torchgang.kube.objects import FieldPath, Object, kind_of, name_of, text, texts
 from torchgang.programs import kustomize
+from torchgang.render.request import Request
 
 from .bundle import Bundle, Omission, Origin, Skipped, mentions_training
 from .files import RUN, add
@@ -161,7 +162,7 @@ def _objects(directory: Path, options: ReadOptions) -> list[manifests.Manifest]:
             message = f"It was not built: that takes its functions, and {entry} may run a program that is not ours."
             fix = "If you trust it, add --enable-exec."
             raise FindingsError([Finding(rule="unreadable", message=message, fix=fix)]) from None
-        return kustomize.build(directory, functions=True, overrides=options.overrides())
+        return kustomize.build(directory, functions=True, variables=Request(options.overrides()).as_variables())
     if any(map(manifests.is_workload, objects)) and (overrides := options.overrides()):
         from torchgang.render import render_path
 

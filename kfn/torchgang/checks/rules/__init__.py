@@ -1,174 +1,25 @@
-"""Every rule, by the kind of fault that it finds."""
+"""Every rule. Each directory holds those for one kind of fault, which its docstring names."""
+
+from importlib import import_module
+from pkgutil import iter_modules
 
 from torchgang.checks.rule import Rule
 
-from . import (
-    api_server_refuses,
-    auto_processes,
-    c10d_host_unrecognised,
-    c10d_name_unresolvable,
-    checkpoint_not_on_volume,
-    claim_on_one_node,
-    client_side_apply,
-    command_not_runnable,
-    config_map_mismatch,
-    elastic_range_overridden,
-    evictions_spend_retries,
-    flavor_tolerations,
-    gang_deadlock,
-    gang_too_large,
-    gang_too_small,
-    gang_without_scheduler,
-    gitops_ttl,
-    gpus_not_requested,
-    grace_period_mismatch,
-    head_ambiguous,
-    head_unresolvable,
-    job_not_indexed,
-    kind_misspelt,
-    kubelet_refuses,
-    kueue_drops_field,
-    launch_flag_invalid,
-    lightning_mismatch,
-    memory_too_small,
-    mesh_sidecar,
-    misplaced_annotation,
-    misplaced_queue_label,
-    mpi_slots_mismatch,
-    mpi_workers_unreachable,
-    multikueue_without_check,
-    name_invalid,
-    name_too_long,
-    network_not_requested,
-    no_flavor_fits,
-    no_headless_service,
-    no_process_launcher,
-    no_shared_memory,
-    nodes_mismatch,
-    over_quota,
-    parallelism_mismatch,
-    pod_group_unused,
-    pod_restarts_alone,
-    processes_mismatch,
-    queue_admits_no_namespace,
-    rank_invalid,
-    record_needs_readiness,
-    reference_out_of_reach,
-    removed_api,
-    rendezvous_mismatch,
-    resource_not_covered,
-    restart_always,
-    runtime_not_wired,
-    runtime_order,
-    secret_in_env,
-    server_never_ends,
-    service_selects_no_pod,
-    sigterm_swallowed,
-    suspend_reapplied,
-    two_gang_policies,
-    variable_not_expanded,
-    webhook_refuses,
-    world_size_mismatch,
-)
-
-_TABLE = {
-    "Pods cannot find each other": (
-        head_unresolvable,
-        no_headless_service,
-        service_selects_no_pod,
-        head_ambiguous,
-        c10d_host_unrecognised,
-        c10d_name_unresolvable,
-        rendezvous_mismatch,
-        record_needs_readiness,
-        mpi_workers_unreachable,
-        network_not_requested,
-    ),
-    "The sizes disagree": (
-        nodes_mismatch,
-        world_size_mismatch,
-        parallelism_mismatch,
-        job_not_indexed,
-        rank_invalid,
-        processes_mismatch,
-        lightning_mismatch,
-        gpus_not_requested,
-        no_process_launcher,
-        auto_processes,
-        mpi_slots_mismatch,
-        elastic_range_overridden,
-        runtime_not_wired,
-    ),
-    "No real gang": (
-        gang_too_small,
-        gang_too_large,
-        gang_deadlock,
-        pod_group_unused,
-        gang_without_scheduler,
-        misplaced_annotation,
-        two_gang_policies,
-    ),
-    "Never admitted, or never started": (
-        resource_not_covered,
-        over_quota,
-        no_flavor_fits,
-        queue_admits_no_namespace,
-        misplaced_queue_label,
-        kueue_drops_field,
-        multikueue_without_check,
-        reference_out_of_reach,
-    ),
-    "Cannot be applied": (
-        api_server_refuses,
-        webhook_refuses,
-        kind_misspelt,
-        name_invalid,
-        name_too_long,
-        removed_api,
-        client_side_apply,
-        flavor_tolerations,
-        runtime_order,
-    ),
-    "Work is lost": (
-        checkpoint_not_on_volume,
-        sigterm_swallowed,
-        grace_period_mismatch,
-        evictions_spend_retries,
-        pod_restarts_alone,
-    ),
-    "Never finishes, or runs again": (restart_always, server_never_ends, mesh_sidecar, gitops_ttl, suspend_reapplied),
-    "The pod itself": (
-        kubelet_refuses,
-        config_map_mismatch,
-        command_not_runnable,
-        launch_flag_invalid,
-        variable_not_expanded,
-        no_shared_memory,
-        claim_on_one_node,
-        memory_too_small,
-        secret_in_env,
-    ),
+_KINDS = ("discovery", "sizes", "gangs", "admission", "applying", "lost_work", "ending", "pods")
+KINDS = {
+    str(kind.__doc__).rstrip("."): [
+        Rule.of(import_module(f"{kind.__name__}.{module.name}")) for module in iter_modules(kind.__path__)
+    ]
+    for kind in (import_module(f"{__name__}.{name}") for name in _KINDS)
 }
-
-KINDS = {kind: [Rule.of(module) for module in modules] for kind, modules in _TABLE.items()}
 RULES = [rule for rules in KINDS.values() for rule in rules]
 # These say nothing of a template whose size is a placeholder.
 NEED_SIZES = {
-    Rule.of(module).name
-    for module in (
-        *(nodes_mismatch, world_size_mismatch, parallelism_mismatch, rank_invalid, mpi_slots_mismatch, over_quota),
-        *(gang_too_small, gang_too_large, gang_deadlock, claim_on_one_node, lightning_mismatch),
-    )
+    *("nodes-mismatch", "world-size-mismatch", "parallelism-mismatch", "rank-invalid", "mpi-slots-mismatch"),
+    *("over-quota", "gang-too-small", "gang-too-large", "gang-deadlock", "claim-on-one-node", "lightning-mismatch"),
 }
 # What these find in a chart may come from a value that it leaves for its user to give.
-NEED_VALUES = {"schema"} | {
-    Rule.of(module).name
-    for module in (
-        api_server_refuses,
-        webhook_refuses,
-        name_invalid,
-        rank_invalid,
-        launch_flag_invalid,
-        config_map_mismatch,
-    )
+NEED_VALUES = {
+    *("schema", "api-server-refuses", "webhook-refuses", "name-invalid", "rank-invalid", "launch-flag-invalid"),
+    "config-map-mismatch",
 }

@@ -2,7 +2,6 @@
 
 import time
 
-from torchgang.cluster.model import legacy_log
 from torchgang.cluster.model.launcher_log import WORKING, read_log
 from torchgang.cluster.model.revisions import Revision
 from torchgang.cluster.model.status import head_of, log_reader
@@ -22,8 +21,6 @@ def take_stacks(kubectl: Kubectl, revision: Revision) -> Event:
     before = read_log(kubectl, head) if head and head.is_active else None
     if not (head and before and before.event and before.event.state in WORKING):
         raise InputError(f"no workers of {revision.name} run under torchgang's launcher now. Ask without --stacks.")
-    if before.event.kind == legacy_log.KIND:
-        raise InputError(f"the launcher of {revision.name} is too old to be asked for stacks. Ask without --stacks.")
     kubectl.run(*in_pod_arguments(head.name, text(head.container, "name"), "ask_for_stacks", contract.LAUNCHER))
     deadline = time.monotonic() + _ANSWER_SECONDS
     while time.monotonic() < deadline:

@@ -1,8 +1,11 @@
 """Applies a run's objects, and starts afresh a revision that has failed or was stopped."""
 
+import contextlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from torchgang.cluster.model.queues import KUEUE_WORKLOADS, never_starts
 from torchgang.cluster.model.revisions import MARGIN_SECONDS, SUBMITTED, Revision, all_revisions, by_revision, current
@@ -17,6 +20,8 @@ from torchgang.workloads import APIS, read_gangs
 from torchgang.workloads.trainjob import runtime_of
 
 from .delete import delete_workloads
+from .experiments import experiments_on_volume
+from .helper_pod import NoVolume
 
 # Server-side, since the client's copy in an annotation would overflow for a large ConfigMap.
 _APPLY = ("apply", "--server-side", "--force-conflicts", "--field-manager=torchgang")
@@ -49,6 +54,17 @@ class Plan:
     def restarted(self) -> list[Revision]:
         return [each.existing for each in self.revisions if each.existing and each.restarts]
 
+    @property
+    def needs_its_code(self) -> bool:
+        return not all(each.existing and each.existing.has_succeeded for each in self.revisions)
+
+    def in_the_way(self, *, continues: bool, stop_older: bool | None) -> tuple[list[Revision], list[Revision]]:
+        """The revisions that are stopped unasked, and those that are the user's to decide on."""
+        # One of the same experiment would be superseded anyway, and may hold the GPUs that this one needs.
+        taken_over = {each.wanted.experiment for each in self.revisions if continues and stop_older is None}
+        others = [each for each in self.older if each.experiment not in taken_over]
+        return [each for each in self.older if each not in others], others + (self.other_trials if stop_older else [])
+
 
 def in_own_namespace(kubectl: Kubectl, objects: Sequence[Object]) -> Kubectl:
     written = sorted(set(filter(None, map(namespace_of, objects))))
@@ -61,11 +77,30 @@ def in_own_namespace(kubectl: Kubectl, objects: Sequence[Object]) -> Kubectl:
     return kubectl.within(written[0]) if written else kubectl
 
 
-def remembering(objects: Sequence[Manifest], arguments: Sequence[str]) -> list[Manifest]:
-    """The objects, with the arguments that submit them again noted on the workloads, for advice to quote."""
+def earlier_experiments(
+    kubectl: Kubectl, say: Callable[[str], None], run: str, objects: list[Manifest]
+) -> Iterator[list[tuple[str, dict[str, Any]]]]:
+    kubectl = in_own_namespace(kubectl, objects)
+    revisions = [each for each in all_revisions(kubectl) if each.run == run]
+    yield [(each.experiment, each.trial) for each in revisions if each.experiment]
+    # A deleted run's experiments are still on its volume, if that exists.
+    with contextlib.suppress(NoVolume):
+        yield [(each.name, each.trial) for each in experiments_on_volume(kubectl, run, revisions_in(objects)[:1], say)]
+
+
+def remembering(objects: list[Manifest], path: Path, overrides: Sequence[str], *, continues: bool) -> list[Manifest]:
+    """The objects, with the arguments that submit them again noted on the workloads, for advice to quote.
+
+    Those hold from any directory, and whichever experiment is the newest by then.
+    """
+    experiments = sorted({labels_of(each).get(manifests.EXPERIMENT, "") for each in objects} - {""})
+    if continues and len(experiments) == 1 and not any(each.startswith("experiment=") for each in overrides):
+        overrides = [*overrides, f"experiment={experiments[0]}"]
+    flags = [word for override in overrides for word in ("--set", override)]
+    arguments = ["submit", str(path.resolve()), *flags, *["--continue"] * continues]
 
     def noted(workload: Manifest) -> Manifest:
-        notes = annotations_of(workload) | {SUBMITTED: json.dumps(list(arguments))}
+        notes = annotations_of(workload) | {SUBMITTED: json.dumps(arguments)}
         return {**workload, "metadata": workload["metadata"] | {"annotations": notes}}
 
     return [noted(each) if kind_of(each) in APIS and manifests.ROLE in labels_of(each) else each for each in objects]

@@ -138,6 +138,10 @@ class Evidence:
         """By the revision's name, since the run's stands for its newest."""
         return f"`torchgang {verb} {self.revision.name}{self.kubectl.flags}`"
 
+    @property
+    def again(self) -> str:
+        return self.revision.again(self.kubectl.flags)
+
     def kubectl_command(self, words: str) -> str:
         return f"`kubectl {words}{self.kubectl.flags}`"
 

@@ -9,7 +9,6 @@ from torchgang.programs.kubectl import Kubectl
 from torchgang_runtime import events
 from torchgang_runtime.events import Event
 
-from .legacy_log import LegacyReader
 from .pods import LivePod
 
 # The states in which some pod may have workers: one that has finished, or has no rank, waits for the others.
@@ -24,14 +23,12 @@ class PodLog:
 
     @classmethod
     def of(cls, lines: Iterable[str]) -> "PodLog":
-        log, legacy = cls(), LegacyReader()
+        log = cls()
         for line in map(str.rstrip, lines):
             if event := events.from_line(line):
                 log.event, log.stacks = event, event if event.kind == "stacks" else log.stacks
             else:
                 log.tail.append(line[:2000])
-                legacy.read(line)
-        log.event = legacy.complete(log.event)
         return log
 
 

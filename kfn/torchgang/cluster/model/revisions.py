@@ -96,11 +96,10 @@ class Revision:
             return []
         return words if "".join(words).isprintable() else []
 
-    def with_command(self, advice: str, flags: str) -> str:
-        """Where `advice` says to submit it again, adds the command if that is known. `flags` are kubectl's."""
-        if not (words := self.submitted_with):
-            return advice
-        return advice.replace("ubmit it again", f"ubmit it again with `torchgang {shlex.join(words)}{flags}`", 1)
+    def again(self, flags: str) -> str:
+        """What follows "submit it" in advice: with the command, if that is known. `flags` are kubectl's."""
+        words = self.submitted_with
+        return f"again with `torchgang {shlex.join(words)}{flags}`" if words else "again"
 
     @property
     def is_ours(self) -> bool:

@@ -12,7 +12,6 @@ from torchgang.programs.kubectl import ClusterError, Kubectl
 from torchgang_runtime.events import Cost, Event, Membership
 from torchgang_runtime.progress import Progress
 
-from . import legacy_log
 from .experiments import metrics_of
 from .launcher_log import WORKING, PodLog, read_log
 from .pods import LivePod
@@ -115,8 +114,6 @@ def seconds_left(event: Event) -> float | None:
 def status_of(revision: Revision, pods: Sequence[LivePod], event: Event | None) -> Status:
     state, progress = revision.state(pods), event.progress if event else Progress()
     left = seconds_left(event) if event and state == "Running" else None
-    # A launcher of 0.1 did not report the last step.
-    is_behind = state == "Succeeded" and event is not None and event.kind == legacy_log.KIND
     cost = _cost_now(revision, state, event)
     groups = [group for _, group in revision.pod_groups]
     gpus_per_pod = sum(each.size * gpus_of(each.container) for each in groups) / (
@@ -132,7 +129,7 @@ def status_of(revision: Revision, pods: Sequence[LivePod], event: Event | None) 
         size=revision.size,
         membership=(event.membership or None) if event and state in ("Running", "Pending") else None,
         network=(event.network or None) if event else None,
-        step=(progress.total if is_behind else progress.step) if progress else None,
+        step=progress.step if progress else None,
         total_steps=progress.total or None,
         saved_step=progress.saved if progress else None,
         seconds_left=None if left is None else round(left),
@@ -169,8 +166,4 @@ def _restarts(revision: Revision, pods: Sequence[LivePod], event: Event | None) 
         + (integer(pod.status, "restartCount") or 0)
         for number, pod in enumerate(pods[:256])
     }
-    counted = event.restarts if event else 0
-    # A launcher of 0.1 counted only those in its own pod.
-    if event and event.kind == legacy_log.KIND and pods:
-        counted += whole + replaced[pods[0].label]
-    return max(counted, whole + max(replaced.values(), default=0))
+    return max(event.restarts if event else 0, whole + max(replaced.values(), default=0))

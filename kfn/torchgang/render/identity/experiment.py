@@ -8,6 +8,7 @@ import re
 from torchgang.kube import manifests
 from torchgang.kube.manifests import HASH_LENGTH, digest
 from torchgang.kube.objects import labels_of
+from torchgang.kube.trials import trial_key
 from torchgang.render.draft import Draft, base_container
 from torchgang.render.steps.params import default_params, read_params
 from torchgang_runtime import contract
@@ -16,7 +17,8 @@ _TRAINED = ("code", "command", "args", "workingDir", "image", "requirements", "p
 
 
 def name_experiment(draft: Draft) -> None:
-    name = draft.spec.experiment or _pinned_by_a_patch(draft) or draft.continues or digest(_what_is_trained(draft))
+    continued = (draft.request.continued or {}).get(trial_key(draft.trial))
+    name = draft.spec.experiment or _pinned_by_a_patch(draft) or continued or digest(_what_is_trained(draft))
     for part in draft.parts:
         part.set_env(contract.EXPERIMENT, name)
         part.job["metadata"]["labels"][manifests.EXPERIMENT] = name

@@ -1,4 +1,4 @@
-"""What TensorFlow and MPI need beyond PyTorch. The launcher does the rest, in trainer/launcher/frameworks.py."""
+"""What TensorFlow and MPI need beyond PyTorch. The launcher does the rest, in trainer/torchgang_workers/."""
 
 from torchgang.render.draft import Draft, put
 from torchgang.render.steps.gpus import gpu_count

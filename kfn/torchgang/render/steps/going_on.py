@@ -8,7 +8,7 @@ def set_going_on(draft: Draft) -> None:
     images = sorted({part.container.get("image", "") for part in draft.parts})
     variables = {
         contract.INIT_FROM: draft.spec.init_from,
-        contract.REOPEN: "true" if draft.spec.reopen or draft.continues is not None else None,
+        contract.REOPEN: "true" if draft.spec.reopen or draft.request.continued is not None else None,
         contract.CODE_DIGEST: draft.code_digest if draft.ships_source else None,
         contract.IMAGES: " ".join(images) if len(images) > 1 else None,
     }

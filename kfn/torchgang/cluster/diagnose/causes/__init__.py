@@ -1,6 +1,5 @@
 """One module for each family of causes. The first that has an answer gives it."""
 
-from dataclasses import replace
 from functools import partial
 
 from torchgang.cluster.diagnose.diagnosis import Diagnosis
@@ -48,7 +47,7 @@ def diagnose(evidence: Evidence) -> Diagnosis:
     found = next(filter(None, (explain(evidence) for explain in CAUSES)), None)
     there = sum(pod.is_active for pod in evidence.pods)
     if found:
-        return replace(found, fix=evidence.revision.with_command(found.fix, evidence.kubectl.flags))
+        return found
     return Diagnosis(
         "unknown",
         f"The cause cannot be told from here: the run is {evidence.state}, "

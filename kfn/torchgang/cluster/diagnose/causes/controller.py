@@ -57,6 +57,8 @@ def _refusal(evidence: Evidence, message: str) -> Diagnosis:
         return Diagnosis("resource-quota", cause, "Add that under resources.")
     said = one_line(_DUMP.sub(" cannot have this value", message.partition("forbidden: ")[2] or message))
     fix = (
-        "Create what is missing, or change the run." if "not found" in said else "Change the run, and submit it again."
+        "Create what is missing, or change the run."
+        if "not found" in said
+        else f"Change the run, and submit it {evidence.again}."
     )
     return Diagnosis("pods-refused", f"The pods cannot be made: {said}.", fix)

@@ -4,10 +4,9 @@ import re
 
 from torchgang.cluster.diagnose.diagnosis import Diagnosis
 from torchgang.cluster.diagnose.evidence import Evidence
-from torchgang.cluster.model.legacy_log import cause_of
 from torchgang.cluster.model.pods import LivePod
 from torchgang.format import one_line
-from torchgang.kube.objects import Object, moment, text, texts
+from torchgang.kube.objects import Object, moment, text
 from torchgang_runtime import contract
 from torchgang_runtime.events import Cause, Reason
 
@@ -18,7 +17,6 @@ _ERROR = re.compile(r"(?:^|\s)((?:\w+\.)*\w*(?:Error|Exception)\b:?.*)")
 _WRAPPER = re.compile(r"ChildFailedError|SignalException")
 _SECONDARY = re.compile(contract.PEER_LOST)
 _RANK = re.compile(r"\[rank(\d+)\]")
-_LAUNCHER_STATUSES = (contract.EXIT_GAVE_UP, contract.EXIT_WRONG_SETTINGS)
 _LOGS_READ = 8
 _MORE_DISK = "Raise the request and any limit of ephemeral-storage under resources, or write less to /tmp and $HOME."
 
@@ -48,8 +46,6 @@ def _explain(evidence: Evidence, pod: LivePod, container: str, end: Object) -> D
         return from_launcher(evidence, Cause(Reason.OUT_OF_MEMORY, said))
     if last := pod.last_words:
         return from_launcher(evidence, last.cause, last)
-    if status in _LAUNCHER_STATUSES and message and contract.LAUNCHER in texts(pod.container, "command"):
-        return from_launcher(evidence, cause_of(message))
     if text(end, "reason") in ("StartError", "ContainerCannotRun"):
         cause = f"The command of pod {pod.label} cannot start: {one_line(message.rpartition('process: ')[2])}."
         return Diagnosis("command-not-found", cause, "Use an image that has it, or correct the command.")
@@ -60,4 +56,5 @@ def _explain(evidence: Evidence, pod: LivePod, container: str, end: Object) -> D
     )
     who = f"Rank {rank[1]} (pod {pod.label})" if (rank := _RANK.search(line)) else f"Pod {pod.label}"
     said = f": {one_line(error)}" if error else f", after printing: {one_line(lines[-1])}" if lines else ""
-    return from_launcher(evidence, cause_of(f"{who} failed first, with status {status}{said}"))
+    reason = Reason.GPU_OUT_OF_MEMORY if re.search(contract.GPU_OUT_OF_MEMORY, said) else Reason.CRASHED
+    return from_launcher(evidence, Cause(reason, f"{who} failed first, with status {status}{said}"))

@@ -33,7 +33,7 @@ def explain(evidence: Evidence) -> Diagnosis | None:
         return Diagnosis(
             "preempted",
             f"{disrupted}, and that failed the run.",
-            "Submit it again, and let its policy ignore evictions.",
+            f"Submit it {evidence.again}, and let its policy ignore evictions.",
         )
     last = stored_ending(evidence.stored_lines, since=revision.created)
     if last and last.cause.reason not in (Reason.STOPPED, Reason.FINISHED):
@@ -41,13 +41,14 @@ def explain(evidence: Evidence) -> Diagnosis | None:
     fix = (
         f"{evidence.command('logs')} shows what it printed."
         if evidence.stored_lines
-        else "Submit it again and follow its logs."
+        else f"Submit it {evidence.again} and follow its logs."
     )
     return crash or Diagnosis("failed", f"The run has failed, and no pod is left to say why: {said}.", fix)
 
 
 def _stopped(evidence: Evidence) -> Diagnosis:
-    cause, fix = "The run was stopped or is suspended.", "Submit it again to resume; remove any `suspend` first."
+    cause = "The run was stopped or is suspended."
+    fix = f"Submit it {evidence.again} to resume; remove any `suspend` first."
     if not (last := evidence.event):
         return Diagnosis("stopped", cause, fix)
     if last.progress:

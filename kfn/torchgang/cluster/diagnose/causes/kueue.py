@@ -62,7 +62,7 @@ def _explain_workload(evidence: Evidence, workload: Object) -> Diagnosis:
     queue = text(workload, "spec", "queueName")
     if dig(workload, "spec", "active") is False:
         evicted = condition(workload, "Evicted")
-        again = f"with {evidence.command('stop')}, and submit it again."
+        again = f"with {evidence.command('stop')}, and submit it {evidence.again}."
         # An earlier eviction's condition stays when someone deactivates the Workload.
         if "Deactivated" in text(evicted, "reason") and (said := text(evicted, "message").partition(" due to ")[2]):
             cause = f"Kueue has deactivated this run, due to {one_line(said)}."

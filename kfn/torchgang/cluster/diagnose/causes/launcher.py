@@ -17,33 +17,35 @@ from . import nccl
 _FIXES = {
     Reason.FINISHED: "",
     Reason.SUPERSEDED: "",
-    Reason.STOPPED: "Submit it again to resume.",
-    Reason.PEERS_MISSING: "Submit it again, and ask why while it waits.",
-    Reason.POD_LOST: "Look at that pod's memory limit and at its node's events, and submit it again.",
+    Reason.STOPPED: "Submit it {again} to resume.",
+    Reason.PEERS_MISSING: "Submit it {again}, and ask why while it waits.",
+    Reason.POD_LOST: "Look at that pod's memory limit and at its node's events, and submit it {again}.",
     Reason.GPU_OUT_OF_MEMORY: "Lower the batch size, shard the model, or use larger GPUs.",
-    Reason.OUT_OF_MEMORY: "Raise resources.limits.memory, which /dev/shm counts against too, and submit it again.",
+    Reason.OUT_OF_MEMORY: "Raise resources.limits.memory, which /dev/shm counts against too, and submit it {again}.",
     Reason.NODE_FAULT: "Cordon that node, so that no pod lands on it again.",
-    Reason.NETWORK: "Fix that and submit it again, or train over TCP with --set network=pod.",
-    Reason.VOLUME: "See to the output volume, and submit it again.",
+    Reason.NETWORK: "Fix that and submit it {again}, or train over TCP with --set network=pod.",
+    Reason.VOLUME: "See to the output volume, and submit it {again}.",
 }
 
 
-def of_cause(cause: Cause, name: str, flags: str, node: str = "") -> Diagnosis:
+def of_cause(cause: Cause, name: str, flags: str, node: str = "", again: str = "again") -> Diagnosis:
     """`name` and kubectl's `flags` go into the commands that it advises."""
     said = f"{cause.message[:1].upper()}{one_line(cause.message[1:], 600)}."
     if cause.reason == Reason.NODE_FAULT and node:
         return Diagnosis(cause.reason, said, f"Keep new pods off its node: `kubectl cordon {one_line(node)}{flags}`.")
-    if cause.reason == Reason.CRASHED and (found := nccl.explain(said, [cause.message])):
+    if cause.reason == Reason.CRASHED and (found := nccl.explain(said, [cause.message], again)):
         return found
     if cause.reason in _FIXES:
-        return Diagnosis(cause.reason, said, _FIXES[cause.reason])
+        return Diagnosis(cause.reason, said, _FIXES[cause.reason].format(again=again))
     reason = cause.reason if cause.reason == Reason.STALLED else Reason.CRASHED
-    return Diagnosis(reason, said, f"Fix that and submit it again. `torchgang logs {name}{flags}` shows the rest.")
+    return Diagnosis(reason, said, f"Fix that and submit it {again}. `torchgang logs {name}{flags}` shows the rest.")
 
 
 def from_launcher(evidence: Evidence, cause: Cause, event: Event | None = None) -> Diagnosis:
     """`event` is that of the pod at fault, if the cause has one."""
-    answer = of_cause(cause, evidence.revision.name, evidence.kubectl.flags, event.node if event else "")
+    answer = of_cause(
+        cause, evidence.revision.name, evidence.kubectl.flags, event.node if event else "", evidence.again
+    )
     if answer.reason == Reason.CRASHED and (found := nccl.from_logs(evidence, answer.cause)):
         return found
     if answer.reason not in (Reason.CRASHED, Reason.GPU_OUT_OF_MEMORY, Reason.STALLED) or not evidence.revision.is_ours:

@@ -40,17 +40,18 @@ _MESSAGES = (
     (r"no socket interface found", "NCCL_SOCKET_IFNAME names no interface of the pod. Remove it, or correct it."),
     (
         r"Error while (creating|attaching to) shared memory segment.*",
-        "/dev/shm is too small. Raise sharedMemory, and submit it again.",
+        "/dev/shm is too small. Raise sharedMemory, and submit it {again}.",
     ),
 )
 
 
-def explain(cause: str, lines: Iterable[str]) -> Diagnosis | None:
+def explain(cause: str, lines: Iterable[str], again: str) -> Diagnosis | None:
     said = "\n".join(lines)
     for pattern, fix in _MESSAGES:
         if found := re.search(pattern, said):
             quoted = one_line(found[0], 250)
-            return Diagnosis(Reason.NETWORK, cause if quoted in cause else f"{cause} NCCL says: {quoted}.", fix)
+            cause = cause if quoted in cause else f"{cause} NCCL says: {quoted}."
+            return Diagnosis(Reason.NETWORK, cause, fix.format(again=again))
     return None
 
 
@@ -59,7 +60,7 @@ def from_logs(evidence: Evidence, cause: str) -> Diagnosis | None:
     if not re.search(r"NCCL|DistBackendError|SIGABRT", cause):
         return None
     logs = (evidence.log(pod).tail for pod in evidence.latest[:_LOGS_READ] if pod.has_log)
-    return explain(cause, (line for log in logs for line in log))
+    return explain(cause, (line for log in logs for line in log), evidence.again)
 
 
 def note_on_tcp(evidence: Evidence) -> str:

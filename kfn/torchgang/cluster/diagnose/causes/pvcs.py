@@ -36,7 +36,7 @@ def _unbound(evidence: Evidence, pvc: Object) -> Diagnosis | None:
         return Diagnosis("claim-unbound", cause, "Have an administrator create it, or create it anew.")
     classes = evidence.get("storageclasses.storage.k8s.io")
     known = {name_of(each): each for each in classes or ()}
-    replace = f"delete the PVC {name}, which is empty, and submit it again"
+    replace = f"delete the PVC {name}, which is empty, and submit it {evidence.again}"
     if wanted and (wanted not in known if classes is not None else re.search(r"storageclass.*not found", said)):
         choice = f"Use one of {', '.join(known)}" if known else "Install its driver or name another class"
         cause = f"The PVC {name} asks for the storage class {wanted}, which does not exist."

@@ -1,0 +1,1 @@
+"""Never admitted, or never started."""

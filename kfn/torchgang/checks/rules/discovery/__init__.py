@@ -1,0 +1,1 @@
+"""Pods cannot find each other."""

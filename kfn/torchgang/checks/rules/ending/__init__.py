@@ -1,0 +1,1 @@
+"""Never finishes, or runs again."""

@@ -1,0 +1,1 @@
+"""The steps that deal with the user's code and its requirements."""

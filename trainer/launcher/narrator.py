@@ -1,0 +1,196 @@
+"""Says what has changed in an agent's state: in English for people, and as events for programs."""
+
+from __future__ import annotations
+
+import math
+
+from torchgang_gang.agent_state import AgentState
+from torchgang_gang.protocol import Action, Phase
+from torchgang_gang.wording import waits_for
+from torchgang_runtime.events import Cause, Event, Membership, Reason, Straggler
+from torchgang_runtime.log import Log
+from torchgang_runtime.progress import Progress
+
+from .record import Recorder
+
+REMINDER_SECONDS = 30.0
+QUIET_SECONDS = 2.0  # a shorter wait is not worth a line
+
+
+def _describe(progress: Progress) -> str:
+    return f"progress: step {progress.step}/{progress.total or '?'}, saved {progress.saved}"
+
+
+class Narrator:
+    def __init__(self, log: Log, recorder: Recorder) -> None:
+        self._log, self._recorder = log, recorder
+        self._progress = Progress()
+        self._restarts = 0
+        self._membership = Membership()
+        self._is_standing_by = False
+        self._stragglers: tuple[Straggler, ...] = ()
+        self._idle_since = self._reminded_at = math.nan
+        self._reminder = self._trouble = Cause()
+        self._stacks_round = 0
+        self._rate = 0.0
+        self._said_at: tuple[float, int] | None = None  # progress, in English
+        self._emitted_at = -math.inf
+        self._stepped_at = math.inf
+        self._has_warned = False
+
+    def follow(self, before: AgentState, state: AgentState, dial_problem: str) -> None:
+        self._learn(state)
+        self._recorder.follow(state)
+        if state.report.phase is Phase.RUNNING and state.report.generation != before.report.generation:
+            self._started(state)
+        elif state.is_busy and state.stop and not before.stop:
+            self._emit(state, "stopping", state.stop, f"stopping the workers: {state.stop.message}")
+        if before.report.phase is Phase.RUNNING and state.report.phase is not Phase.RUNNING:
+            self._ended(state)
+        elif state.report.phase in (Phase.RUNNING, Phase.FINISHING, Phase.SUCCEEDED) and not state.stop:
+            self._training(before, state)
+        if not state.is_busy and not state.ending:
+            self._waiting(state, dial_problem)
+        else:
+            self._idle_since = math.nan
+
+    def status(self, state: AgentState) -> Event:
+        """The part of an event that does not depend on what has happened."""
+        report, first = state.report, state.assignment.first_rank
+        if report.phase in (Phase.RUNNING, Phase.SAVING):
+            doing = "stopping" if state.stop or report.phase is Phase.SAVING else "training"
+        elif self._is_standing_by:
+            doing = "standby"
+        else:
+            doing = "waiting" if report.phase is Phase.IDLE else "finishing"
+        # mpirun prints for the ranks of all pods.
+        has_ranks = report.generation and state.settings.framework != "mpi" and not self._is_standing_by
+        status = self._log.status._replace(
+            state=doing,
+            generation=report.generation,
+            restarts=self._restarts,
+            ranks=tuple(range(first, first + report.endpoint.processes)) if has_ranks else (),
+            progress=self._progress,
+            steps_per_second=round(self._rate, 4),
+            stragglers=(),
+            membership=self._membership,
+        )
+        return self._recorder.complete(status)
+
+    def _learn(self, state: AgentState) -> None:
+        command, own = state.command, state.report.progress
+        if command:
+            self._restarts, self._membership = max(self._restarts, command.restarts), command.membership
+        self._is_standing_by = command is not None and command.action is Action.STAND_BY and not state.is_busy
+        # A new leader may know less than this pod, which was there.
+        if command and command.progress and (command.action is not Action.WAIT or not self._progress):
+            self._progress = command.progress
+        if own and (state.is_busy or own.step > self._progress.step or state.assignment.node_rank == 0):
+            saved = own.saved if state.assignment.node_rank == 0 else max(own.saved, self._progress.saved)
+            self._progress = own._replace(saved=saved)
+
+    def _started(self, state: AgentState) -> None:
+        assert state.command
+        self._trouble, self._stacks_round, self._stragglers = state.command.cause, 0, ()
+        self._rate, self._said_at, self._emitted_at = 0.0, None, -math.inf
+        self._stepped_at = math.inf  # the wait between two generations is no step
+        if self._trouble:
+            self._log.say(self._trouble.message)
+        nodes, ranks = state.assignment.nodes, state.assignment.world_size
+        wanted = state.settings.full_size
+        pods = f"all {nodes}" if nodes == wanted else f"{nodes} of {wanted}"
+        message = f"generation {state.report.generation}: {pods} pods are here, {ranks} ranks start"
+        self._emit(state, "generation", self._trouble, message)
+
+    def _training(self, before: AgentState, state: AgentState) -> None:
+        command = state.command if state.command and state.command.generation else None
+        if command and command.cause != self._trouble:
+            self._trouble, self._stragglers = command.cause, ()
+            is_warning = command.cause.reason in (Reason.STALLED, Reason.VOLUME)
+            self._emit(state, "status", self._trouble, f"warning: {command.cause.message}" if is_warning else "")
+        if command and command.stacks_round > self._stacks_round:
+            self._stacks_round, self._stragglers = command.stacks_round, command.stragglers
+            self._emit(state, "stacks", self._trouble, waits_for(command.stragglers))
+            if self._trouble.reason != Reason.STALLED:
+                self._stragglers = ()
+        if state.assignment.node_rank > 0 or state.report.phase is not Phase.RUNNING:
+            return
+        if self._membership != self._log.status.membership:
+            self._emit(state, "status", self._trouble, "")
+        if state.report.progress != before.report.progress:
+            self._warn_of_slow_step(state, before.report.progress)
+        if self._progress != self._log.status.progress or (state.report.progress and not self._said_at):
+            message = self._describe_progress(state.now)
+            if message or state.now - self._emitted_at >= state.settings.progress_seconds:
+                self._emitted_at = state.now
+                self._emit(state, "progress", self._trouble, message)
+        if self._has_first_figures(state):
+            self._emit(state, "status", self._trouble, "")
+
+    def _has_first_figures(self, state: AgentState) -> bool:
+        """A script that reports no steps brings no event of progress to carry them."""
+        said = self._log.status
+        if said.cost and (said.metrics or not state.observation.metrics):
+            return False
+        now = self._recorder.complete(said)
+        return (bool(now.cost), bool(now.metrics)) != (bool(said.cost), bool(said.metrics))
+
+    def _describe_progress(self, now: float) -> str:
+        progress, rate = self._progress, ""
+        if self._said_at and now - self._said_at[0] < REMINDER_SECONDS:
+            return ""
+        if self._said_at:
+            self._rate = max(progress.step - self._said_at[1], 0) / (now - self._said_at[0])
+            rate = f", {self._rate:.3f} steps/s"
+        self._said_at = now, progress.step
+        return _describe(progress) + rate
+
+    def _warn_of_slow_step(self, state: AgentState, last: Progress) -> None:
+        seconds, self._stepped_at = state.now - self._stepped_at, state.now
+        # A process's first step chooses kernels, and says little about the rest.
+        if (
+            last.resumed < last.step
+            and last.is_training
+            and seconds > state.settings.save_seconds
+            and not self._has_warned
+        ):
+            self._has_warned = True
+            self._log.say(
+                f"warning: a step took {seconds:.0f} s, and a pod that is told to stop has "
+                f"{state.settings.save_seconds:g} s. An eviction will lose the steps since the last checkpoint: raise "
+                "terminationGracePeriodSeconds, or shorten the checkpoint interval."
+            )
+
+    def _ended(self, state: AgentState) -> None:
+        progress, message = state.report.progress, ""
+        if progress and state.stop and state.assignment.node_rank == 0:
+            if progress.saved == progress.step > progress.resumed:
+                message = _describe(progress)
+            elif state.observation.were_killed and state.stop.reason in (Reason.STOPPED, Reason.SUPERSEDED):
+                message = (
+                    f"warning: the workers did not stop within {state.settings.save_seconds:g} s, so the steps after "
+                    f"{progress.saved} are lost. A step and a save must fit in terminationGracePeriodSeconds."
+                )
+        self._emit(state, "progress" if progress else "status", state.stop, message)
+
+    def _waiting(self, state: AgentState, dial_problem: str) -> None:
+        if math.isnan(self._idle_since):
+            self._idle_since = self._reminded_at = state.now
+            self._reminder = Cause()
+        if self._is_standing_by:
+            self._idle_since = math.nan
+            if self._log.status.state != "standby":
+                self._emit(state, "status", Cause(), "standing by: the other pods train")
+            return
+        if state.command is None:
+            leader = f"pod {state.election.pod} of {state.settings.revision}"
+            cause = Cause(Reason.PEERS_MISSING, f"waiting for {leader}: {dial_problem}")
+        else:
+            cause = state.command.cause if state.command.action is Action.WAIT else Cause()
+        if cause and state.now - self._reminded_at > (REMINDER_SECONDS if cause == self._reminder else QUIET_SECONDS):
+            self._reminder, self._reminded_at = cause, state.now
+            self._emit(state, "waiting", cause, f"{cause.message} ({state.now - self._idle_since:.0f} s so far)")
+
+    def _emit(self, state: AgentState, kind: str, cause: Cause, message: str) -> None:
+        stragglers = self._stragglers if state.report.phase is not Phase.IDLE else ()
+        self._log.emit(self.status(state)._replace(kind=kind, cause=cause, stragglers=stragglers), message)

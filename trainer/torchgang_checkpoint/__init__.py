@@ -1,0 +1,1 @@
+"""Takes the training state out of a script's objects, stores it, and puts it back. Private."""

@@ -1,0 +1,1 @@
+"""The gang's decisions, as pure functions, and the connections that carry them between the pods."""

@@ -1,0 +1,542 @@
+"""The leader's decisions: when the gang starts, stops, starts again or ends.
+
+`step` is pure: it has no clock, socket or file. leader.py feeds it, and so does the tests' simulation.
+"""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import NamedTuple, Union
+
+from torchgang_runtime import contract
+from torchgang_runtime.events import Cause, Membership, Reason
+from torchgang_runtime.lease import Kind, Tally
+from torchgang_runtime.progress import Progress
+
+from . import budgets, exits, members
+from .exits import Ending
+from .keeper import ANSWER_SECONDS, Keeper, LeaseRead, ReadLease, RecordWritten, VolumeFailed, WriteRecord
+from .protocol import (
+    ABORT_SECONDS,
+    FENCE_MARGIN_SECONDS,
+    Action,
+    Assignment,
+    Certainty,
+    Command,
+    Failure,
+    Phase,
+    Report,
+    Tick,
+)
+from .settings import Settings
+from .stalls import Watchdog
+from .wording import did_not_arrive, name_pods, waiting_for
+
+# Of two causes of one stop, the later in this list explains the other. A worker's own error comes before all.
+_DISRUPTIONS = (Reason.GROWING, Reason.POD_LOST, Reason.NODE_FAULT, Reason.STOPPED, Reason.SUPERSEDED)
+
+
+class Heard(NamedTuple):
+    now: float
+    connection: int
+    report: Report
+
+
+class Closed(NamedTuple):
+    now: float
+    connection: int
+
+
+class Retire(NamedTuple):
+    """The leader's own pod is about to exit."""
+
+    now: float
+    deadline: float
+
+
+class Send(NamedTuple):
+    connection: int
+    command: Command
+
+
+class Close(NamedTuple):
+    connection: int
+
+
+Input = Union[Tick, Heard, Closed, Retire, LeaseRead, RecordWritten, VolumeFailed]
+Effect = Union[Send, Close, ReadLease, WriteRecord]
+
+
+class Stage(Enum):
+    RENDEZVOUS = "rendezvous"
+    RUNNING = "running"
+    STOPPING = "stopping"
+    FINISHING = "finishing"
+    ENDED = "ended"
+
+
+class Peer(NamedTuple):
+    """A pod that is connected."""
+
+    connection: int
+    report: Report
+    heard_at: float
+
+
+class Participant(NamedTuple):
+    """A pod that the generation has given a rank."""
+
+    report: Report
+    assignment: Assignment
+    echo: float  # it has heard from us since then
+    was_lost: bool = False
+    over_at: float | None = None  # while it is lost: by when its workers are surely gone
+
+
+@dataclass
+class Coordinator:
+    """The state. Its dictionaries are replaced and never changed, so a shallow copy is a whole one."""
+
+    settings: Settings
+    keeper: Keeper
+    now: float
+    since: float  # the stage began
+    leads_since: float
+    stage: Stage = Stage.RENDEZVOUS
+    peers: dict[int, Peer] = field(default_factory=dict)  # by pod
+    participants: dict[int, Participant] = field(default_factory=dict)  # by pod, in the order of their ranks
+    watchdog: Watchdog = field(default_factory=Watchdog)
+    growth: members.Growth = field(default_factory=members.Growth)
+    membership: Membership = Membership()
+    oldest_echo: float = 0.0
+    lost: dict[int, float] = field(default_factory=dict)  # by pod: when the one that we lost had started
+    tally: Tally = Tally()
+    progress: Progress = Progress()
+    cause: Cause = Cause()  # of the wait or the stop
+    grace: float = 0.0
+    lasted: float = 0.0  # how long the last generation ran
+    restart: Cause = Cause()  # the last crash, until the run has got over it
+    gathered_at: float | None = None  # since when the minimum is there
+    settled_at: float | None = None  # since when no other pod is waited for
+    ending: Ending | None = None
+    retire_by: float | None = None
+    announced: Command | None = None
+
+    @property
+    def is_deposed(self) -> bool:
+        return self.stage is Stage.ENDED and self.ending == exits.DEPOSED and self.keeper.is_done
+
+    @property
+    def may_exit(self) -> bool:
+        """Once its pod is ending: nothing is left to record or to tell, or there is no time for it."""
+        if self.retire_by is None:
+            return False
+        if self.stage is Stage.ENDED:
+            # Before the first generation, some pods may be about to connect.
+            all_have_come = bool(self.participants) or self.settings.nodes == 1
+            told = all_have_come and not self.peers and self.keeper.is_done
+            return told or self.now >= min(self.retire_by, self.since + ABORT_SECONDS)
+        return self.now >= self.retire_by or (self.stage is Stage.RENDEZVOUS and self.keeper.is_done)
+
+
+def begin(keeper: Keeper, now: float, waiting_since: float) -> Coordinator:
+    """An elected leader goes on with the wait that its pod was in, so that a change of leader puts off no time-out."""
+    return Coordinator(keeper.settings, keeper, now, waiting_since, now)
+
+
+def step(before: Coordinator, event: Input) -> tuple[Coordinator, list[Effect]]:
+    state = copy.copy(before)
+    state.keeper, state.watchdog, state.now = copy.copy(before.keeper), copy.copy(before.watchdog), event.now
+    # Deciding looks at every pod, so it waits for the next tick and is not done for each of their reports.
+    if isinstance(event, Heard):
+        return state, _hear(state, event.connection, event.report)
+    if isinstance(event, Closed):
+        for pod in [pod for pod, peer in state.peers.items() if peer.connection == event.connection]:
+            _lose(state, pod, is_silent=False)
+        return state, []
+    if isinstance(event, Retire):
+        state.retire_by = event.deadline
+    elif not isinstance(event, Tick):
+        _hear_volume(state, event)
+    effects: list[Effect] = []
+    for pod, peer in state.peers.items():
+        if state.now - peer.heard_at > state.settings.silence_seconds:
+            effects.append(Close(peer.connection))
+            _lose(state, pod, is_silent=True)
+    _decide(state)
+    return state, [*effects, *_announce(state), *state.keeper.next_operation(state.now)]
+
+
+# What the pods and the volume say.
+
+
+def _hear(state: Coordinator, connection: int, report: Report) -> list[Effect]:
+    pod, effects = report.pod, list[Effect]()
+    if not 0 <= pod < state.settings.nodes:
+        return [Close(connection)]
+    known = state.peers.get(pod)
+    if known and known.connection != connection:
+        # After a forced delete, the old pod can still be alive beside its replacement.
+        older = min(known, Peer(connection, report, 0), key=lambda peer: (peer.report.started_at, peer.report.sent_at))
+        if known.report.started_at != report.started_at:
+            farewell = Command(state.settings.gang, Action.EXIT, older.report.sent_at, ending=exits.REPLACED)
+            effects.append(Send(older.connection, farewell))
+        effects.append(Close(older.connection))
+        if older is not known:
+            return effects
+        _lose(state, pod, is_silent=True)
+    elif known and report.stacks_asked > known.report.stacks_asked and state.stage is Stage.RUNNING:
+        state.watchdog.ask_for_stacks(state.now)
+    state.peers = {**state.peers, pod: Peer(connection, report, state.now)}
+    if participant := _participant(state, report):
+        echo = participant.echo if participant.was_lost else max(participant.echo, report.echo)
+        state.participants = {**state.participants, pod: participant._replace(report=report, echo=echo, over_at=None)}
+    return [*effects, _send(state, _command(state), pod)]
+
+
+def _lose(state: Coordinator, pod: int, *, is_silent: bool) -> None:
+    peer = state.peers[pod]
+    state.peers = {other: each for other, each in state.peers.items() if other != pod}
+    participant, report = _participant(state, peer.report), peer.report
+    if participant is None or state.stage not in (Stage.RUNNING, Stage.STOPPING):
+        return
+    if _phase(state, participant) is Phase.SUCCEEDED:
+        return
+    # A pod that is cut off kills its workers once its reports have gone unanswered for as long as we allow.
+    over_at = peer.heard_at + state.settings.silence_seconds + FENCE_MARGIN_SECONDS if is_silent else state.now
+    state.participants = {**state.participants, pod: participant._replace(was_lost=True, over_at=over_at)}
+    state.lost = {**state.lost, pod: report.started_at}
+    failure = _failure(state, participant)
+    if report.is_leaving:
+        _stop_for_leaving(state, [participant])
+    elif not is_silent:
+        message = f"pod {pod} died without a word: it was killed, perhaps for lack of memory"
+        # The next leader counts on it, should only the connection have ended.
+        _stop(state, Cause(Reason.POD_LOST, message), state.settings.orphan_seconds)
+    elif failure and failure.certainty is Certainty.PRIMARY:
+        _stop(state, failure.cause, 0.0)  # its own crash came first, and stays one
+    else:
+        _stop(state, Cause(Reason.POD_LOST, f"pod {pod} has gone silent"), 0.0)
+
+
+def _hear_volume(state: Coordinator, event: LeaseRead | RecordWritten | VolumeFailed) -> None:
+    keeper = state.keeper
+    has_quorum = len(state.peers) >= max(state.settings.min_nodes, keeper.last_size / 2)
+    ending = keeper.hear(event, has_following=has_quorum or state.stage in (Stage.RUNNING, Stage.FINISHING))
+    if not keeper.generation:
+        state.tally = keeper.inherited_tally()
+        state.progress = state.tally.progress
+    if ending is None or state.stage is Stage.ENDED:
+        return
+    if state.stage in (Stage.RUNNING, Stage.STOPPING):
+        state.ending = ending
+        cause = Cause(Reason.SUPERSEDED, "the experiment is wanted by a newer generation")
+        _stop(state, cause, state.settings.save_seconds if keeper.is_yielding else 0.0)
+        if not keeper.is_yielding:
+            state.grace = 0.0
+    elif not (state.stage is Stage.FINISHING and keeper.is_yielding):
+        _end(state, ending)
+
+
+# The stages, in their order.
+
+
+def _decide(state: Coordinator) -> None:
+    if state.stage in (Stage.RUNNING, Stage.STOPPING):
+        _note_progress(state)
+        _supervise(state)
+        if all(_is_over(state, each) for each in state.participants.values()):
+            _conclude(state)
+    if state.stage is Stage.FINISHING:
+        _finish(state)
+    elif state.stage is Stage.RENDEZVOUS:
+        _rendezvous(state)
+    elif state.stage is Stage.ENDED:
+        state.keeper.release(state.tally)  # one that was on its way to the volume
+    if state.settings.elects_leader:
+        _note_membership(state)
+
+
+def _rendezvous(state: Coordinator) -> None:
+    settings, keeper = state.settings, state.keeper
+    if state.retire_by is not None:
+        keeper.release(state.tally)
+        return
+    reports = {pod: peer.report for pod, peer in sorted(state.peers.items())}
+    ready = {pod: each for pod, each in reports.items() if _is_available(each)}
+    keeper.ask_predecessor()
+    missing = [pod for pod in range(settings.nodes) if pod not in ready]
+    if len(ready) < settings.min_nodes or settings.pod in missing:
+        state.gathered_at = state.settled_at = None
+        state.cause = Cause(Reason.PEERS_MISSING, waiting_for(missing, settings))
+        # A leader that is alone may be about to learn that the others train without it.
+        has_led = not keeper.term or state.now - state.leads_since > ANSWER_SECONDS
+        if state.now - state.since > settings.meet_seconds and has_led:
+            _end(state, did_not_arrive(missing, settings))
+        return
+    state.gathered_at = state.now if state.gathered_at is None else state.gathered_at
+    chosen = members.choose(settings, list(ready.values()))
+    patience = members.patience(settings, list(reports.values()), keeper.last_size, has_led=bool(keeper.generation))
+    if keeper.holds:
+        _start(state, chosen[: keeper.nodes])
+        return
+    # The time since the election counts, as the pods have had it to find this leader.
+    if state.now - (state.gathered_at if keeper.generation or not keeper.last_size else state.leads_since) < patience:
+        keeper.has_read_since(state.gathered_at)
+        state.cause = Cause(Reason.PEERS_MISSING, f"giving {name_pods(missing)} a moment to arrive")
+        return
+    state.settled_at = state.now if state.settled_at is None else state.settled_at
+    if keeper.has_read_since(state.settled_at):
+        tally = state.tally._replace(generations=state.tally.generations + 1)
+        keeper.acquire(list(ready.values()), len(chosen), _parted_for(state), tally)
+    state.cause = keeper.obstacle(state.now)
+    _give_up_on_volume(state)
+
+
+def _parted_for(state: Coordinator) -> float:
+    """The longest that a pod of the newest generation has not heard from that one's leader."""
+    return max(
+        (
+            state.now - heard_at + report.sent_at - report.parted_at
+            for _, report, heard_at in state.peers.values()
+            if report.parted_at and report.generation == state.keeper.lease.generation
+            if report.phase is Phase.IDLE and not report.is_leaving
+        ),
+        default=0.0,
+    )
+
+
+def _start(state: Coordinator, chosen: list[Report]) -> None:
+    # A pod that was lost and is back was not killed, so no budget of the Job's has counted that.
+    came_back = any(state.lost.get(each.pod) == each.started_at for each in chosen)
+    state.tally = state.tally._replace(generations=state.tally.generations + 1)
+    if came_back:
+        state.tally, ending = budgets.count_silence(state.settings, state.tally)
+        if ending:
+            _end(state, ending)
+            return
+    assigned = members.assign(state.settings, chosen)
+    state.participants = {report.pod: Participant(report, assignment, state.now) for report, assignment in assigned}
+    state.lost = {pod: started_at for pod, started_at in state.lost.items() if pod not in state.participants}
+    state.watchdog, state.growth = Watchdog(warned_at=state.now), members.Growth()
+    _enter(state, Stage.RUNNING)
+
+
+def _note_progress(state: Coordinator) -> None:
+    # Only rank 0 knows what is saved, and it is on the first pod that has workers.
+    state.progress = next(filter(None, (each.progress for each in _reports(state))), state.progress)
+    checkpoints = sum(each.checkpoints for each in _reports(state))
+    has_saved = checkpoints > state.growth.checkpoints
+    if has_saved:
+        state.growth = state.growth._replace(checkpoints=checkpoints, saved_at=state.now)
+    if has_saved or (budgets.has_progressed(state.tally, state.progress) and any(e.progress for e in _reports(state))):
+        had_spent = state.tally.crashes or state.tally.silences
+        state.tally = Tally(generations=state.tally.generations, progress=state.progress)
+        if had_spent:
+            state.keeper.note_progress(state.tally)
+
+
+def _supervise(state: Coordinator) -> None:
+    everyone = state.participants.values()
+    # One that is told to stop after its workers have succeeded is no reason to stop the others.
+    done = (Phase.FINISHING, Phase.SUCCEEDED)
+    if leaving := [each for each in everyone if each.report.is_leaving and _phase(state, each) not in done]:
+        _stop_for_leaving(state, leaving)
+    elif any(each.was_fenced for each in _reports(state)) and not _has_crashed(state):
+        pod = min(everyone, key=lambda each: each.echo).report.pod
+        state.lost = {**state.lost, pod: state.participants[pod].report.started_at}
+        _stop(state, Cause(Reason.POD_LOST, f"pod {pod} has gone silent"), 0.0)
+    elif state.stage is Stage.STOPPING:
+        return
+    elif failure := _first_failure(state):
+        # A fatal error is said once, as the run's last words.
+        cause = Cause(failure.reason, f"{failure.who} has met an error") if failure.is_fatal else failure.cause
+        _stop(state, cause, ABORT_SECONDS)
+    elif any(_phase(state, each) in (Phase.IDLE, Phase.SAVING) for each in everyone):
+        _stop(state, Cause(Reason.CRASHED, "a pod's workers have ended"), ABORT_SECONDS)
+    else:
+        if state.now - state.since > budgets.seconds_to_recover(state.lasted):
+            state.restart = Cause()
+        running = [each for each in _reports(state) if each.phase is Phase.RUNNING]
+        if stall := state.watchdog.watch(state.settings, state.now, running):
+            _stop(state, stall, ABORT_SECONDS)
+        elif len(running) == len(everyone) < state.settings.full_size:
+            _grow(state, running)
+
+
+def _grow(state: Coordinator, running: list[Report]) -> None:
+    waiting = [peer.report for peer in state.peers.values() if not _participant(state, peer.report)]
+    state.growth = state.growth.noting(state.now, list(filter(_is_available, waiting)))
+    if state.growth.is_due(state.settings, state.now, state.since, running):
+        message = f"taking in {name_pods(state.growth.warm)}"
+        _stop(state, Cause(Reason.GROWING, message), state.settings.save_seconds)
+
+
+def _stop_for_leaving(state: Coordinator, leaving: list[Participant]) -> None:
+    if told := [each.report.pod for each in leaving if _failure(state, each).reason != Reason.NODE_FAULT]:
+        _stop(state, Cause(Reason.STOPPED, f"{name_pods(told)} was told to stop"), state.settings.save_seconds)
+    else:
+        _stop(state, leaving[0].report.failure.cause, ABORT_SECONDS)
+
+
+def _stop(state: Coordinator, cause: Cause, grace: float) -> None:
+    def weight(cause: Cause) -> int:
+        return _DISRUPTIONS.index(cause.reason) if cause.reason in _DISRUPTIONS else -1
+
+    if state.stage is Stage.RUNNING:
+        state.lasted = state.now - state.since
+        _enter(state, Stage.STOPPING)
+        state.cause, state.grace = cause, grace
+    elif weight(cause) > weight(state.cause):
+        state.cause = cause
+
+
+def _conclude(state: Coordinator) -> None:
+    """All workers have ended. Only now is it certain whether an error was a crash, or followed from a lost pod."""
+    if all(_phase(state, each) is Phase.SUCCEEDED for each in state.participants.values()):
+        _enter(state, Stage.FINISHING)
+        return
+    failure, progress = _first_failure(state), [each.progress for each in _reports(state) if each.progress]
+    state.tally, state.restart = budgets.after_generation(state.tally, progress, state.lasted), Cause()
+    if failure.is_fatal:
+        state.ending = state.ending or Ending(contract.EXIT_WRONG_SETTINGS, failure.cause)
+    elif state.cause.reason in _DISRUPTIONS:
+        state.tally = state.tally._replace(early_error="")
+    else:
+        stalled = state.cause.reason == Reason.STALLED
+        cause = failure.cause if failure and not stalled else state.cause
+        early_error = "" if stalled else budgets.early_error(failure, progress, state.lasted)
+        state.tally, state.restart, state.ending = budgets.count_crash(state.settings, state.tally, cause, early_error)
+    state.keeper.release(state.tally)
+    if state.ending:
+        _end(state, state.ending)
+    else:
+        _enter(state, Stage.RENDEZVOUS)
+
+
+def _finish(state: Coordinator) -> None:
+    """Every pod has put its results on the volume. The marker may follow, unless the lease was lost meanwhile."""
+    if state.keeper.has_read_since(state.since):
+        state.keeper.write(Kind.FINISHED)
+    state.cause = state.keeper.obstacle(state.now)
+    _give_up_on_volume(state)
+
+
+def _give_up_on_volume(state: Coordinator) -> None:
+    """A network volume has bad moments. It is waited for as long as a missing pod is."""
+    if min(state.keeper.stuck_seconds(state.now), state.now - state.since) > state.settings.meet_seconds:
+        message = f"giving up after {state.settings.meet_seconds:g} s: {state.keeper.problem}"
+        _end(state, exits.gave_up(Reason.VOLUME, message))
+
+
+def _end(state: Coordinator, ending: Ending) -> None:
+    state.keeper.release(state.tally._replace(progress=state.progress))
+    state.ending = ending
+    _enter(state, Stage.ENDED)
+
+
+def _enter(state: Coordinator, stage: Stage) -> None:
+    state.stage, state.since, state.cause = stage, state.now, Cause()
+    state.gathered_at = state.settled_at = None
+
+
+# What the pods are told.
+
+
+def _note_membership(state: Coordinator) -> None:
+    ranked = state.participants if state.stage in (Stage.RUNNING, Stage.STOPPING, Stage.FINISHING) else {}
+    state.membership = members.describe(state.settings, state.peers.keys(), list(ranked))
+    # One that has succeeded or is leaving may fall silent, and never vouches for the generation's end.
+    echoes = (e.echo for e in ranked.values() if not e.report.is_leaving and _phase(state, e) is not Phase.SUCCEEDED)
+    state.oldest_echo = min(echoes, default=0.0)
+
+
+def _wait(state: Coordinator, cause: Cause) -> Command:
+    restarts = max(state.tally.generations - 1, 0)
+    return Command(
+        state.settings.gang, cause=cause, restarts=restarts, term=state.keeper.term, membership=state.membership
+    )
+
+
+def _command(state: Coordinator) -> Command:
+    """The part that is the same for all."""
+    command = _wait(state, state.cause)
+    if state.stage is Stage.ENDED and state.ending and state.ending != exits.DEPOSED:
+        return command._replace(action=Action.EXIT, ending=state.ending)
+    if state.stage is Stage.STOPPING:
+        return command._replace(action=Action.STOP, generation=state.keeper.generation, grace=state.grace)
+    if state.stage is not Stage.RUNNING:
+        return command
+    watchdog, first = state.watchdog, next(iter(state.participants.values()))
+    has_launched = state.settings.framework == "mpi" and _phase(state, first) is Phase.SUCCEEDED
+    return command._replace(
+        action=Action.RELEASE if has_launched else Action.RUN,
+        generation=state.keeper.generation,
+        cause=state.keeper.obstacle(state.now) or watchdog.stall or state.restart,
+        stacks_wanted=watchdog.wanted,
+        stacks_round=watchdog.answered,
+        stragglers=watchdog.stragglers,
+    )
+
+
+def _send(state: Coordinator, command: Command, pod: int) -> Send:
+    peer = state.peers[pod]
+    if command.generation and (participant := _participant(state, peer.report)):
+        lag = state.now - state.oldest_echo if state.oldest_echo else 0.0
+        command = command._replace(assignment=participant.assignment, lag=lag)
+    elif command.generation and state.membership:
+        command = _wait(state, Cause())._replace(action=Action.STAND_BY)
+    elif command.generation:
+        command = _wait(state, Cause(Reason.HANDOVER, "waiting for the other pods' workers to end"))
+    command = command._replace(acknowledged=peer.report.sent_at, stamp=state.now, progress=state.progress)
+    return Send(peer.connection, command)
+
+
+def _announce(state: Coordinator) -> list[Send]:
+    """Each report is answered anyway, but a new action must not wait for that."""
+    command, last = _command(state), state.announced
+    state.announced = command
+    if command == last or (last and command.action is last.action is Action.WAIT):
+        return []
+    return [_send(state, command, pod) for pod in state.peers]
+
+
+# Questions about the participants.
+
+
+def _is_available(report: Report) -> bool:
+    return report.phase in (Phase.IDLE, Phase.SUCCEEDED) and not report.is_leaving
+
+
+def _participant(state: Coordinator, report: Report) -> Participant | None:
+    """Not the pod that has replaced one."""
+    found = state.participants.get(report.pod)
+    return found if found and found.report.started_at == report.started_at else None
+
+
+def _phase(state: Coordinator, participant: Participant) -> Phase | None:
+    """None until it has heard of this generation."""
+    return participant.report.phase if participant.report.generation == state.keeper.generation else None
+
+
+def _failure(state: Coordinator, participant: Participant) -> Failure:
+    return participant.report.failure if _phase(state, participant) else Failure()
+
+
+def _reports(state: Coordinator) -> list[Report]:
+    return [each.report for each in state.participants.values() if _phase(state, each)]
+
+
+def _first_failure(state: Coordinator) -> Failure:
+    return min(filter(None, (each.failure for each in _reports(state))), key=Failure.precedence, default=Failure())
+
+
+def _has_crashed(state: Coordinator) -> bool:
+    return bool(failure := _first_failure(state)) and failure.certainty is Certainty.PRIMARY
+
+
+def _is_over(state: Coordinator, participant: Participant) -> bool:
+    is_fenced = participant.over_at is not None and state.now >= participant.over_at
+    return is_fenced or _phase(state, participant) in (Phase.IDLE, Phase.SUCCEEDED)

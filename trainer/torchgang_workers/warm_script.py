@@ -1,0 +1,103 @@
+"""Turns a fork of the warm server into `python -u SCRIPT`, as nearly as can be. Where it cannot, it becomes that."""
+
+from __future__ import annotations
+
+import atexit
+import builtins
+import contextlib
+import gc
+import io
+import os
+import re
+import runpy
+import string
+import sys
+import threading
+import types
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+
+from torchgang_runtime import contract
+
+from . import hook
+
+# Variables that PyTorch or its libraries read as they are imported.
+_SETS_EARLY_VARIABLE = re.compile(
+    rb"""(?:environ\s*\[|environ\.setdefault\(|environ\.update\(\s*\{?|putenv\()\s*["']?"""
+    rb"((?:OMP|GOMP|KMP|MKL|OPENBLAS|NUMEXPR|TORCHDYNAMO|TORCHINDUCTOR|TORCH_COMPILE|TORCH_CPP|PYTORCH)_\w+"
+    rb"""|TORCH_LOGS|TORCH_DISTRIBUTED_DEBUG)(?!\w|["']\](?!\s*=[^=]))"""
+)
+
+
+def run_script(words: list[str], imported: set[str]) -> None:
+    """`words` are what follows `torchrun`."""
+    is_module = words[0] in ("-m", "--module")
+    # torchrun fills in ${local_rank}.
+    target, *arguments = (
+        string.Template(word).safe_substitute(local_rank=os.environ["LOCAL_RANK"]) for word in words[is_module:]
+    )
+    command = [sys.executable, "-u", *["-m"] * is_module, target, *arguments]
+    home = Path.cwd() if is_module else Path(target).resolve().parent
+    source = home / f"{target.replace('.', '/')}.py" if is_module else Path(target).absolute()
+    obstacle = _obstacle(source, home, imported)
+    if obstacle and os.environ["RANK"] == "0":
+        print(f"torchgang: the workers import PyTorch anew, because {obstacle}", file=sys.stderr)
+    if obstacle or not (is_module or (source.is_file() and source.suffix not in (".pyc", ".zip", ".pyz"))):
+        os.execv(sys.executable, command)
+
+    hook.watch(Path(os.environ[contract.STATUS_DIR]))
+    # A fork would draw the same numbers as its siblings. Python's own generator sees to that itself.
+    sys.modules["torch"].default_generator.seed()
+    if numpy := sys.modules.get("numpy.random"):
+        numpy.seed()
+    sys.argv, sys.orig_argv = [target, *arguments], command
+    if not getattr(sys.flags, "safe_path", False):
+        sys.path.insert(0, str(home))
+    sys.path_importer_cache.clear()
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    vars(main).update(__builtins__=builtins, __annotations__={})
+    try:
+        if is_module:
+            # Unlike run_module, this runs it in `__main__` itself, as `python -m` does.
+            sys.argv[0] = "-m"
+            runpy._run_module_as_main(target)  # type: ignore[attr-defined]
+        else:
+            vars(main).update(
+                __file__=str(source), __cached__=None, __loader__=SourceFileLoader("__main__", str(source))
+            )
+            exec(compile(source.read_bytes(), source, "exec", dont_inherit=True), vars(main))
+    except SystemExit as end:
+        if end.code == contract.EXIT_STOPPED:
+            _exit_at_once(contract.EXIT_STOPPED)
+        raise
+    except Exception as error:
+        # Without our own frames.
+        trace = error.__traceback__.tb_next if error.__traceback__ else None
+        sys.last_value = error  # as Python does: exit hooks tell a crash by it
+        sys.excepthook(type(error), error.with_traceback(trace), trace)
+    else:
+        return
+    sys.exit(1)
+
+
+def _exit_at_once(status: int) -> None:
+    """The next generation waits for this process, and unloading PyTorch would take as long as all the rest."""
+    os.environ[contract.EXITS_AT_ONCE] = "1"
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    for file in [each for each in gc.get_objects() if issubclass(type(each), io.IOBase)]:
+        with contextlib.suppress(Exception):
+            file.flush()
+    os._exit(status)
+
+
+def _obstacle(source: Path, home: Path, imported: set[str]) -> str:
+    if source.is_file() and (found := _SETS_EARLY_VARIABLE.search(source.read_bytes())):
+        return f"the script sets {found[1].decode()}, which is read on import. Set it in `env`."
+    for path in home.iterdir() if home.is_dir() else ():
+        name = path.name.removesuffix(".py")
+        if name in imported and (path.suffix == ".py" or (path / "__init__.py").exists()):
+            loaded_from = getattr(sys.modules.get(name), "__file__", None)
+            if loaded_from and not Path(loaded_from).resolve().is_relative_to(path.resolve()):
+                return f"{path.name} hides a module that PyTorch imports."
+    return ""
