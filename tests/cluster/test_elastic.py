@@ -12,7 +12,8 @@ from torchgang.cluster.actions.stop import stop
 from torchgang.cluster.diagnose.causes import diagnose
 from torchgang.cluster.diagnose.evidence import Evidence
 from torchgang.cluster.model.revisions import find
-from torchgang.commands.shared import cluster_options, status
+from torchgang.commands import status
+from torchgang.commands.shared import cluster_options
 from torchgang.workloads import read_gangs
 from torchgang_runtime import events
 from torchgang_runtime.events import Cause, Event, Membership
