@@ -13,8 +13,8 @@ spec:
     rules:
       # Makes the API server refuse a Job with fewer completions than its pods would wait for.
       - succeededCount: 2 # size
-  # The launcher retries crashed scripts itself. This budget is for node faults, and for containers killed whole,
-  # as for lack of memory. Counting per index also keeps one pod's back-off from delaying the others.
+  # The launcher retries crashed scripts itself. This budget is for node faults, and for containers that cannot start.
+  # Counting per index also keeps one pod's back-off from delaying the others.
   backoffLimitPerIndex: 3
   maxFailedIndexes: 0
   podFailurePolicy:
@@ -23,9 +23,10 @@ spec:
       - action: Ignore
         onPodConditions:
           - {type: DisruptionTarget, status: "True"}
-      # The launcher was told to stop. `kubectl delete pod` sets no condition.
+      # The launcher was told to stop (143): `kubectl delete pod` sets no condition. Or the container was killed whole
+      # (137), which the launchers count themselves, since only they know whether the run has trained through it.
       - action: Ignore
-        onExitCodes: {containerName: trainer, operator: In, values: [143]}
+        onExitCodes: {containerName: trainer, operator: In, values: [137, 143]}
       # The launcher gave up (70), or the settings are wrong (78): another try would only bill more GPU time.
       - action: FailJob
         onExitCodes: {containerName: trainer, operator: In, values: [70, 78]}

@@ -36,7 +36,7 @@ class SimulatedPod:
     def __init__(self, settings: Settings, experiment: Path, loop: EventLoop) -> None:
         self._loop = loop
         self.state = agent.begin(settings, Endpoint(), time.time(), time.monotonic())
-        self.link = Link(settings, experiment, loop, self.handle)
+        self.link = Link(settings, experiment, loop, self.handle, lambda: None)
 
     def handle(self, event: agent.Input) -> None:
         self.state, effects = agent.step(self.state, event)

@@ -134,8 +134,11 @@ class Pods:
         self.output = (output or self.directory / "output") / "run/experiment"
         (self.directory / "params").mkdir(parents=True)
         (self.directory / "params/params.json").write_text(json.dumps(params or {}))
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        # Held, or another test's connection could take it while pod 0 is away.
+        self._reserved = socket.socket()
+        self._reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._reserved.bind(("127.0.0.1", 0))
+        self.port = self._reserved.getsockname()[1]
         self.env = {
             "PATH": f"{BIN}:{os.environ['PATH']}",
             "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", ""),
@@ -163,6 +166,7 @@ class Pods:
         return self
 
     def __exit__(self, *_):
+        self._reserved.close()
         for pod in self.all:
             pod.kill()
             if self.server:

@@ -46,6 +46,7 @@ configMapGenerator:
       - launcher/requirements.py
       - launcher/settings.py
       - launcher/source.py
+      - launcher/starts.py
       - launcher/variables.py
       - launcher/shipped.json
   - name: pod-gang
@@ -75,6 +76,8 @@ configMapGenerator:
       - torchgang_workers/__init__.py
       - torchgang_workers/environment.py
       - torchgang_workers/failures.py
+      - torchgang_workers/fence.py
+      - torchgang_workers/files.py
       - torchgang_workers/gpus.py
       - torchgang_workers/hook.py
       - torchgang_workers/mpi.py
@@ -83,13 +86,16 @@ configMapGenerator:
       - torchgang_workers/results.py
       - torchgang_workers/resume.py
       - torchgang_workers/runner.py
+      - torchgang_workers/save_watcher.py
+      - torchgang_workers/saves.py
+      - torchgang_workers/script_files.py
       - torchgang_workers/stacks.py
       - torchgang_workers/tensorflow.py
       - torchgang_workers/warm.py
+      - torchgang_workers/warm_imports.py
       - torchgang_workers/warm_ranks.py
       - torchgang_workers/warm_script.py
       - torchgang_workers/warm_server.py
-      - torchgang_workers/whole_files.py
       - torchgang_workers/working_folder.py
   - name: loop
     options:

@@ -42,3 +42,10 @@ def name_pods(labels: Iterable[str], count: int = 0) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def nothing_trained(changed: Iterable[str], experiment: str) -> str:
+    return (
+        f"nothing was trained: this experiment had finished with another value of {one_line(', '.join(changed))}. To "
+        f"train another, add --set experiment=NAME. To train this one on, add --continue --set experiment={experiment}."
+    )

@@ -88,16 +88,16 @@ def test_every_combination_is_clean_under_check(rendered_combinations, tmp_path)
 @pytest.mark.parametrize(
     ("api", "verdicts"),
     [
-        ("job", ["ignore", "ignore", "count", "fail", "fail"]),
-        ("jobset", ["ignore", "ignore", "count", "fail", "fail"]),
-        ("trainjob", ["ignore", "ignore", "count", "fail", "fail"]),
-        ("volcanojob", ["count", "count", "count", "fail", "fail"]),
+        ("job", ["ignore", "ignore", "ignore", "count", "fail", "fail"]),
+        ("jobset", ["ignore", "ignore", "ignore", "count", "fail", "fail"]),
+        ("trainjob", ["ignore", "ignore", "ignore", "count", "fail", "fail"]),
+        ("volcanojob", ["count", "count", "count", "count", "fail", "fail"]),
     ],
 )
 def test_evictions_are_free_where_the_api_allows_and_giving_up_is_final(tmp_path, api, verdicts):
     (gang,) = read_gangs(render(tmp_path, api=api), uid="UID")
 
-    endings = [(137, True), (143, False), (137, False), (70, False), (78, False)]
+    endings = [(137, True), (143, False), (137, False), (1, False), (70, False), (78, False)]
     assert [gang.failure_policy(*ending) for ending in endings] == verdicts
     assert gang.retries == (100 if api == "volcanojob" else 3)
 

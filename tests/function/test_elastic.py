@@ -45,8 +45,8 @@ def test_the_job_ends_with_its_first_success_and_replaces_each_pod_alone(tmp_pat
     job = gang.groups[0].job["spec"]
     assert (job["successPolicy"], "backoffLimit" in job) == ({"rules": [{"succeededCount": 1}]}, False)
     assert (gang.restarts_together, gang.retries_are_per_pod, gang.retries) == (False, True, 3)
-    endings = [(137, True), (143, False), (137, False), (70, False), (78, False)]
-    assert [gang.failure_policy(*ending) for ending in endings] == ["ignore", "ignore", "count", "fail", "fail"]
+    endings = [(137, True), (143, False), (137, False), (1, False), (70, False), (78, False)]
+    assert [gang.failure_policy(*ending) for ending in endings] == [*["ignore"] * 3, "count", "fail", "fail"]
 
 
 def test_a_volcano_job_does_the_same(tmp_path):

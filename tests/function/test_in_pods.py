@@ -73,11 +73,11 @@ def test_a_model_saved_beside_the_code_is_kept_and_the_directory_says_what_was_t
     write_files(tmp_path / "src", {"train.py": script, "helper.py": ""})
     path = write_run(tmp_path, code={"dir": "src"}, command=["python3", "train.py"], params={"lr": 0.5})
 
-    said = run_locally(path, tmp_path)
+    run_locally(path, tmp_path)
 
     (directory,) = tmp_path.glob("output/demo/*")
-    assert contents_of(directory / "working-folder") == {Path("out/model.pt"): b"0"}
-    assert "[pod 1] torchgang: warning: files were written beside the code (out/model.pt), and are lost" in said
+    kept = [contents_of(directory / name) for name in ("working-folder", "working-folder-1")]
+    assert kept == [{Path("out/model.pt"): b"0"}, {Path("out/model.pt"): b"1"}]
     about = json.loads((directory / "experiment.json").read_text())
     assert (about["params"], about["command"]) == ({"lr": 0.5}, ["python3", "train.py"])
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from launcher.settings import read_settings
 from torchgang_gang import agent_state as agent
 from torchgang_gang import coordinator
+from torchgang_gang.budgets import MOST_KILLS
 from torchgang_gang.election import Deposed, Dial, NoAnswer, ReadTerm, Stand, Stood, TermRead
 from torchgang_gang.keeper import Keeper, LeaseRead, ReadLease, RecordWritten, VolumeFailed, leader_record
 from torchgang_gang.protocol import Certainty, Endpoint, Failure, Tick
@@ -340,7 +341,7 @@ class World:
         self.pods, self.links, self.files = [], [], {}
         self.generations = collections.defaultdict(list)
         self.lossy_until = self.volume_stalls_until = self.volume_fails_until = 0
-        self.saved, self.always_crashes = 0, False
+        self.saved, self.losses, self.always_crashes = 0, 0, False
         self.crashed = set()  # the generations that have really crashed or hung since the last checkpoint
         self.jobs = [Job(self, "first", shape)]
 
@@ -373,6 +374,7 @@ class World:
             return
         pod, until = self.pods[fault.pod % len(self.pods)], self.now + fault.seconds
         trains = pod.workers and pod.workers.gone_at is None
+        self.losses += fault.kind in KINDS[:12]
         match fault.kind:
             case "evict":
                 pod.signal_at = self.now
@@ -461,6 +463,8 @@ class World:
             assert FINISHED in self.files
         elif reason in (Reason.CRASHED, Reason.STALLED):
             assert len(self.crashed) > MAX_RESTARTS or len(self.jobs) > 1, "the run has given up with restarts left"
+        elif reason == Reason.POD_LOST:
+            assert self.losses > MOST_KILLS, "the run has given up on fewer kills than it allows"
         else:
             assert reason == Reason.SUPERSEDED and len(self.jobs) > 1, f"the run has failed: {job.failure}"
             assert not all(each.failure and each.failure.reason == reason for each in self.jobs), "both gave way"

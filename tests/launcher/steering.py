@@ -1,6 +1,7 @@
 """Steers tests/scripts/worker.py in real pods."""
 
 import io
+import json
 import sys
 import tarfile
 
@@ -41,3 +42,15 @@ def assert_one_writer_at_a_time(pods):
     generations = [int(line.split()[0]) for line in (pods.output / "steps.log").read_text().splitlines()]
     assert len(set(generations)) > 1
     assert generations == sorted(generations)
+
+
+def resuming(pattern, args=("--resume", "{{checkpoint}}")):
+    return {"TORCHGANG_RESUME": json.dumps({"checkpoint": pattern, "args": args})}
+
+
+def start_each(pods, *indexes):
+    """Each pod has a code directory of its own, as in a cluster."""
+    for index in indexes:
+        (own := pods.directory / f"own-{len(pods.all)}").mkdir()
+        pods.start(index, HOME=own, **shipping(own))
+    return pods

@@ -5,13 +5,14 @@ import signal
 
 import pytest
 
-from tests.launcher.steering import WORKER, assert_one_writer_at_a_time, order, saved
+from tests.launcher.steering import WORKER, assert_one_writer_at_a_time, order, resuming, saved
 from tests.pods import Pods
 from tests.support import wait_until
 from torchgang_runtime.codec import decode
 from torchgang_runtime.lease import Record
 
 STRICT = {"TORCHGANG_MAX_RESTARTS": 0, "TORCHGANG_GATHER_SECONDS": 100}
+SAVING = {"SAVES": "last.pt", **resuming("last.pt", [])}
 
 
 def ranks(pods, size, after=0):
@@ -44,7 +45,7 @@ def finish(pods, *present):
 
 @pytest.mark.parametrize("fault", ["evict", "kill"])
 def test_the_others_go_on_without_any_pod_and_take_it_in_again(tmp_path, fault):
-    with Pods(tmp_path, 3, WORKER, TORCHGANG_MIN_NODES=2, **STRICT) as pods:
+    with Pods(tmp_path, 3, WORKER, TORCHGANG_MIN_NODES=2, **STRICT, **SAVING) as pods:
         generation, _ = ranks(pods.start(), 3)
         for choose in (leader, lambda pods: (leader(pods) + 1) % 3):
             getattr(pods[victim := choose(pods)], fault)()
@@ -76,7 +77,7 @@ def test_a_spare_takes_the_lost_rank_and_the_others_keep_theirs(tmp_path):
 
 
 def test_a_run_starts_with_its_minimum_takes_pods_in_together_and_ends_without_the_rest(tmp_path):
-    with Pods(tmp_path, 5, WORKER, TORCHGANG_MIN_NODES=2, TORCHGANG_GATHER_SECONDS=1) as pods:
+    with Pods(tmp_path, 5, WORKER, TORCHGANG_MIN_NODES=2, TORCHGANG_GATHER_SECONDS=1, **SAVING) as pods:
         pods.start(1)[1].wait_for("waiting for")
         assert "trains" not in pods[1].log
         ranks(pods.start(2), 2)
@@ -99,7 +100,7 @@ def test_below_the_minimum_the_pods_wait_and_in_the_end_give_up_by_name(tmp_path
 
 @pytest.mark.parametrize("offset", [0, 1], ids=["the leader", "another"])
 def test_a_frozen_pod_is_left_behind_and_rejoins_when_it_thaws(tmp_path, offset):
-    with Pods(tmp_path, 3, WORKER, TORCHGANG_MIN_NODES=2, TORCHGANG_SILENCE_SECONDS=4, **STRICT) as pods:
+    with Pods(tmp_path, 3, WORKER, TORCHGANG_MIN_NODES=2, TORCHGANG_SILENCE_SECONDS=4, **STRICT, **SAVING) as pods:
         ranks(pods.start(), 3)
         victim = pods[(leader(pods) + offset) % 3]
         victim.signal_all(signal.SIGSTOP)
@@ -119,3 +120,13 @@ def test_a_crash_ends_the_spare_too(tmp_path):
         order(pods, "do-1", "raise ValueError('a bad batch')")
         assert pods.wait() == [70, 70, 70]
     assert "ValueError: a bad batch" in pods[spare].message
+
+
+def test_a_script_with_no_checkpoint_is_not_stopped_for_a_newcomer(tmp_path):
+    with Pods(tmp_path, 2, WORKER, TORCHGANG_MIN_NODES=1, **STRICT) as pods:
+        ranks(pods.start(), 2)
+        pods[1].evict()
+        ranks(pods, 1, 1)
+        pods.start(1)[1].wait_for("joins after their next checkpoint")
+        finish(pods, 0, 1)
+    assert "generation 3" not in pods[0].log

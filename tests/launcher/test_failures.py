@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from tests.launcher.simulation import Fault, Shape, World
@@ -13,8 +14,9 @@ from tests.pods import Pods
 from tests.support import processes_with, wait_until
 from torchgang_gang import budgets
 from torchgang_gang.protocol import Failure
+from torchgang_runtime import contract
 from torchgang_runtime.progress import Progress
-from torchgang_workers import gpus
+from torchgang_workers import gpus, processes
 
 STEPS = "from torchgang_runtime.progress import ProgressFile; note = ProgressFile({resumed}, 100)"
 ECC = "raise RuntimeError('CUDA error: uncorrectable ECC error encountered')"
@@ -178,3 +180,44 @@ def test_a_log_that_nobody_reads_does_not_keep_a_pod_from_stopping(tmp_path):
         assert pods.wait() == [143]
         pods[0].process.stdout.close()
         assert pods[0].processes() == []
+
+
+def failure_after(tmp_path, printed):
+    script = f"import os; print({printed!r}); print('frame #1: c10::Error\\n' * 900); os.abort()"
+    with Pods(tmp_path, 1, [sys.executable, "-c", script], TORCHGANG_MAX_RESTARTS=0) as pods:
+        return pods.start().wait(), pods[0].last_words.cause
+
+
+@pytest.mark.parametrize(
+    ("printed", "status", "reason"),
+    [
+        ("CUDA error: uncorrectable ECC error encountered", 1, "node-fault"),
+        ("what():  CUDA error: out of memory", 70, "gpu-out-of-memory"),
+        ("Watchdog caught collective operation timeout: WorkNCCL(SeqNum=7)", 70, "crashed"),
+    ],
+)
+def test_an_abort_is_named_by_its_error_however_much_is_printed_after_that(tmp_path, printed, status, reason):
+    statuses, cause = failure_after(tmp_path, printed)
+    assert (statuses, cause.reason, printed in cause.message) == ([status], reason, True)
+
+
+@pytest.mark.parametrize(
+    ("error", "follows"),
+    [
+        ("DistBackendError: NCCL error in: x.cpp, invalid usage. Duplicate GPU detected : rank 0 and rank 1", False),
+        ("DistBackendError: NCCL error: unhandled cuda error. Cuda failure 2 'out of memory'", False),
+        ("DistBackendError: NCCL error: remote process exited or there was a network error", True),
+    ],
+)
+def test_only_some_of_nccls_errors_follow_from_a_lost_peer(error, follows):
+    assert bool(re.search(contract.PEER_LOST, error)) is follows
+
+
+def test_a_process_lives_until_its_last_thread_has_ended():
+    code = "import ctypes, sys, threading; threading.Thread(target=sys.stdin.read).start()\n"
+    code += "ctypes.CDLL(None).pthread_exit(0)"
+    with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE) as process:
+        wait_until(lambda: psutil.Process(process.pid).status() == psutil.STATUS_ZOMBIE, "its first thread to end")
+        assert processes.state(process.pid) and process.pid in processes.descendants()
+        process.kill()
+        wait_until(lambda: processes.state(process.pid) is None, "its last")

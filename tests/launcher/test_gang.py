@@ -178,7 +178,7 @@ def test_a_pod_replaced_as_the_others_finish_does_not_wait(tmp_path):
     with Pods(tmp_path, 2, WORKER) as pods:
         order(pods, "finish-1")
         wait_for_training(pods.start(), 1)
-        wait_until(lambda: len(pods[1].processes()) == 1, "pod 1's worker to finish")
+        wait_until(lambda: len(pods[1].processes()) == 2, "pod 1's worker to finish")
         # The launcher says so within a poll of its own; by now pod 0's worker has taken forty more steps.
         steps = len((pods.output / "steps.log").read_text().splitlines())
         wait_until(lambda: len((pods.output / "steps.log").read_text().splitlines()) > steps + 40, "more steps")
@@ -332,3 +332,44 @@ def test_it_runs_on_python_3_9_with_no_packages(tmp_path):
         wait_for_training(pods.start(0), 3)
         finish(pods)
     assert "ValueError: once" in pods.all[0].log
+
+
+def test_a_frozen_pod_writes_nothing_when_it_wakes_up_whatever_its_script(tmp_path):
+    loop = 'while :; do echo $TORCHGANG_GENERATION >>"$TORCHGANG_OUTPUT_DIR/steps.log"; sleep 0.01; done'
+    command = ["sh", "-c", 'setsid sh -c "$0" & sleep 2.5; echo covered; eval "$0"', loop]
+    with Pods(tmp_path, 1, command, TORCHGANG_SILENCE_SECONDS=3) as pods:
+        pods.start()[0].wait_for("covered")
+        pods[0].signal_all(signal.SIGSTOP)
+        wait_until(lambda: pods[0].processes() == [pods[0].process.pid], "the kernel to kill the workers")
+        pods[0].signal_all(signal.SIGCONT)
+        pods[0].wait_for("generation 2:")
+    assert "restart" not in pods[0].log
+
+
+def test_a_job_that_has_given_up_starts_no_worker_again_and_keeps_its_cause(tmp_path):
+    command = [sys.executable, "-c", "print('trains'); raise KeyError('label')"]
+    with Pods(tmp_path, 2, command, TORCHGANG_MAX_RESTARTS=0, TORCHGANG_JOB_UID="first") as pods:
+        assert pods.start().wait() == [70, 70]
+        assert pods.start(1)[1].wait() == 70
+        assert (pods[1].message, "trains" in pods[1].log) == (pods[0].message, False)
+        assert pods.start(TORCHGANG_JOB_UID="second").wait() == [70, 70]
+        assert "generation 2:" in pods[1].log
+
+
+def test_a_pod_that_is_killed_each_time_before_it_joins_gives_up(tmp_path):
+    with Pods(tmp_path, 2, WORKER) as pods:
+        for count in range(1, 5):
+            pods.start(1)
+            wait_until(lambda count=count: len(list(pods.output.glob(".generations/starting-*"))) == count, "its mark")
+            pods[1].kill()
+        assert pods.start(1)[1].wait() == 70
+    assert "pod 1 was killed 4 times as it started" in pods[1].message
+
+
+def test_a_leader_gives_way_when_another_has_created_its_generation_too(tmp_path):
+    with Pods(tmp_path, 1, WORKER) as pods:
+        wait_for_training(pods.start(), 1)
+        (pods.output / ".generations/1.json").write_text('{"job": "rival", "revision": "run-rival", "writer": "w"}')
+        assert pods.wait() == [70]
+    assert "run-rival has taken over" in pods[0].message
+    assert not (pods.output / ".generations/1.ended").exists()

@@ -1,72 +1,125 @@
 """A script that knows nothing of us: the files beside its code, and its own resume flag."""
 
 import json
+import os
+import random
+import re
 import sys
-import zipfile
+import time
 
 import pytest
 
-from tests.launcher.steering import WORKER, finish, order, shipping, wait_for_training
+from tests.launcher.steering import WORKER, finish, order, resuming, shipping, start_each, wait_for_training
 from tests.pods import Pods
-from tests.support import contents_of, wait_until
-from torchgang_workers.resume import ScriptCheckpoints
-from torchgang_workers.whole_files import Writes, is_whole_by_format, version_of
-
-LISTS = "print('finds', sorted((p.name, p.read_text()) for p in Path().glob('*.*'))); stuck_in_a_collective()"
-WRITES = "Path('whole.json').write_text('[1]'); half = open('half.pt', 'w'); half.write('wei'); half.flush()"
+from tests.support import SCRIPTS, wait_until
 
 
-def resuming(pattern):
-    return {"TORCHGANG_RESUME": json.dumps({"checkpoint": pattern, "args": ["--resume", "{{checkpoint}}"]})}
+def results_of(pods):
+    found = (path for path in pods.output.rglob("*") if path.is_symlink() or path.is_file())
+    files = {str(path.relative_to(pods.output)): path for path in found}
+    own = {name: path for name, path in files.items() if not re.match(r"logs/|\.generations/|experiment", name)}
+    return {name: str(path.readlink()) if path.is_symlink() else path.read_bytes() for name, path in own.items()}
 
 
-def start_each(pods, *indexes):
-    """Each pod has a code directory of its own, as in a cluster."""
-    for index in indexes:
-        (own := pods.directory / f"own-{len(pods.all)}").mkdir()
-        pods.start(index, **shipping(own))
-    return pods
+def habits_of(chance):
+    habits = {name: chance.random() < 0.5 for name in ("on_volume", "is_directory", "is_numbered", "unwinds")}
+    habits["format"] = chance.choice(["zip", "pickle", "text"])
+    habits["by_all"] = habits["is_directory"] and chance.random() < 0.5
+    is_shared = habits["by_all"] and habits["on_volume"]
+    habits["renames"], habits["links"] = (not is_shared and chance.random() < 0.4 for _ in range(2))
+    habits["links"] &= habits["is_numbered"]
+    return habits | {"keeps": chance.choice([0, 1, 2]) * habits["is_numbered"]}
 
 
-@pytest.mark.parametrize("ending", ["eviction", "crash", "sudden death"])
-def test_what_rank_0_wrote_beside_its_code_is_whole_or_absent_in_every_pod(tmp_path, ending):
+@pytest.mark.parametrize("seed", range(int(os.environ.get("HABITS", "6"))))
+def test_whatever_its_habits_a_script_that_is_struck_ends_with_an_undisturbed_runs_files(tmp_path, seed):
+    chance = random.Random(seed)
+    habits = habits_of(chance)
+    nodes, command = 1 + habits["by_all"], [sys.executable, str(SCRIPTS / "saver.py")]
+    env = {"HABITS": json.dumps(habits), "TORCHGANG_MAX_RESTARTS": 3}
+    env |= resuming("latest" if habits["links"] else "ckpt-*", ["{{checkpoint}}"])
+    with (
+        Pods(tmp_path / "calm", nodes, command, **env) as calm,
+        Pods(tmp_path / "rough", nodes, command, **env) as rough,
+    ):
+        start_each(calm, *range(nodes)), start_each(rough, *range(nodes))
+        reached = chance.randint(2, 3)
+        rough[0].wait_for(f"saved {reached}")
+        # Most blows fall in the next save.
+        time.sleep(chance.choice([chance.uniform(0, 0.3), chance.uniform(0.3, 0.36), chance.uniform(0.3, 0.36)]))
+        victim, is_evicted = chance.randrange(nodes), chance.random() < 0.5
+        rough[victim].evict() if is_evicted else rough[victim].kill()
+        assert start_each(rough, victim).wait() == calm.wait() == [0] * nodes, habits
+    assert results_of(rough) == results_of(calm), habits
+    if is_evicted and not habits["by_all"]:
+        assert int(re.findall(r"starts at (\d)", rough[0].log)[-1]) >= reached, habits
+
+
+def test_a_new_start_gets_the_code_as_shipped_and_only_checkpoints_and_their_logs(tmp_path):
+    writes = """
+Path('empty').write_text('changed'); Path('data').mkdir(); Path('data/1.json').write_text('[1]')
+history = open('lines.txt', 'a', buffering=1); print(1, file=history); Path('best.pt').write_text('b')
+Path('4.pt').write_text('w'); Path('latest.pt').symlink_to('4.pt'); half = open('half.bin', 'w'); half.write('wei')
+print('written'); stuck_in_a_collective()"""
+    lists = "print('finds', sorted((str(p), p.is_file() and p.read_text()) for p in Path().rglob('*'))); sys.exit()"
     with Pods(tmp_path, 2, WORKER) as pods:
-        then = (
-            "\nwhile not (orders / 'go').exists(): time.sleep(0.05)\nos.abort()"
-            if ending == "crash"
-            else "; stuck_in_a_collective()"
-        )
-        order(pods, "do-0-in-1", f"{WRITES}; print('written'){then}")
-        order(pods, "do-1-in-1", "Path('other.pt').write_text('its own'); print('written'); stuck_in_a_collective()")
+        order(pods, "do-0-in-1", writes)
+        order(pods, "do-1-in-1", "Path('own.bin').write_text('its own'); print('written'); stuck_in_a_collective()")
         for rank in (0, 1):
-            order(pods, f"do-{rank}-in-2", LISTS)
+            order(pods, f"do-{rank}-in-2", lists)
         for pod in start_each(pods, 0, 1).all:
             pod.wait_for("written")
-        order(pods, "go")
-        if ending == "eviction":
-            pods[0].evict()
-        elif ending == "sudden death":
-            wait_until((pods.output / "working-folder/whole.json").exists, "the copy")
-            pods[0].kill()
-        if ending != "crash":
-            start_each(pods, 0)
-        pods[0].wait_for("finds [('whole.json', '[1]')]")
-        pods[1].wait_for("finds [('other.pt', 'its own'), ('whole.json', '[1]')]")
-    assert [str(name) for name in contents_of(pods.output / "working-folder")] == ["whole.json"]
+        wait_until((pods.output / "working-folder/lines.txt").exists, "the checkpoint's copy")
+        pods[1].evict()
+        assert start_each(pods, 1).wait() == [0, 0]
+    back = [("4.pt", "w"), ("best.pt", "b"), ("empty", ""), ("latest.pt", "w"), ("lines.txt", "1\n")]
+    assert f"finds {back}" in pods[0].log
+    assert f"finds {[back[0], back[2], back[3]]}" in pods[1].log
+    assert "not put back: data/1.json. If the script needs such a file to go on, set `resume:" in pods[0].log
+    kept = {name.removeprefix("working-folder/") for name in results_of(pods) if "working" in name}
+    assert kept == {"4.pt", "best.pt", "empty", "latest.pt", "lines.txt", "data/1.json", "own.bin"}
 
 
-def test_the_resume_flag_names_the_newest_whole_checkpoint_on_every_pod(tmp_path):
-    with Pods(tmp_path, 2, WORKER, **resuming("*.pt")) as pods:
-        saves = "(output / '1.pt').write_text('a'); time.sleep(0.1); (output / '2.pt').write_text('b'); time.sleep(0.1)"
-        torn = "half = open(output / '3.pt', 'w'); half.write('c'); half.flush()"
-        order(pods, "do-0-in-1", f"print(sys.argv[1:]); {saves}; {torn}; print('written'); stuck_in_a_collective()")
-        for rank in (0, 1):
-            order(pods, f"do-{rank}-in-2", "print(sys.argv[1:]); stuck_in_a_collective()")
-        pods.start()[0].wait_for("\n[]\nwritten")
-        pods[0].evict()
-        for pod in pods.start(0).current.values():
-            pod.wait_for(str(["--resume", f"{pods.output}/2.pt"]))
-    assert "not resumed from, as it may be unfinished: 3.pt" in pods[0].log
+def test_every_pods_results_are_kept_also_under_one_name_or_in_the_home_directory(tmp_path):
+    script = """import os; rank = os.environ['NODE_RANK']; os.mkdir('out')
+for name, text in {f'out/shard-{rank}.pt': rank, 'same.txt': 'same', 'own.txt': rank}.items():
+    open(name, 'w').write(text)
+os.symlink(os.path.abspath('out'), 'best'); open(os.environ['HOME'] + '/model.pt', 'w').write('home')"""
+    with Pods(tmp_path, 2, [sys.executable, "-c", script]) as pods:
+        for index in (0, 1):
+            (home := tmp_path / f"home-{index}").mkdir(), (own := tmp_path / f"pod-{index}").mkdir()
+            pods.start(index, HOME=home, **shipping(own))
+        assert pods.wait() == [0, 0]
+    assert results_of(pods) == {
+        **{f"working-folder/out/shard-{rank}.pt": b"%d" % rank for rank in (0, 1)},
+        **{"working-folder/same.txt": b"same", "working-folder/best": "out"},
+        **{"working-folder/own.txt": b"0", "working-folder-1/own.txt": b"1"},
+        **{"elsewhere/home/model.pt": b"home", "elsewhere-1/home/model.pt": b"home"},
+    }
+    assert "goes with this pod, so the model there is copied to elsewhere/home/" in pods[0].log
+
+
+def test_a_save_in_progress_is_let_finish_before_the_signal(tmp_path):
+    saves = "file = open(output / 'last.pt', 'w'); file.write('wei'); file.flush(); print('saving'); time.sleep(1)"
+    with Pods(tmp_path, 1, WORKER, **resuming("last.pt")) as pods:
+        order(pods, "do-0", f"signal.signal(15, 0); {saves}; file.write('ghts'); file.close(); stuck_in_a_collective()")
+        pods.start()[0].wait_for("saving")
+        assert pods[0].evict() == 143
+    assert (pods.output / "last.pt").read_text() == "weights"
+
+
+@pytest.mark.parametrize("is_at_fault", [True, False])
+def test_the_script_judges_one_checkpoint_and_none_is_lost_by_that(tmp_path, is_at_fault):
+    fails = "'2.pt' in sys.argv[2]" if is_at_fault else "True"
+    script = f"import sys; print('given', sys.argv[2][-4:]); assert not ({fails}), 'unreadable'"
+    with Pods(tmp_path, 1, [sys.executable, "-c", script], TORCHGANG_MAX_RESTARTS=2, **resuming("*.pt")) as pods:
+        pods.output.mkdir(parents=True)
+        for step in range(3):
+            (pods.output / f"{step}.pt").write_text(str(step)), os.utime(pods.output / f"{step}.pt", (step + 1,) * 2)
+        assert pods.start().wait() == [0 if is_at_fault else 70]
+    assert re.findall("(?m)^given (.*)", pods[0].log) == ["2.pt", "1.pt"] + ["2.pt"] * (not is_at_fault)
+    assert "the script has failed on 2.pt before any progress" in pods[0].log
+    assert {path.read_text() for path in pods.output.rglob("2.pt")} == {"2"}
 
 
 @pytest.mark.parametrize(("content", "advances"), [("generation", True), ("'the same'", False)])
@@ -79,48 +132,3 @@ def test_only_a_checkpoint_with_new_content_refills_the_crash_budget(tmp_path, c
             finish(pods)
         else:
             assert (pods.start().wait(), pods[0].last_words.generation) == ([70], 2)
-
-
-def test_after_a_sudden_death_a_checkpoint_is_judged_by_its_format(tmp_path):
-    checkpoints = ScriptCheckpoints("*.ckpt", tmp_path, None)
-    checkpoints.begin_watching()
-    with zipfile.ZipFile(tmp_path / "1.ckpt", "w") as archive:
-        archive.writestr("data", "x" * 5000)
-    (tmp_path / "2.ckpt").write_bytes((tmp_path / "1.ckpt").read_bytes()[:3000])
-    (tmp_path / "3.ckpt").write_text("of no known format")
-    assert ScriptCheckpoints("*.ckpt", tmp_path, None).choose(2) == ("1.ckpt", ("2.ckpt", "3.ckpt"))
-
-
-@pytest.mark.parametrize("by_exception", [True, False])
-def test_a_file_that_was_open_just_before_an_exception_is_not_whole(tmp_path, by_exception):
-    (file := tmp_path / "model.pkl").write_text("wei")
-    writes = Writes()
-    writes.note_open(writes.now(), 0, {str(file.resolve())}, is_valid=True, interrupts=False)
-    writes.note_orderly_end(by_exception=by_exception)
-    assert writes.is_whole(file, version_of(file)) is not by_exception
-
-
-def test_a_safetensors_file_is_whole_only_at_its_full_length(tmp_path):
-    import numpy as np
-    from safetensors.numpy import save
-
-    content, file = save({"a": np.zeros(9), "b": np.ones(3)}, {"format": "np"}), tmp_path / "model.safetensors"
-    lengths = [
-        length for length in range(len(content) + 1) if file.write_bytes(content[:length]) and is_whole_by_format(file)
-    ]
-    assert lengths == [len(content)]
-
-
-def test_placeholders_are_filled_once_in_arguments_and_variables(tmp_path):
-    code = "import os, sys; print(sys.argv[1:], os.environ['OUT'])"
-    command = [sys.executable, "-c", code, "{{data_dir}}", "{{params.lr}}", "{{params.note}}"]
-    params = {"lr": 0.5, "note": "{{data_dir}}"}
-    with Pods(tmp_path, 1, command, params=params, OUT="{{output_dir}}/{{node_rank}}") as pods:
-        assert pods.start().wait() == [0]
-    assert f"{[str(tmp_path), '0.5', '{{data_dir}}']} {pods.output}/0" in pods[0].log
-
-
-def test_an_unknown_param_ends_the_pod_before_anything_runs(tmp_path):
-    with Pods(tmp_path, 1, ["echo", "{{params.rate}}"], params={"lr": 1}) as pods:
-        assert pods.start().wait() == [78]
-    assert pods[0].message == "{{params.rate}} has no value. The params are: lr."

@@ -84,3 +84,23 @@ def test_a_pod_stops_when_another_may_have_left_the_leader_though_the_leader_sti
         command = state.command._replace(acknowledged=world.now, lag=lag)
         _, effects = agent_state.step(state, agent_state.Commanded(world.now, command))
         assert (agent_state.Stop(world.now) in effects) is stops
+
+
+@pytest.mark.parametrize(
+    ("victim", "saves", "fails"), [(1, False, True), (0, False, True), (1, True, False), (2, False, False)]
+)
+def test_only_kills_of_pods_with_ranks_and_with_no_progress_between_them_fail_a_run(monkeypatch, victim, saves, fails):
+    monkeypatch.setattr("tests.launcher.simulation.TRAINING_SECONDS", 1000)
+    world = World(Shape(2, 2, 1) if victim == 2 else Shape(2, 2), seed=0)
+    (job,) = world.jobs
+    job.replace = lambda pod, _: job.due.update({pod.index: world.now + 1})
+    for _ in range(6):
+        for _ in range(24):
+            world.tick()
+        if saves:
+            world.inject(Fault(0, "checkpoint", world.pods.index(job.pods[0]), 0))
+            for _ in range(6):
+                world.tick()
+        if not job.failure:
+            job.pods[victim].die(137)
+    assert bool(job.failure and "killed 4 times" in job.failure.message) is fails

@@ -8,6 +8,7 @@ import signal
 import sys
 import time
 
+import psutil
 import pytest
 
 from tests.launcher.simulation import SETTINGS
@@ -26,7 +27,7 @@ def test_a_signal_to_all_of_a_pods_processes_is_no_success(tmp_path, first):
         order(pods, "do-0-in-1", "signal.signal(15, lambda *_: os._exit(0)); print('hasty'); stuck_in_a_collective()")
         pods.start()[0].wait_for("hasty")
         launcher = pods[0].process
-        (script,) = set(pods[0].processes()) - {launcher.pid}
+        (script,) = (pid for pid in pods[0].processes() if psutil.Process(pid).cmdline() == WORKER)
         if first == "launcher":
             # It gets the CPU only once the script has exited.
             launcher.send_signal(signal.SIGSTOP)
@@ -55,15 +56,16 @@ def test_a_pod_killed_while_it_copies_the_model_leaves_none_and_the_run_trains_a
 
 def test_a_copy_outlasts_a_bad_moment_of_a_volume_that_cannot_rename(tmp_path, monkeypatch):
     env = {name: str(value) for name, value in shipping(tmp_path).items()}
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "code"))
     results = Results(
-        SETTINGS._replace(has_own_code=True), env | {"TORCHGANG_OUTPUT_DIR": str(tmp_path / "out")}, Log()
+        SETTINGS._replace(has_own_code=True), env | {"TORCHGANG_OUTPUT_DIR": str(tmp_path / "out")}, print, Log()
     )
-    results.prepare(current := PodGeneration(1, has_rank_0=True))
+    results.prepare(current := PodGeneration(1), print)
     (tmp_path / "code/model.pt").write_bytes(b"weights")
-    errors = iter([errno.ESTALE, errno.ENOSYS])
+    errors = iter([errno.ESTALE])
 
     def refuse(*_):
-        raise OSError(next(errors), "not now")
+        raise OSError(next(errors, errno.ENOSYS), "not now")
 
     monkeypatch.setattr("pathlib.Path.replace", refuse)
     assert results.keep(current, lambda: None, lambda: None, has_succeeded=True) == ""
@@ -78,8 +80,8 @@ def test_a_write_that_the_volume_has_lost_fails_the_run_though_a_second_try_woul
             raise errors.pop()
 
     monkeypatch.setattr("torchgang_runtime.volume.flush", flush)
-    results = Results(SETTINGS, {"TORCHGANG_OUTPUT_DIR": str(tmp_path)}, Log())
-    error = results.keep(PodGeneration(1, has_rank_0=True), lambda: None, lambda: None, has_succeeded=True)
+    results = Results(SETTINGS, {"TORCHGANG_OUTPUT_DIR": str(tmp_path)}, print, Log())
+    error = results.keep(PodGeneration(1), lambda: None, lambda: None, has_succeeded=True)
     assert error == "the output volume has lost a write: Input/output error."
 
 

@@ -1,5 +1,6 @@
 """Ranks that start from a process which has imported PyTorch see what they would see under torchrun."""
 
+import gzip
 import json
 import re
 import sys
@@ -8,8 +9,8 @@ import pytest
 
 from tests.pods import Pods
 from tests.support import BIN
-from torchgang_workers import warm_script
 from torchgang_workers.warm import _python_of_torchrun
+from torchgang_workers.warm_imports import ImportsAhead
 
 DESCRIBES_ITSELF = """
 import sys
@@ -59,7 +60,7 @@ def test_a_rank_sees_what_it_would_under_torchrun(tmp_path, target):
 def test_a_stopped_rank_runs_its_exit_hooks_and_flushes_its_files(tmp_path):
     (tmp_path / "main.py").write_text(
         "import atexit, os, signal, sys, threading, time\n"
-        "log = open(os.environ['TORCHGANG_OUTPUT_DIR'] + '/notes', 'w')\n"
+        "import gzip; log = gzip.open(os.environ['TORCHGANG_OUTPUT_DIR'] + '/notes', 'wt')\n"
         "def stop(*_):\n"
         "    threading.Timer(0.2, log.write, ['thread ']).start()\n"
         "    sys.exit(143)\n"
@@ -68,7 +69,7 @@ def test_a_stopped_rank_runs_its_exit_hooks_and_flushes_its_files(tmp_path):
     with Pods(tmp_path, 1, ["torchrun", str(tmp_path / "main.py")]) as pods:
         pods.start()[0].wait_for("ready")
         assert pods[0].evict() == 143
-    assert (pods.output / "notes").read_text() == "thread hook"
+    assert gzip.decompress((pods.output / "notes").read_bytes()) == b"thread hook"
 
 
 def test_a_crash_before_a_resume_has_reached_its_checkpoint_is_a_crash_and_not_a_wrong_setting(tmp_path):
@@ -101,6 +102,10 @@ def test_a_script_that_needs_a_fresh_python_gets_one_and_its_real_exit_status_co
         ({"main.py": "os.environ.setdefault('PYTORCH_ALLOC_CONF', 'x')"}, "sets PYTORCH_ALLOC_CONF"),
         ({"main.py": "print(os.environ['OMP_NUM_THREADS'] == '1')"}, ""),
         ({"main.py": "os.environ['TOKENIZERS_PARALLELISM'] = 'false'"}, ""),
+        (
+            {"main.py": "from . import a", "a.py": "import os, b", "b.py": "os.environ['MKL_A'] = '1'"},
+            "b.py sets MKL_A",
+        ),
         ({"main.py": "", "json.py": ""}, "json.py hides a module"),
         ({"main.py": "", "utils.py": ""}, ""),
     ],
@@ -108,7 +113,8 @@ def test_a_script_that_needs_a_fresh_python_gets_one_and_its_real_exit_status_co
 def test_only_what_an_import_would_have_seen_costs_the_warm_start(tmp_path, files, obstacle):
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    found = warm_script._obstacle(tmp_path / "main.py", tmp_path, {"json"})
+    (imports := ImportsAhead())._at_start.remove("json")
+    found = imports.obstacle(tmp_path / "main.py", tmp_path)
     assert obstacle in found and bool(found) == bool(obstacle)
 
 
@@ -124,3 +130,20 @@ def test_only_what_an_import_would_have_seen_costs_the_warm_start(tmp_path, file
 )
 def test_a_torchrun_with_options_of_its_own_is_left_to_do_its_work(command, env, is_warm):
     assert bool(_python_of_torchrun(command, {"PATH": str(BIN), **env})) is is_warm
+
+
+def test_a_variable_that_is_set_in_any_way_before_the_import_takes_effect(tmp_path):
+    sets = "import os; os.environ.update(dict.fromkeys(['omp_num_threads'.upper()], '2'))"
+    (tmp_path / "main.py").write_text(
+        f"{sets}\nfrom torch import get_num_threads; print('threads:', get_num_threads())"
+    )
+    with Pods(tmp_path, 1, ["torchrun", str(tmp_path / "main.py")]) as pods:
+        assert pods.start().wait() == [0]
+    assert "threads: 2" in pods[0].log
+
+
+def test_a_gang_in_which_one_pod_has_no_warm_process_trains(tmp_path):
+    (tmp_path / "main.py").write_text("print('trains')")
+    with Pods(tmp_path, 2, ["torchrun", str(tmp_path / "main.py")]) as pods:
+        assert pods.start(0).start(1, TORCHGANG_WARM_WORKERS="false").wait() == [0, 0]
+    assert "trains" in pods[0].log and "trains" in pods[1].log

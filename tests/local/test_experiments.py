@@ -61,7 +61,7 @@ def test_the_advice_for_training_longer_works_as_printed(tmp_path):
     local(tmp_path)
     (experiment,) = results.iterdir()
     longer = ["--set=params.steps=20", f"--set=experiment={experiment.name}"]
-    advice = re.search(r"add (--continue .*) to the command", local(tmp_path, *longer))[1]
+    advice = re.search(r"add (--continue .*) to the command", local(tmp_path, *longer, status=1))[1]
     assert "from step 10" in local(tmp_path, *longer, *shlex.split(advice))
     with (tmp_path / "src/train.py").open("a") as script:
         script.write("print('edited')")

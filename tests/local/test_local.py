@@ -89,7 +89,7 @@ def test_however_it_is_stopped_the_workers_save_and_no_process_stays(tmp_path, n
     with subprocess.Popen(own_script(tmp_path, SCRIPTS / "worker.py"), stderr=subprocess.PIPE, text=True) as process:
         for _ in range(2):
             next(line for line in process.stderr if "trains in generation 1" in line)
-        assert len(processes_with(tmp_path / "data")) == 4
+        assert len(processes_with(tmp_path / "data")) == 6
         scratch = Path(psutil.Process(processes_with(tmp_path / "data")[0]).environ()["TMPDIR"]).parents[1]
         process.send_signal(number)
         rest = process.stderr.read()
@@ -152,11 +152,26 @@ def test_a_volume_that_is_full_only_once_the_results_are_whole_does_not_fail_the
     assert "had already finished" in done.stderr
 
 
-def test_a_container_that_keeps_dying_spends_the_jobs_budget(tmp_path):
-    done = run(own_script(tmp_path, "import os; os.kill(os.getppid(), 9)", nodes=1))
-    assert done.returncode == 1
-    assert done.stderr.count("ended with status 137, and is replaced") == 3
-    assert done.stderr.endswith("error: pod 0 has ended with status 137\n")
+def test_a_container_that_keeps_dying_is_given_up(tmp_path):
+    script = "import os; os.environ['NODE_RANK'] == '1' and os.kill(os.getppid(), 9); os.system('sleep 99')"
+    done = run(own_script(tmp_path, script))
+    assert (done.returncode, done.stderr.count("ended with status 137, and is replaced")) == (1, 4)
+    assert "error: giving up: pods have been killed 4 times with no progress" in done.stderr
+
+
+def test_a_changed_variable_that_trains_nothing_is_no_success(tmp_path):
+    command = own_script(tmp_path, "print('trains')", nodes=1, env={"LR": "0.1"})
+    first, same, changed = (run([*command, *more]) for more in ([], [], ["--set", "env.LR=0.5"]))
+    assert [each.returncode for each in (first, same, changed)] == [0, 0, 1]
+    assert "error: nothing was trained: this experiment had finished with another value of env.LR" in changed.stderr
+    assert "trains" in run([*command, "--set", "env.LR=0.5", "--continue"]).stderr
+
+
+def test_continue_passes_over_an_experiment_that_has_nothing_to_go_on_from(tmp_path):
+    command = own_script(tmp_path, "import sys; sys.exit(2 * ('typo' in sys.argv))", nodes=1)
+    first = run(command)
+    assert run([*command, "--set", "args=[typo]"]).returncode == 1
+    assert run([*command, "--set", "args=[longer]", "--continue"]).stdout == first.stdout
 
 
 def test_a_drill_reports_the_steps_that_each_fault_cost(tmp_path):

@@ -14,7 +14,7 @@ rank, generation = os.environ.get("RANK", os.environ["NODE_RANK"]), os.environ["
 
 
 def save(*_):
-    time.sleep(0.5)
+    time.sleep(0.2)
     (output / f"saved-{generation}-{rank}").touch()
     sys.exit(0)
 
@@ -31,4 +31,7 @@ while not (orders / "finish").exists() and not (orders / f"finish-{rank}").exist
             exec((orders / name).read_text())
     with (output / "steps.log").open("a") as log:
         log.write(f"{generation} {rank}\n")
+    if rank == "0" and "SAVES" in os.environ:
+        (output / "draft").write_text(str(time.time()))
+        (output / "draft").replace(output / os.environ["SAVES"])
     time.sleep(0.05)

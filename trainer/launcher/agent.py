@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -10,18 +12,23 @@ from torchgang_gang import agent_state as decisions
 from torchgang_gang.event_loop import Background, EventLoop
 from torchgang_gang.exits import Ending
 from torchgang_gang.link import Link
-from torchgang_gang.protocol import Failure, Phase, Tick
+from torchgang_gang.protocol import ABORT_SECONDS, FENCE_MARGIN_SECONDS, Action, Failure, Phase, Tick
 from torchgang_gang.settings import Settings
 from torchgang_runtime import contract
 from torchgang_runtime.events import Reason
 from torchgang_workers.results import PodGeneration, Results
-from torchgang_workers.runner import Runner, WorkerLaunch
+from torchgang_workers.runner import CannotFork, Runner, WorkerLaunch
 
 from .narrator import Narrator
 
 POLL_SECONDS = 0.05
 # While all is well. On CPUs, each look takes a core from a rank that all the others wait for.
 STEADY_POLL_SECONDS = 0.5
+
+
+def _kernel_fence(state: decisions.AgentState) -> float:
+    """After the agent's own, which ends the workers in better order, and before the leader counts on it."""
+    return state.fence_at + FENCE_MARGIN_SECONDS / 2 if state.report.phase is Phase.RUNNING else math.inf
 
 
 class Agent:
@@ -33,11 +40,13 @@ class Agent:
         results: Results,
         narrator: Narrator,
         loop: EventLoop,
+        on_joining: Callable[[], None],
     ) -> None:
+        self._on_joining: Callable[[], None] | None = on_joining
         self._settings, self._loop, self._runner, self._results = settings, loop, runner, results
         self.state = decisions.begin(settings, runner.prepare(), time.time(), time.monotonic())
         self.narrator = narrator
-        self._link = Link(settings, experiment, loop, self._handle)
+        self._link = Link(settings, experiment, loop, self._handle, results.conclude)
         self._current = PodGeneration()
         self._is_polling, self._is_warm = False, runner.is_warm  # only the runner's thread uses these
         self.state.report = self.state.report._replace(is_warm=self._is_warm)
@@ -81,6 +90,13 @@ class Agent:
             return
         before = self.state
         self.state, effects = decisions.step(before, event)
+        if self._on_joining and self.state.command and self.state.command.action is not Action.WAIT:
+            self._volume_thread.submit(self._on_joining)
+            self._on_joining = None
+        if self.state.report.generation == self._current.generation:
+            self._current.fence_at = self.state.fence_at
+        if _kernel_fence(self.state) != _kernel_fence(before):
+            self._runner.fence.put_off(_kernel_fence(self.state))
         self.narrator.follow(before, self.state, self._link.problem)
         for effect in effects:
             self._carry_out(effect)
@@ -88,9 +104,10 @@ class Agent:
     def _carry_out(self, effect: decisions.Effect) -> None:
         current = self._current
         if isinstance(effect, decisions.Start):
-            self._current = started = PodGeneration(effect.generation, effect.assignment.has_rank_0)
+            self._current = started = PodGeneration(effect.generation, effect.assignment, fence_at=self.state.fence_at)
             self._runner_thread.submit(lambda: self._start(effect, started))
         elif isinstance(effect, decisions.Stop):
+            self._let_a_save_finish(current, effect.deadline - time.monotonic())
             current.stopped.set()
             self._runner_thread.submit(lambda: self._runner.stop(effect.deadline) if self._is_polling else None)
         elif isinstance(effect, decisions.TakeStacks):
@@ -104,14 +121,35 @@ class Agent:
         else:
             self._link.carry_out(effect, self.state.waiting_since)
 
+    def _let_a_save_finish(self, current: PodGeneration, grace: float) -> None:
+        """For half of the grace period at the most. A script that reports its steps knows when it may stop."""
+
+        def wait(until: float) -> None:
+            self._results.await_save(current, until)
+            self.poll_soon()
+
+        if current.stopped.is_set() or self.state.report.progress or grace <= ABORT_SECONDS:
+            current.may_signal.set()
+        else:
+            threading.Thread(target=wait, args=[time.monotonic() + grace / 2], daemon=True).start()
+
     # In the other threads.
 
     def _start(self, start: decisions.Start, current: PodGeneration) -> None:
+        def note_activity(*, is_preparing: bool = True) -> None:
+            self.post(decisions.Observed, decisions.Observation(time.monotonic(), is_preparing=is_preparing))
+
         failure = Failure()
         try:
-            checkpoint = self._results.prepare(current)
-            launch = WorkerLaunch(start.generation, start.assignment, checkpoint, current.writes, current.stopped)
+            checkpoint = self._results.prepare(current, note_activity)
+            note_activity(is_preparing=False)
+            launch = WorkerLaunch(start.generation, start.assignment, checkpoint, current.stopped, current.may_signal)
+            if self._runner.fence.renew():
+                self._runner.fence.put_off(_kernel_fence(self.state))
             self._is_polling = not current.stopped.is_set() and self._runner.start(launch)
+        except CannotFork as error:
+            failure = Failure(Reason.HANDOVER, f"pod {self._settings.pod}", str(error))
+            self.post(decisions.Prepared, self._runner.prepare())
         except contract.SettingsError as error:
             failure = Failure(Reason.VOLUME, f"pod {self._settings.pod}", str(error))
         if self._is_polling:

@@ -27,6 +27,7 @@ class Definition:
             "image": environment.get(contract.IMAGES) or environment.get(contract.IMAGE),
             "code": environment.get(contract.CODE_DIGEST) or own_code_digest(environment),
             "requirements": json.loads(environment.get(contract.REQUIREMENTS, "[]")),
+            "env": json.loads(environment.get(contract.ENV_DIGESTS, "{}")),
         }
         source, trial = environment.get(contract.INIT_FROM), environment.get(contract.TRIAL)
         self._origin = {"initFrom": source} if source else {}
@@ -46,7 +47,8 @@ class Definition:
             (self._experiment / lease.GENERATIONS_DIR / lease.FINISHED).unlink(missing_ok=True)
             log.say("this experiment had finished, and is opened again")
         elif changed := _changes(self._read(), self._own):
-            # That must not pass for having trained on them.
+            # That must not pass for having trained on them. The image changes with an upgrade too.
+            log.status = log.status._replace(untrained=tuple(name for name in changed if name != "image")[:8])
             log.say(
                 f"warning: this experiment has finished with another value of {', '.join(changed)}, and nothing is "
                 f"trained now. To train it on, add --continue --set experiment={self._experiment.name} to the command, "
@@ -95,8 +97,8 @@ class Definition:
 def _changes(stored: dict[str, Any], own: dict[str, Any]) -> dict[str, dict[str, Any]]:
     def flat(about: dict[str, Any]) -> dict[str, Any]:
         known = {name: about[name] for name in own.keys() & stored.keys()}
-        params = known.pop("params", {})
-        return known | {f"params.{name}": value for name, value in params.items()}
+        nested = {key: known.pop(key) for key in ("params", "env") if isinstance(known.get(key), dict)}
+        return known | {f"{key}.{name}": value for key, values in nested.items() for name, value in values.items()}
 
     before, now = flat(stored), flat(own)
     names = sorted(name for name in {*before, *now} if before.get(name) != now.get(name))

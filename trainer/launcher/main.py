@@ -9,7 +9,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from torchgang_gang import exits
@@ -18,7 +18,7 @@ from torchgang_gang.event_loop import EventLoop
 from torchgang_gang.exits import Ending, Exit
 from torchgang_gang.keeper import SLOW_SECONDS
 from torchgang_gang.settings import LEADER, Settings
-from torchgang_runtime import contract, events, lease, volume
+from torchgang_runtime import contract, events, volume
 from torchgang_runtime.events import Cause, Reason
 from torchgang_runtime.log import Log
 from torchgang_workers import gpus, processes
@@ -37,6 +37,7 @@ from .record import Recorder
 from .requirements import install_requirements
 from .settings import read_settings
 from .source import await_source, enter_working_dir, unpack_source
+from .starts import Starts
 from .variables import variables_of
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -52,7 +53,8 @@ def main(command: list[str]) -> int:
     try:
         for number in STOP_SIGNALS:
             signal.signal(number, _stop_at_once)
-        ending = _run(command, log)
+        with contextlib.ExitStack() as life:
+            ending = _run(command, log, life)
     except Exit as early:
         ending = early.ending
     except contract.SettingsError as error:
@@ -81,7 +83,7 @@ def _signal_again(dropped: sys.UnraisableHookArgs) -> None:
         sys.__unraisablehook__(dropped)
 
 
-def _run(command: list[str], log: Log) -> Ending:
+def _run(command: list[str], log: Log, life: contextlib.ExitStack) -> Ending:
     gpus.add_driver_libraries(os.environ)
     settings = read_settings(os.environ, command)
     params = read_params(os.environ)
@@ -95,7 +97,9 @@ def _run(command: list[str], log: Log) -> Ending:
         if definition.is_finished(log):
             log.status = recorder.recall(log.status)
             return exits.ALREADY_FINISHED
-        volume.check_writable(experiment / lease.GENERATIONS_DIR)
+        starts = Starts(settings, experiment)
+        life.callback(_within, CLOSE_RECORD_SECONDS, starts.end)
+        starts.begin()
         if settings.pod == LEADER or settings.elects_leader:
             warn_of_other_name(experiment, os.environ, params, command, log)
             definition.create()
@@ -115,7 +119,8 @@ def _run(command: list[str], log: Log) -> Ending:
     runner = _runner_for(settings)(settings, Environment(settings, templates, env, params, scratch), log)
 
     loop = EventLoop()
-    agent = Agent(settings, experiment, runner, Results(settings, env, log), Narrator(log, recorder), loop)
+    results = Results(settings, env, lambda: unpack_source(dict(env)), log)
+    agent = Agent(settings, experiment, runner, results, Narrator(log, recorder), loop, starts.end)
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: agent.post(Signalled))
     signal.signal(STACKS_SIGNAL, lambda *_: agent.post(StacksAsked))
@@ -127,6 +132,12 @@ def _run(command: list[str], log: Log) -> Ending:
     last = log.status._replace(kind="ended", state="ended", exit_status=ending.status)
     recorder.close(last, CLOSE_RECORD_SECONDS if agent.state.signalled_at else CLOSE_LOG_SECONDS)
     return ending
+
+
+def _within(seconds: float, work: Callable[[], None]) -> None:
+    """The volume may hang."""
+    (thread := threading.Thread(target=work, daemon=True)).start()
+    thread.join(seconds)
 
 
 def _runner_for(settings: Settings) -> type[CommandRunner]:

@@ -180,7 +180,7 @@ class Narrator:
         if self._is_standing_by:
             self._idle_since = math.nan
             if self._log.status.state != "standby":
-                self._emit(state, "status", Cause(), "standing by: the other pods train")
+                self._emit(state, "status", Cause(), f"standing by: the other pods train{self._until(state)}")
             return
         if state.command is None:
             leader = f"pod {state.election.pod} of {state.settings.revision}"
@@ -190,6 +190,12 @@ class Narrator:
         if cause and state.now - self._reminded_at > (REMINDER_SECONDS if cause == self._reminder else QUIET_SECONDS):
             self._reminder, self._reminded_at = cause, state.now
             self._emit(state, "waiting", cause, f"{cause.message} ({state.now - self._idle_since:.0f} s so far)")
+
+    def _until(self, state: AgentState) -> str:
+        if self._membership.nodes >= self._membership.wanted or self._progress:
+            return ""
+        fix = "" if state.settings.resume else " If the script saves on the volume, name its checkpoints in `resume`."
+        return f". This one joins after their next checkpoint, or they would lose their work.{fix}"
 
     def _emit(self, state: AgentState, kind: str, cause: Cause, message: str) -> None:
         stragglers = self._stragglers if state.report.phase is not Phase.IDLE else ()

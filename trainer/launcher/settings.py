@@ -67,7 +67,7 @@ def read_settings(environment: Mapping[str, str], command: list[str]) -> Setting
     if (warm_workers := text(contract.WARM_WORKERS).lower()) not in ("true", "false"):
         mistakes.append(f"{contract.WARM_WORKERS} is {warm_workers!r}, and must be true or false.")
     resume = decode(ResumeRule, rule) if (rule := text(contract.RESUME, "")) else None
-    if rule and not (resume and _is_glob(resume.checkpoint)):
+    if rule and not (resume and all(map(_is_glob, (resume.checkpoint, *resume.also)))):
         mistakes.append(
             f'{contract.RESUME} must be like {{"checkpoint": "*.pt", "args": [...]}}, with a relative glob.'
         )
@@ -107,7 +107,9 @@ def read_settings(environment: Mapping[str, str], command: list[str]) -> Setting
         meet_seconds=number(contract.MEET_SECONDS, 1),
         gather_seconds=number(contract.GATHER_SECONDS, 0),
         silence_seconds=number(contract.SILENCE_SECONDS, 3),
-        stall_seconds=number(contract.STALL_SECONDS, 1),
+        # A restart is given longer than a warning.
+        stall_seconds=number(contract.STALL_SECONDS, 1)
+        * (1 + (stall_action == "restart" and not environment.get(contract.STALL_SECONDS))),
         restart_on_stall=stall_action == "restart",
         max_restarts=int(number(contract.MAX_RESTARTS, 0, whole=True)),
         # Whoever sets the number of restarts gets them all.

@@ -18,6 +18,7 @@ from torchgang_runtime.progress import Progress
 from . import exits
 from .election import Deposed, Dial, Election, NoAnswer, ReadTerm, Stand, Stood, TermRead
 from .exits import Ending
+from .keeper import SLOW_SECONDS
 from .protocol import (
     ABORT_SECONDS,
     Action,
@@ -51,6 +52,7 @@ class Observation(NamedTuple):
     exited_0: bool = False
     were_killed: bool = False
     is_killing: bool = False
+    is_preparing: bool = False  # their files, before they start. Then `active_at` is when that last advanced
 
 
 class Connected(NamedTuple):
@@ -256,7 +258,8 @@ def _hear(state: AgentState, event: Input, effects: list[Effect]) -> None:
             _conclude_results(state, event.error)
     elif isinstance(event, Signalled) and state.signalled_at is None:
         state.signalled_at = state.now
-        state.drop_at = min(state.drop_at, state.now + state.settings.grace_seconds - 1)
+        # Before the leader's own deadline, which must still record the generation's end.
+        state.drop_at = min(state.drop_at, state.now + state.settings.grace_seconds - 1.5)
         before = f" (before that: {state.stop.message})" if state.stop and state.is_busy else ""
         _end(state, Ending(contract.EXIT_STOPPED, Cause(Reason.STOPPED, f"told to stop{before}")))
         _stop(state, Cause(Reason.STOPPED, "this pod was told to stop"), state.settings.save_seconds, effects)
@@ -339,7 +342,7 @@ def _enter(state: AgentState, command: Command, effects: list[Effect]) -> None:
         phase=Phase.RUNNING if runs else Phase.IDLE,
         was_fenced=is_late,
     )
-    state.assignment, state.observation = command.assignment, Observation(active_at=state.now)
+    state.assignment, state.observation = command.assignment, Observation(active_at=state.now, is_preparing=True)
     state.fence_at, state.kill_at, state.drop_at = _permit(state, command), math.inf, math.inf
     state.stop, state.is_released, state.stacks_round = Cause(), False, 0
     if runs:
@@ -361,6 +364,9 @@ def _stop(state: AgentState, cause: Cause, grace: float, effects: list[Effect]) 
 def _observe(state: AgentState, seen: Observation, effects: list[Effect]) -> None:
     # What dies of being released has not failed.
     state.observation = seen = seen._replace(failure=Failure()) if state.is_released else seen
+    # Nor has what the kernel has killed at the fence.
+    if state.now > state.fence_at:
+        state.observation = seen = seen._replace(failure=state.report.failure)
     state.kill_at = min(state.kill_at, state.now) if seen.is_killing else state.kill_at
     _amend(state, progress=seen.progress, failure=seen.failure, stacks_round=seen.stacks_round, traces=seen.traces)
     if seen.failure.reason == Reason.NODE_FAULT:
@@ -373,8 +379,12 @@ def _observe(state: AgentState, seen: Observation, effects: list[Effect]) -> Non
 
 
 def _mind_workers(state: AgentState) -> None:
-    _amend(state, idle_seconds=max(state.now - state.observation.active_at, 0.0))
-    if state.now - state.kill_at > UNKILLABLE_SECONDS:
+    idle, is_preparing = max(state.now - state.observation.active_at, 0.0), state.observation.is_preparing
+    _amend(state, idle_seconds=idle, is_held_up=is_preparing and idle > SLOW_SECONDS)
+    if is_preparing and idle > state.settings.meet_seconds:
+        what = f"the output volume has not given the script its checkpoint for {state.settings.meet_seconds:g} s"
+        _amend(state, phase=Phase.IDLE, failure=Failure(Reason.VOLUME, f"pod {state.settings.pod}", what))
+    elif state.now - state.kill_at > UNKILLABLE_SECONDS:
         what = "a worker cannot be killed: its GPU or a volume hangs"
         failure = Failure(Reason.NODE_FAULT, f"pod {state.settings.pod}", what)
         _amend(state, phase=Phase.IDLE, failure=failure)
@@ -400,9 +410,8 @@ def _mind_results(state: AgentState, effects: list[Effect]) -> None:
 
 def _mind_saving(state: AgentState, effects: list[Effect]) -> None:
     """The gang waits for this, so that every pod finds the same files at the next start."""
-    has_files = state.settings.watches_files and state.assignment.has_rank_0
     give_up_at = min(state.drop_at, state.fence_at, state.finishing_at + state.settings.meet_seconds)
-    if not has_files or state.now >= give_up_at:
+    if not state.settings.watches_files or state.now >= give_up_at:
         effects.append(DropResults())
         _conclude_results(state, "")
     elif not state.is_keeping:

@@ -10,7 +10,8 @@ from .exits import Ending, gave_up
 from .protocol import Certainty, Failure
 from .settings import Settings
 
-MOST_SILENCES = 10
+MOST_SILENCES, MOST_KILLS = 10, 3
+LOADING_SECONDS = 900.0  # a later crash is not put down to the checkpoint
 # A script that reports no steps is taken to be starting for so long, and to have got somewhere after so long.
 STARTING_SECONDS = 60.0
 STEADY_SECONDS = 3600.0
@@ -24,10 +25,25 @@ def has_progressed(tally: Tally, progress: Progress) -> bool:
     return progress.saved > min(progress.resumed, tally.progress.saved)
 
 
-def after_generation(tally: Tally, progress: list[Progress], lasted: float) -> Tally:
-    if progress:
-        return tally._replace(progress=progress[0])
-    return tally._replace(silences=0) if lasted > STEADY_SECONDS else tally
+def after_generation(tally: Tally, progress: list[Progress]) -> Tally:
+    return tally._replace(progress=progress[0] if progress else tally.progress, has_failed_at_start=False)
+
+
+def has_failed_at_start(failure: Failure, progress: list[Progress], checkpoints: int, lasted: float) -> bool:
+    is_own = failure.reason == Reason.CRASHED and failure.certainty is not Certainty.SECONDARY
+    return (
+        is_own and not checkpoints and all(each.step == each.resumed for each in progress) and lasted < LOADING_SECONDS
+    )
+
+
+def ending_after_kills(settings: Settings, tally: Tally) -> Ending | None:
+    if tally.kills <= max(MOST_KILLS, settings.max_restarts):
+        return None
+    return gave_up(
+        Reason.POD_LOST,
+        f"giving up: pods have been killed {tally.kills} times with no progress, perhaps for lack of memory. "
+        "Raise the memory limit, or look at their nodes' events.",
+    )
 
 
 def early_error(failure: Failure, progress: list[Progress], lasted: float) -> str:
@@ -61,6 +77,6 @@ def count_silence(settings: Settings, tally: Tally) -> tuple[Tally, Ending | Non
     )
 
 
-def seconds_to_recover(lasted: float) -> float:
-    """A crash is called past once the next generation has outlasted the one that crashed, or has run a minute."""
-    return min(lasted + 5, STARTING_SECONDS)
+def has_recovered(tally: Tally, progress: Progress, lasted: float, lasts: float) -> bool:
+    """From a crash that came after `lasted` seconds. It is past once this generation has got further."""
+    return not tally.crashes or (progress.step > tally.progress.step if progress else lasts > 2 * lasted + 5)

@@ -35,7 +35,7 @@ from .stalls import Watchdog
 from .wording import did_not_arrive, name_pods, waiting_for
 
 # Of two causes of one stop, the later in this list explains the other. A worker's own error comes before all.
-_DISRUPTIONS = (Reason.GROWING, Reason.POD_LOST, Reason.NODE_FAULT, Reason.STOPPED, Reason.SUPERSEDED)
+_DISRUPTIONS = (Reason.GROWING, Reason.HANDOVER, Reason.POD_LOST, Reason.NODE_FAULT, Reason.STOPPED, Reason.SUPERSEDED)
 
 
 class Heard(NamedTuple):
@@ -92,6 +92,7 @@ class Participant(NamedTuple):
     assignment: Assignment
     echo: float  # it has heard from us since then
     was_lost: bool = False
+    was_killed: bool = False
     over_at: float | None = None  # while it is lost: by when its workers are surely gone
 
 
@@ -192,7 +193,10 @@ def _hear(state: Coordinator, connection: int, report: Report) -> list[Effect]:
     state.peers = {**state.peers, pod: Peer(connection, report, state.now)}
     if participant := _participant(state, report):
         echo = participant.echo if participant.was_lost else max(participant.echo, report.echo)
-        state.participants = {**state.participants, pod: participant._replace(report=report, echo=echo, over_at=None)}
+        state.participants = {
+            **state.participants,
+            pod: participant._replace(report=report, echo=echo, over_at=None, was_killed=False),
+        }
     return [*effects, _send(state, _command(state), pod)]
 
 
@@ -206,7 +210,8 @@ def _lose(state: Coordinator, pod: int, *, is_silent: bool) -> None:
         return
     # A pod that is cut off kills its workers once its reports have gone unanswered for as long as we allow.
     over_at = peer.heard_at + state.settings.silence_seconds + FENCE_MARGIN_SECONDS if is_silent else state.now
-    state.participants = {**state.participants, pod: participant._replace(was_lost=True, over_at=over_at)}
+    lost = participant._replace(was_lost=True, was_killed=not is_silent and not report.is_leaving, over_at=over_at)
+    state.participants = {**state.participants, pod: lost}
     state.lost = {**state.lost, pod: report.started_at}
     failure = _failure(state, participant)
     if report.is_leaving:
@@ -289,8 +294,7 @@ def _rendezvous(state: Coordinator) -> None:
         return
     state.settled_at = state.now if state.settled_at is None else state.settled_at
     if keeper.has_read_since(state.settled_at):
-        tally = state.tally._replace(generations=state.tally.generations + 1)
-        keeper.acquire(list(ready.values()), len(chosen), _parted_for(state), tally)
+        keeper.acquire(list(ready.values()), len(chosen), _parted_for(state), state.tally)
     state.cause = keeper.obstacle(state.now)
     _give_up_on_volume(state)
 
@@ -309,15 +313,16 @@ def _parted_for(state: Coordinator) -> float:
 
 
 def _start(state: Coordinator, chosen: list[Report]) -> None:
-    # A pod that was lost and is back was not killed, so no budget of the Job's has counted that.
+    # A pod that was lost and is back was not killed.
     came_back = any(state.lost.get(each.pod) == each.started_at for each in chosen)
-    state.tally = state.tally._replace(generations=state.tally.generations + 1)
+    state.tally, ending = state.keeper.tally, None
     if came_back:
-        state.tally, ending = budgets.count_silence(state.settings, state.tally)
-        if ending:
-            _end(state, ending)
-            return
-    assigned = members.assign(state.settings, chosen)
+        refunded = state.tally._replace(kills=max(state.tally.kills - 1, 0))
+        state.tally, ending = budgets.count_silence(state.settings, refunded)
+    if ending := ending or budgets.ending_after_kills(state.settings, state.tally):
+        _end(state, ending)
+        return
+    assigned = members.assign(state.settings, chosen, has_failed_at_start=state.tally.has_failed_at_start)
     state.participants = {report.pod: Participant(report, assignment, state.now) for report, assignment in assigned}
     state.lost = {pod: started_at for pod, started_at in state.lost.items() if pod not in state.participants}
     state.watchdog, state.growth = Watchdog(warned_at=state.now), members.Growth()
@@ -326,16 +331,21 @@ def _start(state: Coordinator, chosen: list[Report]) -> None:
 
 def _note_progress(state: Coordinator) -> None:
     # Only rank 0 knows what is saved, and it is on the first pod that has workers.
-    state.progress = next(filter(None, (each.progress for each in _reports(state))), state.progress)
+    state.progress = _own_progress(state) or state.progress
     checkpoints = sum(each.checkpoints for each in _reports(state))
     has_saved = checkpoints > state.growth.checkpoints
     if has_saved:
         state.growth = state.growth._replace(checkpoints=checkpoints, saved_at=state.now)
     if has_saved or (budgets.has_progressed(state.tally, state.progress) and any(e.progress for e in _reports(state))):
-        had_spent = state.tally.crashes or state.tally.silences
-        state.tally = Tally(generations=state.tally.generations, progress=state.progress)
-        if had_spent:
-            state.keeper.note_progress(state.tally)
+        _refill(state, Tally(generations=state.tally.generations, progress=state.progress))
+    elif not state.progress and state.stage is Stage.RUNNING and state.now - state.since > budgets.STEADY_SECONDS:
+        _refill(state, state.tally._replace(silences=0, kills=0))
+
+
+def _refill(state: Coordinator, tally: Tally) -> None:
+    before, state.tally = state.tally, tally
+    if (before.crashes, before.silences, before.kills) != (tally.crashes, tally.silences, tally.kills):
+        state.keeper.note_progress(tally)
 
 
 def _supervise(state: Coordinator) -> None:
@@ -357,7 +367,7 @@ def _supervise(state: Coordinator) -> None:
     elif any(_phase(state, each) in (Phase.IDLE, Phase.SAVING) for each in everyone):
         _stop(state, Cause(Reason.CRASHED, "a pod's workers have ended"), ABORT_SECONDS)
     else:
-        if state.now - state.since > budgets.seconds_to_recover(state.lasted):
+        if budgets.has_recovered(state.tally, _own_progress(state), state.lasted, state.now - state.since):
             state.restart = Cause()
         running = [each for each in _reports(state) if each.phase is Phase.RUNNING]
         if stall := state.watchdog.watch(state.settings, state.now, running):
@@ -369,7 +379,7 @@ def _supervise(state: Coordinator) -> None:
 def _grow(state: Coordinator, running: list[Report]) -> None:
     waiting = [peer.report for peer in state.peers.values() if not _participant(state, peer.report)]
     state.growth = state.growth.noting(state.now, list(filter(_is_available, waiting)))
-    if state.growth.is_due(state.settings, state.now, state.since, running):
+    if state.growth.is_due(state.settings, state.now, running):
         message = f"taking in {name_pods(state.growth.warm)}"
         _stop(state, Cause(Reason.GROWING, message), state.settings.save_seconds)
 
@@ -399,16 +409,21 @@ def _conclude(state: Coordinator) -> None:
         _enter(state, Stage.FINISHING)
         return
     failure, progress = _first_failure(state), [each.progress for each in _reports(state) if each.progress]
-    state.tally, state.restart = budgets.after_generation(state.tally, progress, state.lasted), Cause()
+    state.tally, state.restart = budgets.after_generation(state.tally, progress), Cause()
     if failure.is_fatal:
         state.ending = state.ending or Ending(contract.EXIT_WRONG_SETTINGS, failure.cause)
     elif state.cause.reason in _DISRUPTIONS:
-        state.tally = state.tally._replace(early_error="")
+        was_killed = any(each.was_killed for each in state.participants.values())
+        state.tally = state.tally._replace(early_error="", kills=state.tally.kills + was_killed)
     else:
         stalled = state.cause.reason == Reason.STALLED
         cause = failure.cause if failure and not stalled else state.cause
         early_error = "" if stalled else budgets.early_error(failure, progress, state.lasted)
         state.tally, state.restart, state.ending = budgets.count_crash(state.settings, state.tally, cause, early_error)
+        at_start = not stalled and budgets.has_failed_at_start(
+            failure, progress, state.growth.checkpoints, state.lasted
+        )
+        state.tally = state.tally._replace(has_failed_at_start=at_start)
     state.keeper.release(state.tally)
     if state.ending:
         _end(state, state.ending)
@@ -433,6 +448,7 @@ def _give_up_on_volume(state: Coordinator) -> None:
 
 def _end(state: Coordinator, ending: Ending) -> None:
     state.keeper.release(state.tally._replace(progress=state.progress))
+    state.keeper.note_ending(ending)
     state.ending = ending
     _enter(state, Stage.ENDED)
 
@@ -474,10 +490,17 @@ def _command(state: Coordinator) -> Command:
     return command._replace(
         action=Action.RELEASE if has_launched else Action.RUN,
         generation=state.keeper.generation,
-        cause=state.keeper.obstacle(state.now) or watchdog.stall or state.restart,
+        cause=state.keeper.obstacle(state.now) or _held_up(state) or watchdog.stall or state.restart,
         stacks_wanted=watchdog.wanted,
         stacks_round=watchdog.answered,
         stragglers=watchdog.stragglers,
+    )
+
+
+def _held_up(state: Coordinator) -> Cause:
+    pods = [each.pod for each in _reports(state) if each.is_held_up]
+    return (
+        Cause(Reason.VOLUME, f"the output volume does not give {name_pods(pods)} its checkpoint") if pods else Cause()
     )
 
 
@@ -527,6 +550,10 @@ def _failure(state: Coordinator, participant: Participant) -> Failure:
 
 def _reports(state: Coordinator) -> list[Report]:
     return [each.report for each in state.participants.values() if _phase(state, each)]
+
+
+def _own_progress(state: Coordinator) -> Progress:
+    return next(filter(None, (each.progress for each in _reports(state))), Progress())
 
 
 def _first_failure(state: Coordinator) -> Failure:

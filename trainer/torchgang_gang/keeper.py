@@ -66,6 +66,7 @@ class Keeper:
     term: int = 0
     generation: int = 0  # the last that this leader has held,
     nodes: int = 0  # and the most pods that it may have
+    tally: Tally = Tally()  # that it began with
     holds: bool = False
     is_yielding: bool = False
     lease: Lease = Lease()
@@ -131,8 +132,15 @@ class Keeper:
             return
         # The pods may know of later ones than the volume, if someone has removed the directory.
         newest = max(self.lease.generation, self.generation, *(each.generation for each in ready))
-        self.nodes = nodes
-        self.write(Kind.HOLDS, newest + 1, tally)
+        # A leader that was killed has not counted that. One whose node was lost has left others that heard no more.
+        members = [each for each in ready if each.generation == self.lease.generation]
+        has_ended = all(each.saw_leader_end for each in members)
+        was_killed = bool(self.last_size) and self._is_held_by_another() and has_ended
+        self.nodes, self.tally = (
+            nodes,
+            tally._replace(generations=tally.generations + 1, kills=tally.kills + was_killed),
+        )
+        self.write(Kind.HOLDS, newest + 1, self.tally)
 
     def note_progress(self, tally: Tally) -> None:
         self.write(Kind.PROGRESS, self.generation, tally)
@@ -141,6 +149,13 @@ class Keeper:
         if self.holds:
             self.holds = False
             self.write(Kind.ENDED, self.generation, tally)
+
+    def note_ending(self, ending: Ending) -> None:
+        """Without a uid, another Job of this revision could not be told from this one."""
+        has_given_up = ending.status in (contract.EXIT_GAVE_UP, contract.EXIT_WRONG_SETTINGS)
+        if has_given_up and self.settings.job != self.settings.revision and not self.lease.gave_up:
+            record = Record(self.settings.job, self.settings.revision, status=ending.status, cause=ending.cause)
+            self.writes += (WriteRecord(Kind.GAVE_UP, 0, record),)
 
     def write(self, kind: Kind, number: int = 0, tally: Tally = Tally()) -> None:
         record = leader_record(self.settings, self.port)._replace(writer=self.writer, nodes=self.nodes, tally=tally)
@@ -186,7 +201,9 @@ class Keeper:
         self.error, self.next_at = event.message, event.now + WATCH_SECONDS
         kind = self.writes[0].kind if self.is_writing else None
         # These must not keep the lease from being watched. The next generation can do without them.
-        if kind in (Kind.PROGRESS, Kind.YIELDING, Kind.LEADER) or (kind is Kind.ENDED and event.is_lasting):
+        if kind in (Kind.PROGRESS, Kind.YIELDING, Kind.LEADER) or (
+            kind in (Kind.ENDED, Kind.GAVE_UP) and event.is_lasting
+        ):
             self.writes = self.writes[1:]
         elif kind is not None and event.is_lasting:
             self.writes, self.is_yielding = (), False
@@ -198,6 +215,13 @@ class Keeper:
         if lease.is_finished:
             self.is_yielding = False
             return exits.ALREADY_FINISHED
+        if lease.gave_up:
+            return Ending(lease.gave_up.status, lease.gave_up.cause)
+        creator = lease.creator
+        if self.holds and lease.generation == self.generation and creator and creator.writer != self.writer:
+            # The generation is the other's, and so is the record of its end.
+            self.holds = self.is_yielding = False
+            return self._superseded_by(creator)
         if holder and holder.writer != self.writer and lease.generation > self.generation:
             if self.generation or (lease.was_ours and holder.job != self.settings.job):
                 self.is_yielding = False
@@ -243,9 +267,9 @@ class Keeper:
         # A minority lets the leader answer first, or it could take the run from the many.
         if is_fenced and 2 * len(idle) >= holder.nodes:
             return True
-        # If its leader has died, its other pods train on until they notice.
-        all_are_here = sum(each.pod != holder.pod for each in members) == holder.nodes - 1
-        has_orphans = not (all_are_here or is_fenced or settings.is_on_one_machine)
+        # If its leader has died, its other pods train on until they notice. If it is frozen, its own may wake up.
+        all_are_here = bool(members) and sum(each.pod != holder.pod for each in members) == holder.nodes - 1
+        has_orphans = not (all_are_here or is_fenced or lease.has_holder_exited)
         patience = ANSWER_SECONDS + (settings.silence_seconds if has_orphans else 0)
         return self.asked == lease.generation and self.waited > patience + (holder.grace if lease.is_yielding else 0)
 

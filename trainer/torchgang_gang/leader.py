@@ -8,6 +8,7 @@ import os
 import resource
 import socket
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from torchgang_runtime import contract, volume
@@ -29,15 +30,24 @@ SPARE_CONNECTIONS = 64
 
 class Leader:
     def __init__(
-        self, settings: Settings, experiment: Path, loop: EventLoop, listener: socket.socket, term: int, since: float
+        self,
+        settings: Settings,
+        experiment: Path,
+        loop: EventLoop,
+        listener: socket.socket,
+        term: int,
+        since: float,
+        conclude: Callable[[], None],
     ) -> None:
+        """`conclude` is the last work on the results, once all pods have succeeded."""
+        self._conclude = conclude
         self._settings, self._experiment, self._loop = settings, experiment, loop
         keeper = Keeper(settings, os.urandom(8).hex(), listener.getsockname()[1], term)
         self.state = coordinator.begin(keeper, time.monotonic(), since)
         self._listener = listener
         loop.watch(self._listener, self._accept)
         self._volume = Background(loop)
-        self._records: dict[str, Record] = {}  # each is written once, so it is read once
+        self._records: dict[str, Record] = {}  # each is read once, but for our own, which a rival may replace
         self._numbers = itertools.count()
         self._connections: dict[int, Connection[Report]] = {}
         self._pods: dict[int, int] = {}  # by connection, once it has said who it is
@@ -108,10 +118,15 @@ class Leader:
             with volume.writing_to(self._experiment):
                 if isinstance(operation, ReadLease):
                     names = volume.names_in(directory)
-                    self._records = {name: record for name, record in self._records.items() if name in names}
-                    event = LeaseRead(0, read_lease(names, self._read_record, self._settings.job))
+                    current = names - {Kind.HOLDS.file(self.state.keeper.generation)}
+                    self._records = {name: record for name, record in self._records.items() if name in current}
+                    lease = read_lease(names, self._read_record, self._settings.job)
+                    is_gone = self._settings.is_on_one_machine and not (lease.holder and _runs(lease.holder.process))
+                    event = LeaseRead(0, lease._replace(has_holder_exited=is_gone))
                 else:
-                    kind, record = operation.kind, operation.record._replace(time=time.time())
+                    kind, record = operation.kind, operation.record._replace(time=time.time(), process=os.getpid())
+                    if kind is Kind.FINISHED:
+                        self._conclude()
                     # The marker is empty, so that a full volume cannot leave it there and fail the run too.
                     content = b"" if kind is Kind.FINISHED else encode(record).encode()
                     is_new = volume.create(directory / operation.name, content, has_rivals=kind is Kind.HOLDS)
@@ -126,6 +141,13 @@ class Leader:
                 if record := decode(Record, (self._experiment / GENERATIONS_DIR / name).read_bytes()):
                     self._records[name] = record
         return self._records.get(name)
+
+
+def _runs(process: int) -> bool:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.kill(process or os.getpid(), 0)
+        return bool(process)
+    return False
 
 
 def listen(settings: Settings) -> socket.socket:

@@ -26,8 +26,14 @@ _NO_ANSWER = "it does not answer"
 
 class Link:
     def __init__(
-        self, settings: Settings, experiment: Path, loop: EventLoop, handle: Callable[[decisions.Input], None]
+        self,
+        settings: Settings,
+        experiment: Path,
+        loop: EventLoop,
+        handle: Callable[[decisions.Input], None],
+        conclude: Callable[[], None],
     ) -> None:
+        self._conclude = conclude
         self._settings, self._experiment, self._loop, self._handle = settings, experiment, loop, handle
         self._directory = experiment / lease.GENERATIONS_DIR
         self._connection: Connection[Command] | None = None
@@ -37,7 +43,7 @@ class Link:
         self._dial_thread, self._volume_thread = Background(loop), Background(loop)
         self._leader: Leader | None = None
         if settings.pod == LEADER and not settings.elects_leader:
-            self._leader = Leader(settings, experiment, loop, listen(settings), 0, time.monotonic())
+            self._leader = Leader(settings, experiment, loop, listen(settings), 0, time.monotonic(), conclude)
 
     @property
     def is_steady(self) -> bool:
@@ -93,7 +99,9 @@ class Link:
         if self._has_left:
             listener.close()
             return
-        self._leader = Leader(self._settings, self._experiment, self._loop, listener, term, waiting_since)
+        self._leader = Leader(
+            self._settings, self._experiment, self._loop, listener, term, waiting_since, self._conclude
+        )
         self._handle(Stood(time.monotonic(), term, listener.getsockname()[1]))
 
     def _read(self) -> None:

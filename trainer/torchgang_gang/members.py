@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from torchgang_runtime.events import Membership
 
-from .budgets import STARTING_SECONDS
 from .keeper import ANSWER_SECONDS
 from .protocol import Assignment, Report
 from .settings import Settings
@@ -41,7 +40,7 @@ def choose(settings: Settings, ready: list[Report]) -> list[Report]:
     return (warm if can_go_on else ranked)[: settings.full_size]
 
 
-def assign(settings: Settings, chosen: list[Report]) -> list[tuple[Report, Assignment]]:
+def assign(settings: Settings, chosen: list[Report], *, has_failed_at_start: bool) -> list[tuple[Report, Assignment]]:
     """In the order of their ranks."""
     reports = _in_order(chosen)
     # The leader's agent may reach it by loopback, which is of no use to the others.
@@ -55,6 +54,8 @@ def assign(settings: Settings, chosen: list[Report]) -> list[tuple[Report, Assig
         master_address=endpoints[0].address,
         master_port=endpoints[0].store_port,
         peers=endpoints if settings.framework != "pytorch" else (),
+        forks=all(each.forks for each in endpoints),
+        has_failed_at_start=has_failed_at_start,
     )
     first_ranks = itertools.accumulate((each.processes for each in endpoints), initial=0)
     return [
@@ -90,7 +91,7 @@ class Growth(NamedTuple):
     warm: tuple[int, ...] = ()
     cold: int = 0
     changed_at: float = 0.0
-    checkpoints: int = 0  # of a script with `resume`, in this generation
+    checkpoints: int = 0  # that a script has saved by itself, in this generation
     saved_at: float = 0.0
 
     def noting(self, now: float, waiting: list[Report]) -> Growth:
@@ -98,12 +99,12 @@ class Growth(NamedTuple):
         cold = len(waiting) - len(warm)
         return self if (warm, cold) == (self.warm, self.cold) else self._replace(warm=warm, cold=cold, changed_at=now)
 
-    def is_due(self, settings: Settings, now: float, started_at: float, running: list[Report]) -> bool:
+    def is_due(self, settings: Settings, now: float, running: list[Report]) -> bool:
         fills_the_gang = len(running) + len(self.warm) >= settings.full_size
         if not fills_the_gang and (not self.warm or self.cold or now - self.changed_at < TOGETHER_SECONDS):
             return False
         if progress := next(filter(None, (each.progress for each in running)), None):
             # What follows the last step may not be saved on a signal.
             return progress.is_training
-        # Such a script goes back to its last checkpoint.
-        return not settings.resume or now - self.saved_at < FRESH_SECONDS or now - started_at < STARTING_SECONDS
+        # Such a script goes back to its last checkpoint, or to its beginning.
+        return bool(self.checkpoints) and now - self.saved_at < FRESH_SECONDS

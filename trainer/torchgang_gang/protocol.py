@@ -55,7 +55,11 @@ class Failure(NamedTuple):
 
     @property
     def cause(self) -> Cause:
-        first = "" if self.reason in (Reason.SETTINGS, Reason.NODE_FAULT, Reason.VOLUME) else " failed first"
+        first = (
+            ""
+            if self.reason in (Reason.SETTINGS, Reason.NODE_FAULT, Reason.VOLUME, Reason.HANDOVER)
+            else " failed first"
+        )
         return Cause(self.reason, f"{self.who}{first}: {self.what}")
 
     @property
@@ -73,6 +77,7 @@ class Endpoint(NamedTuple):
     processes: int = 1
     store_port: int = 0  # new in each generation, so that no straggler of the last one can reach it
     peer_port: int = 0  # for TensorFlow's server, or for sshd
+    forks: bool = False  # its ranks can start from a warm process, which does not mix with the real torchrun
     key: str = ""  # MPI: the public half of its ssh key
 
 
@@ -112,6 +117,7 @@ class Report(NamedTuple):
     company: int = 0  # and how many pods were there
     was_fenced: bool = False
     checkpoints: int = 0  # new ones of a script with `resume`
+    is_held_up: bool = False  # by the volume, before its workers start
     idle_seconds: float = 0.0
     progress: Progress = Progress()
     failure: Failure = Failure()
@@ -130,6 +136,8 @@ class Assignment(NamedTuple):
     master_address: str = ""
     master_port: int = 0
     peers: tuple[Endpoint, ...] = ()  # by node rank, for TensorFlow and MPI
+    forks: bool = False  # every pod can
+    has_failed_at_start: bool = False  # the last generation
 
     @property
     def has_rank_0(self) -> bool:

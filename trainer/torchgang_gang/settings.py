@@ -12,7 +12,8 @@ LEADER = 0  # the pod that runs the coordinator, unless the gang elects one
 
 class ResumeRule(NamedTuple):
     checkpoint: str  # a glob
-    args: tuple[str, ...]
+    args: tuple[str, ...] = ()
+    also: tuple[str, ...] = ()  # globs of other files to put back
 
 
 class Settings(NamedTuple):

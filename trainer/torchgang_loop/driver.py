@@ -76,7 +76,7 @@ class Driver:
                     self.replay.calls.has_steps_left = False
                     self._save_at_the_end()
         except GeneratorExit:
-            self._note_end()
+            self._note_end(has_left=True)
             raise
         self._note_end()
         self.replay.leave()
@@ -130,11 +130,11 @@ class Driver:
     def seed_generators(self, kind: str, *place: int) -> None:
         seed_generators(self._seed_for(kind, *place))
 
-    def _note_end(self) -> None:
+    def _note_end(self, *, has_left: bool = False) -> None:
         """From here on the launcher takes printing for progress too."""
         self.is_in_call = False
-        self._progress.total = self.step
-        self._progress.write(self.step, self.state.writer.saved_step)
+        self._progress.total = self._progress.total if has_left else self.step
+        self._progress.write(self.step, self.state.writer.saved_step, has_left=has_left)
 
     def _note_total(self, source: Source) -> None:
         left = source.steps_left()

@@ -98,6 +98,8 @@ def numbers_among(values: Mapping[str, Any]) -> dict[str, float]:
 
 
 def _number(name: str, value: Any) -> float:
+    if not isinstance(name, str) or name.encode(errors="replace").decode() != name:
+        raise SettingsError(f"report takes text as names, and was given {name!a:.60}. Name the metric with a string.")
     with contextlib.suppress(TypeError, ValueError, RuntimeError, OverflowError):
         if not isinstance(value, (str, bytes)):
             return float(value.item() if hasattr(value, "item") else value)

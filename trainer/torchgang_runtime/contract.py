@@ -38,6 +38,7 @@ RESUME = "TORCHGANG_RESUME"  # the Run's `resume`, as JSON
 INIT_FROM = "TORCHGANG_INIT_FROM"  # RUN/EXPERIMENT, and for the workers that experiment's directory
 REOPEN = "TORCHGANG_REOPEN"
 TRIAL = "TORCHGANG_TRIAL"  # in a sweep: this trial's values by path, as JSON
+ENV_DIGESTS = "TORCHGANG_ENV_DIGESTS"  # of the values in the Run's `env`, by name, as JSON
 CODE_DIGEST = "TORCHGANG_CODE_DIGEST"
 IMAGES = "TORCHGANG_IMAGES"  # of all node groups, if they differ
 CODE_DIR = "TORCHGANG_CODE_DIR"
@@ -99,7 +100,7 @@ DEFAULTS = {
     MEET_SECONDS: "2700",
     GATHER_SECONDS: "15",
     SILENCE_SECONDS: "20",
-    STALL_SECONDS: "600",
+    STALL_SECONDS: "300",  # NCCL gives up after 600, and a warning with the stacks must come before that
     STALL_ACTION: "warn",
     MAX_RESTARTS: "3",
     HOLD_SECONDS: "0",
@@ -124,9 +125,13 @@ EXIT_STOPPED = 143  # 128 + SIGTERM. Never 0: an Indexed Job would count the pod
 
 # What a healthy rank raises when another one has died, and one whose GPU is full, as regular expressions.
 PEER_LOST = (
-    r"Dist(Network|Backend|Store)Error|Connection (closed|reset) by peer|Rendezvous\w+Error|gloo/transport|Broken pipe"
+    r"Dist(Network|Store)Error|Connection (closed|reset) by peer|Rendezvous\w+Error|gloo/transport|Broken pipe"
+    r"|ncclRemoteError|remote process exited|Connection (closed by remote peer|refused)|communicator was aborted"
+    r"|collective operation timeout|Got completion (from peer|with error)|retrieving ncclUniqueId"
 )
-GPU_OUT_OF_MEMORY = r"(CUDA|HIP) out of memory"
+GPU_OUT_OF_MEMORY = (
+    r"(CUDA|HIP)( error:| failure( \d+)?)? '?out of memory|Failed to CUDA (c|m)alloc|CUBLAS_STATUS_ALLOC_FAILED"
+)
 
 
 class SettingsError(Exception):

@@ -99,6 +99,7 @@ class Event(NamedTuple):
     cause: Cause = Cause()  # of the state, or what troubles the training
     stragglers: tuple[Straggler, ...] = ()
     exit_status: int = 0
+    untrained: tuple[str, ...] = ()  # what has changed since the experiment finished, so that nothing trained with it
     membership: Membership = Membership()
     cost: Cost = Cost()
     metrics: tuple[Metric, ...] = ()

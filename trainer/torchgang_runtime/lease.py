@@ -8,6 +8,7 @@
     N.resume    the checkpoint that N's script is told to resume from
     T.leader-J  where to reach the leader of term T of the elastic Job J; created exclusively, which is the election
     N.status-K  how far N has got and what that has cost, as the pod with node rank K saw it
+    gave-up-J   the Job J has given up, and starts no worker again even if its controller makes more pods
     id          the experiment's random name, for trackers
     finished    the experiment is complete, and its results are whole
 
@@ -26,6 +27,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from . import contract
+from .events import Cause
 from .progress import Progress
 from .volume import names_in
 
@@ -42,6 +44,8 @@ class Kind(Enum):
     YIELDING = "{number}.yielding"
     ENDED = "{number}.ended"
     LEADER = "{number}.leader-{job:08x}"
+    RESUME = "{number}.resume"
+    GAVE_UP = "gave-up-{job:08x}"
     FINISHED = FINISHED
 
     def file(self, number: int | str, job: str = "") -> str:
@@ -59,6 +63,8 @@ class Tally(NamedTuple):
     generations: int = 0
     crashes: int = 0  # since the last checkpoint
     silences: int = 0  # likewise
+    kills: int = 0  # likewise, of pods that had ranks
+    has_failed_at_start: bool = False  # the last generation, so the checkpoint that it was given may be at fault
     early_error: str = ""  # of the last generation, if it failed before its first step
     progress: Progress = Progress()
 
@@ -76,6 +82,9 @@ class Record(NamedTuple):
     pod: int = 0  # the leader's, and where it listens
     address: str = ""
     port: int = 0
+    process: int = 0
+    status: int = 0  # with which the Job has given up,
+    cause: Cause = Cause()  # and why
 
 
 class Lease(NamedTuple):
@@ -89,13 +98,17 @@ class Lease(NamedTuple):
     is_yielding: bool = False
     is_finished: bool = False
     term: int = 0  # the Job's newest
+    creator: Record | None = None  # of N.json. On some volumes two can create it, and the later one stays
+    gave_up: Record | None = None
+    has_holder_exited: bool = False  # known only on one machine
 
 
 def read_lease(names: Collection[str], read: Callable[[str], Record | None], job: str) -> Lease:
     newest = Kind.HOLDS.newest(names)
 
     def record(number: int, *kinds: Kind) -> Record | None:
-        return next(filter(None, (read(kind.file(number)) for kind in kinds if kind.file(number) in names)), None)
+        files = (kind.file(number, job) for kind in kinds)
+        return next(filter(None, (read(file) for file in files if file in names)), None)
 
     holders = filter(None, (record(n, Kind.ENDED, Kind.PROGRESS, Kind.HOLDS) for n in range(newest, 0, -1)))
     holder = next(holders, None)
@@ -107,6 +120,8 @@ def read_lease(names: Collection[str], read: Callable[[str], Record | None], job
         wanted_by=record(newest, Kind.WANTED),
         is_yielding=Kind.YIELDING.file(newest) in names,
         is_finished=FINISHED in names,
+        creator=record(newest, Kind.HOLDS),
+        gave_up=record(0, Kind.GAVE_UP),
         term=Kind.LEADER.newest(names, job),
     )
 

@@ -12,15 +12,16 @@ from typing import NamedTuple
 from . import contract
 
 _FILE = "progress"
-_LAYOUT = struct.Struct("<5q")
+_LAYOUT = struct.Struct("<5q?")
 
 
 class Progress(NamedTuple):
     resumed: int = 0  # the step that this process started from
     step: int = 0
     saved: int = 0
-    total: int = 0  # 0 while it is unknown; at the end it equals `step`
+    total: int = 0  # 0 while it is unknown; at the end of a call it equals `step`
     pulse: int = 0  # also rises during an evaluation, while the step does not; 0 if the script reports no steps
+    has_left: bool = False  # its loop before the end, as by an exception
 
     def __bool__(self) -> bool:
         return self.pulse > 0
@@ -28,7 +29,7 @@ class Progress(NamedTuple):
     @property
     def is_training(self) -> bool:
         """Steps are still to come. A total of 0 is unknown."""
-        return bool(self) and not 0 < self.total <= self.step
+        return bool(self) and not self.has_left and not 0 < self.total <= self.step
 
 
 class ProgressFile:
@@ -43,10 +44,10 @@ class ProgressFile:
         if self._file is not None:
             close(self._file)
 
-    def write(self, step: int, saved: int) -> None:
+    def write(self, step: int, saved: int, *, has_left: bool = False) -> None:
         if self._file is not None:
             self._pulse += 1
-            os.pwrite(self._file, _LAYOUT.pack(self._resumed, step, saved, self.total, self._pulse), 0)
+            os.pwrite(self._file, _LAYOUT.pack(self._resumed, step, saved, self.total, self._pulse, has_left), 0)
 
 
 def open_progress(status_dir: Path) -> int:

@@ -9,6 +9,7 @@ import os
 import sys
 import threading
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -22,6 +23,7 @@ UPLOAD_SECONDS = 60.0
 
 # The last two are how SMB refuses to replace a file that is open elsewhere.
 _UNSUPPORTED = {errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM, errno.EXDEV, errno.EINVAL, errno.EACCES, errno.EBUSY}
+_COPY = ".torchgang-copy-"
 _FULL = "Free some space or enlarge the volume"
 _READ_ONLY = "Make the volume writable by this user"
 _FIXES = {
@@ -31,6 +33,8 @@ _FIXES = {
     errno.EROFS: _READ_ONLY,
     errno.EACCES: _READ_ONLY,
 }
+
+Copy = Callable[[BinaryIO, Path, Callable[[], None]], None]
 
 
 @contextlib.contextmanager
@@ -156,55 +160,83 @@ def _read_unless_changing(path: Path) -> bytes | None:
         return None
 
 
-def check_writable(directory: Path) -> None:
-    probe = directory / f".probe-{os.urandom(4).hex()}"
+def copy_new(source: BinaryIO, path: Path, on_block: Callable[[], None]) -> None:
+    """To a name that nobody reads yet. `on_block` may raise, to give up."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    source.seek(0)
     try:
-        create(probe, b"\n", has_rivals=False)
-    finally:
+        with path.open("wb") as file:
+            while block := source.read(1 << 20):
+                file.write(block)
+                on_block()
+            file.flush()
+            os.fsync(file.fileno())
+        on_block()
+    except BaseException:
         with contextlib.suppress(OSError):
-            probe.unlink()
+            path.unlink()
+        raise
 
 
 def copy_whole(source: BinaryIO, path: Path, on_block: Callable[[], None]) -> None:
-    """As replace_file, for a file of any size. `on_block` may raise, to give up."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # The same name each time, so that the next try takes away what a killed one has left.
-    temporary = path.with_name(f".{path.name[:50]}.partial")
+    """As replace_file, for a file of any size. At every moment the volume has the old one or the new one, whole."""
+    temporary, marker = _beside(path, "partial"), _beside(path, "whole")
+    if marker.exists():
+        _finish_copy(marker)
+    copy_new(source, temporary, on_block)
+    if not _renamed(temporary, path):
+        write_durably(marker, os.fsencode(path.name))
+        # The bytes are safe now, so a change of the source is no reason to give up.
+        _finish_copy(marker)
+
+
+def finish_copies(directory: Path) -> None:
+    """Those of copy_whole that a kill has cut short, on a volume that cannot rename."""
+    for marker in directory.rglob(f"{_COPY}*.whole"):
+        _finish_copy(marker)
+
+
+def is_a_copy_in_progress(name: str) -> bool:
+    return name.rpartition("/")[2].startswith(_COPY)
+
+
+def link_whole(source: Path, path: Path, *, is_symbolic: bool = False) -> bool:
+    """False if the volume has no such links."""
+    temporary = _beside(path, "link")
     try:
-        _copy_durably(source, temporary, on_block)
-        if not _renamed(temporary, path):
-            temporary.unlink()
-            temporary = path
-            _copy_durably(source, path, on_block)
-    except BaseException:
+        temporary.unlink(missing_ok=True)
+        (os.symlink if is_symbolic else os.link)(source, temporary)
+        temporary.replace(path)
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED and not is_on_bucket(path):
+            raise
+        return False
+    finally:
         with contextlib.suppress(OSError):
             temporary.unlink()
-        raise
+    return True
 
 
 def move_whole(source: Path, path: Path) -> None:
     """Where nothing can be renamed, it is copied."""
-    if _renamed(source, path):
-        return
-    with source.open("rb") as file:
-        try:
-            _copy_durably(file, path, lambda: None)
-        except BaseException:
-            with contextlib.suppress(OSError):
-                path.unlink()
-            raise
-    source.unlink()
+    if not _renamed(source, path):
+        with source.open("rb") as file:
+            copy_new(file, path, lambda: None)
+        source.unlink()
 
 
-def _copy_durably(source: BinaryIO, target: Path, on_block: Callable[[], None]) -> None:
-    source.seek(0)
-    with target.open("wb") as file:
-        while block := source.read(1 << 20):
-            file.write(block)
-            on_block()
-        file.flush()
-        os.fsync(file.fileno())
-    on_block()
+def _beside(path: Path, suffix: str) -> Path:
+    """The same name each time, so that the next try takes away what a killed one has left."""
+    return path.with_name(f"{_COPY}{zlib.crc32(os.fsencode(path.name)):08x}.{suffix}")
+
+
+def _finish_copy(marker: Path) -> None:
+    temporary = marker.with_suffix(".partial")
+    if name := os.fsdecode(marker.read_bytes()):
+        with temporary.open("rb") as file:
+            copy_new(file, marker.with_name(name), lambda: None)
+    marker.unlink()
+    temporary.unlink()
 
 
 def flush(directory: Path) -> None:

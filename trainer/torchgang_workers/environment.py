@@ -94,9 +94,14 @@ def note_environment(scratch: Path, env: dict[str, str]) -> None:
     added = {name: value for name, value in env.items() if os.environ.get(name) != value}
     # With it, an error in the shell would count as a worker's.
     added.pop(contract.STATUS_DIR, None)
+    # Unless asked, it writes outside the experiment, and goes on in no tracker's run.
+    live, own = env[contract.OUTPUT_DIR], scratch / "shell-output"
+    apart = {name: value.replace(live, str(own)) for name, value in added.items() if live in value}
+    apart |= {"TORCHGANG_LIVE_OUTPUT_DIR": live, contract.GENERATION: "0", "WANDB_MODE": "offline"}
     with contextlib.suppress(OSError):
+        own.mkdir(exist_ok=True)
         draft = scratch / f"{contract.SHELL_NOTE}-draft"
-        draft.write_text(json.dumps({"directory": str(Path.cwd()), "env": added | _ALONE}))
+        draft.write_text(json.dumps({"directory": str(Path.cwd()), "env": added | _ALONE, "apart": apart}))
         draft.replace(scratch / contract.SHELL_NOTE)
 
 

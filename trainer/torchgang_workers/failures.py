@@ -7,7 +7,6 @@ import json
 import re
 import signal
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from torchgang_runtime import contract
 from torchgang_runtime.events import Reason
 
 from . import gpus, processes
+from .output import Relay
 
 # 2 is how argparse and Python itself refuse a command line; 126 and 127 are a shell's "cannot run that".
 _WRONG_SETTINGS = (2, 126, 127, contract.EXIT_WRONG_SETTINGS)
@@ -26,8 +26,8 @@ _LONGEST_TEXT = 1000  # characters; JSON spends at most 12 bytes on one
 
 
 class Notes:
-    def __init__(self, status_dir: Path, pod: int, output_of: Callable[[int | None], str]) -> None:
-        self._directory, self._pod, self._output_of = status_dir, pod, output_of
+    def __init__(self, status_dir: Path, pod: int, output: Relay) -> None:
+        self._directory, self._pod, self._output = status_dir, pod, output
         self._ranks: dict[int, int | None] = {}  # by pid; None for torchrun and other parents
         self._errors: dict[int, dict[str, Any]] = {}
         self._ended_at: dict[int, float] = {}
@@ -59,20 +59,9 @@ class Notes:
         return any(pid in self._ended_at or self.has_exited(pid) for pid in ranks)
 
     @property
-    def has_raised(self) -> bool:
-        """An error of a writer's own, and not one that follows from a lost peer."""
-        raised = (self._raised(pid) for pid in self.writers if self._errors.get(pid, {}).get("text"))
-        return any(each.certainty is Certainty.PRIMARY for each in raised)
-
-    @property
     def _statuses(self) -> dict[int, int]:
         """Of the ranks that have failed, as their parent has told us."""
         return {int(pid): code for note in self._errors.values() for pid, code in note["children"].items()}
-
-    @property
-    def writers(self) -> list[int]:
-        """The ranks or, under a command that has none, all Python processes."""
-        return [pid for pid, rank in self._ranks.items() if rank is not None] or list(self._ranks)
 
     def has_exited(self, pid: int) -> bool:
         """In good order, even if by an exception."""
@@ -122,7 +111,10 @@ class Notes:
         reason = _OUR_ERRORS.get(note["ours"]) or _reason_for(note["text"])
         is_secondary = reason == Reason.CRASHED and re.search(contract.PEER_LOST, note["text"])
         certainty = Certainty.SECONDARY if is_secondary else Certainty.PRIMARY
-        text = note["text"]
+        text, printed = note["text"], gpus.fault_in(self._output.telling(self.rank(pid)))
+        # What PyTorch raises after a fault of the hardware may not name it.
+        if printed and reason == Reason.CRASHED and re.search("CUDA|HIP|NCCL|cuda|nccl", text):
+            reason, certainty, text = Reason.NODE_FAULT, Certainty.PRIMARY, f"{text}, after: {printed}"
         if len(text) > _LONGEST_TEXT:
             text = f"{text[: _LONGEST_TEXT - 200]} ... {text[-195:]}"  # it ends with the place, or with the fix
         return Failure(reason, self.name(pid), text, note["time"], certainty)
@@ -132,9 +124,14 @@ class Notes:
         certainty = Certainty.UNEXPLAINED if status == -signal.SIGABRT else Certainty.PRIMARY
         if status in _TOLD_TO_STOP:
             certainty = Certainty.SECONDARY
-        output = self._output_of(self.rank(pid))
-        if status == -signal.SIGABRT and (fault := gpus.fault_in(output)):
-            return Failure(Reason.NODE_FAULT, self.name(pid), f"it aborted after: {fault}", ended_at)
+        output = self._output.tail(self.rank(pid))
+        if status not in _TOLD_TO_STOP and (telling := self._output.telling(self.rank(pid))):
+            if gpus.fault_in(telling):
+                return Failure(Reason.NODE_FAULT, self.name(pid), f"it ended after: {telling}", ended_at)
+            if status == -signal.SIGABRT:
+                return Failure(
+                    _reason_for(telling), self.name(pid), f"it aborted after: {telling}", ended_at, certainty
+                )
         if status < 0:
             return self._died(pid, f"it was killed by {_signal_name(-status)}", ended_at, certainty)
         lines = [line.strip() for line in output.splitlines() if line.strip() and not _TORCHRUN_LOG.match(line)]

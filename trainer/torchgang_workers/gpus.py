@@ -47,6 +47,12 @@ def fault_in(text: str) -> str:
     return next(faults, "").strip()[:500]
 
 
+def last_error_in(text: str) -> str:
+    """Of those that NCCL's watchdog aborts a rank for, with no exception."""
+    pattern = rf"collective operation timeout|{contract.GPU_OUT_OF_MEMORY}|CUDA error: |NCCL error"
+    return next((line for line in reversed(text.splitlines()) if re.search(pattern, line)), "").strip()[:500]
+
+
 def lost_since(before: str) -> str:
     """What the driver says now, if that is no longer what it said `before`."""
     now = describe() if before.startswith("driver ") else before

@@ -11,12 +11,15 @@ from pathlib import Path
 
 from torchgang_runtime.log import Log
 
+from . import gpus
 from .hook import COMMAND_PIPE, pipe_of
 
 # print() writes a line in pieces. One that stays unfinished, such as a progress bar, is passed on after so long.
 LINE_SECONDS = 0.2
 _BLOCK = 1 << 16
 _TAIL = 4000
+# Spares nearly all output the search for errors.
+_HINTS = (b"GPU", b"CUDA", b"Cuda", b"HIP", b"NCCL", b"ECC", b"NVLink", b"device", b"system not yet", b"off the bus")
 
 
 class _Pipe:
@@ -27,6 +30,7 @@ class _Pipe:
         self.label = label.encode()
         self.tail = self.unfinished = b""
         self.unfinished_since = 0.0
+        self.telling = ""  # the line that says most about a failure, however much has followed it
 
 
 class Relay:
@@ -42,6 +46,9 @@ class Relay:
 
     def tail(self, rank: int | None) -> str:
         return self._pipes.get(rank, self._pipes[None]).tail.decode(errors="replace")
+
+    def telling(self, rank: int | None) -> str:
+        return self._pipes.get(rank, self._pipes[None]).telling
 
     def close(self) -> None:
         """Once the workers are gone."""
@@ -70,6 +77,9 @@ class Relay:
         self.printed_at = time.monotonic()
         if not pipe.unfinished or b"\n" in block:
             pipe.unfinished_since = self.printed_at
+        if any(hint in (recent := pipe.tail[-500:] + block) for hint in _HINTS) and not gpus.fault_in(pipe.telling):
+            text = recent.decode(errors="replace")
+            pipe.telling = gpus.fault_in(text) or gpus.last_error_in(text) or pipe.telling
         pipe.tail, pipe.unfinished = (pipe.tail + block[-_TAIL:])[-_TAIL:], pipe.unfinished + block
         whole_lines = pipe.unfinished.rfind(b"\n") + 1
         self._pass_on(pipe, len(pipe.unfinished) if len(pipe.unfinished) - whole_lines >= _BLOCK else whole_lines)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import stat
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterator
 from pathlib import Path
 
 from torchgang_runtime import contract
@@ -21,10 +22,10 @@ def state(pid: int) -> str | None:
         if not _PROC.is_dir():
             os.kill(pid, 0)
             return "S"
-        letter = _stat(str(pid))[0]
+        fields = _stat(str(pid))
+        return None if _has_ended(fields) else fields[0]
     except (OSError, IndexError):
         return None
-    return None if letter in "ZX" else letter
 
 
 def adopt_orphans() -> None:
@@ -40,10 +41,10 @@ def descendants() -> list[int]:
     children: dict[int, list[int]] = {}
     ended = set()
     for name in filter(str.isdecimal, os.listdir(_PROC) if _PROC.is_dir() else ()):  # noqa: PTH208
-        with contextlib.suppress(OSError, ValueError):
-            letter, parent, *_ = _stat(name)
-            children.setdefault(int(parent), []).append(int(name))
-            if letter in "ZX":
+        with contextlib.suppress(OSError, IndexError):
+            fields = _stat(name)
+            children.setdefault(int(fields[1]), []).append(int(name))
+            if _has_ended(fields):
                 ended.add(int(name))
     found = children.pop(os.getpid(), [])
     for pid in found:
@@ -59,21 +60,33 @@ def is_a_visitor(pid: int) -> bool:
     return False
 
 
-def open_for_writing(pids: Iterable[int]) -> dict[int, set[str]]:
-    """The files of each. One that has begun to die has closed them all, and is left out."""
-    found: dict[int, set[str]] = {}
-    for pid in pids:
-        with contextlib.suppress(OSError), os.scandir(f"{_PROC}/{pid}/fd") as links:
-            for link in links:
-                files = found.setdefault(pid, set())
-                with contextlib.suppress(OSError):
-                    if link.stat(follow_symlinks=False).st_mode & stat.S_IWUSR:
-                        files.add(os.readlink(link.path))  # noqa: PTH115
-        if not os.path.lexists(f"{_PROC}/{pid}/fd/1") and _PROC.is_dir():
-            found.pop(pid, None)
-        elif not _PROC.is_dir():
-            found[pid] = set()
-    return found
+class OpenFiles:
+    """Those that this pod's processes write to, looked up when they are first asked for."""
+
+    @functools.cached_property
+    def _paths(self) -> set[str]:
+        found = set()
+        for pid in descendants():
+            with contextlib.suppress(OSError), os.scandir(f"{_PROC}/{pid}/fd") as links:
+                for link in links:
+                    with contextlib.suppress(OSError):
+                        if link.stat(follow_symlinks=False).st_mode & stat.S_IWUSR:
+                            found.add(os.readlink(link.path))  # noqa: PTH115
+        return found
+
+    def __contains__(self, path: object) -> bool:
+        return path in self._paths
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._paths)
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+
+def _has_ended(fields: list[str]) -> bool:
+    """It shows as a zombie once its first thread has ended. Its memory and its GPUs are freed by the last."""
+    return fields[0] in "ZX" and int(fields[17]) <= 1
 
 
 def _stat(pid: str) -> list[str]:

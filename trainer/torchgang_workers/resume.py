@@ -1,160 +1,166 @@
-"""Finds the checkpoint that a script with a resume flag of its own is to go on from.
-
-Rank 0's pod keeps a record of the matches that it knows to be whole, as the pod that chooses next may be another.
-"""
+"""Chooses the checkpoint that a script goes on from, and clears the way to it."""
 
 from __future__ import annotations
 
 import contextlib
-import zlib
-from collections.abc import Callable
+import itertools
+import math
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from torchgang_runtime import volume
-from torchgang_runtime.codec import decode, encode
 from torchgang_runtime.events import LOGS_DIR
 from torchgang_runtime.lease import GENERATIONS_DIR
 
-from .whole_files import Version, Writes, files_below, is_whole_by_format, version_of
-from .working_folder import KEPT_IN, WorkingFolder
-
-_SAMPLES, _SAMPLE_BYTES = 16, 1 << 16
-
-
-class Match(NamedTuple):
-    name: str  # from the experiment's directory
-    written_at: int
-    size: int
-
-
-class Verdicts(NamedTuple):
-    whole: tuple[Match, ...] = ()
-    torn: tuple[Match, ...] = ()
-    is_open: bool = False  # its writer is running, or has died: a match that is not listed may be unfinished
+from .files import Files, files_of, is_torn, version_of, without_numbers
+from .save_watcher import Matches, in_order, lacks_files, newest_time, triggers
+from .saves import ON_VOLUME, SavedFile, Saves, ScriptSave
+from .working_folder import KEPT_IN, put_in_place
 
 
 class Choice(NamedTuple):
-    name: str = ""
-    passed_over: tuple[str, ...] = ()  # newer, and unfinished
+    """The first pod to ask makes it for all."""
+
+    job: str = ""
+    save: ScriptSave = ScriptSave()  # with no files if the script starts afresh
+    beside_code: tuple[ScriptSave, ...] = ()  # what each pod had saved there at that time
+    rejected: int = 0  # when the checkpoint was written that the script has failed on
+    in_the_way: tuple[ScriptSave, ...] = ()  # on the volume, and newer
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def needs_arranging(self) -> bool:
+        return bool(self.in_the_way) or (self.save.place == ON_VOLUME and any(each.copy for each in self.save.files))
 
 
-class ScriptCheckpoints:
-    def __init__(self, pattern: str, experiment: Path, folder: WorkingFolder | None) -> None:
-        self._pattern, self._experiment, self._folder = pattern, experiment, folder
-        self._record = experiment / GENERATIONS_DIR / "checkpoints"
-        self._verdicts = Verdicts()
-        self._newest: tuple[Match | None, int] = None, 0  # and its content
-        self._beside_code: list[Match] = []
-
-    def choose(self, generation: int) -> Choice | None:
-        """The first pod to ask decides for all. None while that one is still writing its answer."""
-        file = self._experiment / GENERATIONS_DIR / f"{generation}.resume"
-        if file.name not in volume.names_in(file.parent):
-            matches = self._matches()
-            trusted = self._trusted(matches)
-            # Better a script that fails on it aloud than one that overwrites it with step 0.
-            usable = trusted or [each for each in matches if is_whole_by_format(self._experiment / each.name)]
-            newer = tuple(each.name for each in matches if not usable or each.written_at > usable[-1].written_at)
-            volume.create(file, encode(Choice(usable[-1].name if usable else "", newer[-3:])).encode())
-        return decode(Choice, file.read_bytes())
-
-    def begin_watching(self) -> None:
-        matches = self._matches()
-        trusted = self._trusted(matches)
-        self._newest = (trusted[-1], self._content(trusted[-1])) if trusted else (None, 0)
-        self._write(Verdicts(tuple(trusted), tuple(each for each in matches if each not in trusted), is_open=True))
-
-    def is_new_beside_code(self) -> bool:
-        before, self._beside_code = self._beside_code, _find(self._folder.code, self._pattern) if self._folder else []
-        return self._beside_code != before
-
-    def watch(self, writes: Writes, advance: Callable[[], None], *, has_ended: bool) -> bool:
-        """Whether the script has saved a new checkpoint."""
-        matches, known = self._matches(), self._verdicts
-        whole: list[Match] = []
-        for match in matches:
-            is_new = match not in known.whole and match not in known.torn
-            if match in known.whole or (is_new and self._is_whole(match, whole, writes)):
-                whole.append(match)
-        torn = tuple(each for each in matches if each not in whole and (has_ended or each in known.torn))
-        if (verdicts := Verdicts(tuple(whole), torn, is_open=not has_ended)) != known:
-            advance()
-            self._write(verdicts)
-        last, content = self._newest
-        if not whole or whole[-1] == last:
-            return False
-        # A script that saves what it has just loaded, and then crashes, has got nowhere.
-        self._newest = whole[-1], self._content(whole[-1])
-        return self._newest[1] != content and whole[-1] not in known.whole
-
-    def _is_whole(self, match: Match, earlier: list[Match], writes: Writes) -> bool:
-        path = written = self._experiment / match.name
-        if self._folder and path.is_relative_to(self._folder.kept):
-            if not path.is_dir():
-                return True  # only whole files are copied
-            written = self._folder.code / path.relative_to(self._folder.kept)
-        files = _files(written)
-        sizes = [{name: version.size for name, version in each.items()} for each in (files, _files(path))]
-        if sizes[0] != sizes[1] or not all(writes.is_whole(written / name, each) for name, each in files.items()):
-            return False
-        if not path.is_dir():
-            return True
-        like = _files(self._experiment / earlier[-1].name).keys() if earlier else set()
-        if files.keys() < like:
-            return False
-        return files.keys() == like or writes.is_complete(match.written_at)
-
-    def _trusted(self, matches: list[Match]) -> list[Match]:
-        known = Verdicts()
-        with contextlib.suppress(FileNotFoundError):
-            known = decode(Verdicts, self._record.read_bytes()) or Verdicts(is_open=True)
-
-        def is_trusted(match: Match) -> bool:
-            path = self._experiment / match.name
-            if match in known.whole or match in known.torn:
-                return match in known.whole
-            if path.is_dir():
-                verdicts = (is_whole_by_format(path / name) for name in _files(path))
-                return not known.is_open and False not in verdicts
-            verdict = is_whole_by_format(path)
-            return (not known.is_open or match.name.startswith(f"{KEPT_IN}/")) if verdict is None else verdict
-
-        return list(filter(is_trusted, matches))
-
-    def _matches(self) -> list[Match]:
-        """The newest last."""
-        ours = (f"{GENERATIONS_DIR}/", f"{LOGS_DIR}/pod-")
-        patterns = (self._pattern, f"{KEPT_IN}/{self._pattern}")
-        found = {each for pattern in patterns for each in _find(self._experiment, pattern)}
-        return sorted((each for each in found if not each.name.startswith(ours)), key=lambda each: (each[1], each[0]))
-
-    def _content(self, match: Match) -> int:
-        checksum = match.size
-        for name, version in sorted(_files(path := self._experiment / match.name).items()):
-            with contextlib.suppress(FileNotFoundError), (path / name).open("rb") as file:
-                for offset in range(0, version.size, max(version.size // _SAMPLES, _SAMPLE_BYTES)):
-                    file.seek(offset)
-                    checksum = zlib.crc32(file.read(_SAMPLE_BYTES), checksum & 0xFFFFFFFF)
-        return checksum
-
-    def _write(self, verdicts: Verdicts) -> None:
-        self._record.parent.mkdir(parents=True, exist_ok=True)
-        volume.replace_file(self._record, encode(verdicts).encode())
-        self._verdicts = verdicts
+def find(root: Path, pattern: str) -> Matches:
+    """What is ours in an experiment's directory is left out."""
+    ours = (f"{GENERATIONS_DIR}/", f"{LOGS_DIR}/pod-", KEPT_IN)
+    names: list[str] = []
+    with contextlib.suppress(FileNotFoundError):  # the script has just removed a directory
+        names += (path.relative_to(root).as_posix() for path in root.glob(pattern))
+    found = {name: files_of(root, name) for name in names if not f"{name}/".startswith(ours)}
+    return {name: files for name, files in found.items() if any(not each.link for each in files.values())}
 
 
-def _find(root: Path, pattern: str) -> list[Match]:
-    found = []
-    for path in root.glob(pattern):
-        if (versions := _files(path).values()) and not path.name.endswith(".partial"):
-            written_at, size = max(versions).written_at, sum(each.size for each in versions)
-            found.append(Match(path.relative_to(root).as_posix(), written_at, size))
-    return sorted(found)
+def choose(saves: Saves, on_volume: Matches, kept: Matches, last: Choice, *, has_failed: bool) -> Choice:
+    """`kept` are the matches in the working folder's results. `last` is this Job's, and `has_failed` its verdict.
+
+    At most one checkpoint that looks whole is passed over: if the one before fails too, it was not at fault.
+    """
+    stored, warnings = saves.read(), list[str]()
+    unfinished: list[ScriptSave] = []
+    beside = _beside_code(stored, warnings) or _from_results(saves.experiment / KEPT_IN, kept)
+    candidates = [*itertools.islice(_on_volume(saves.experiment, on_volume, stored, unfinished), 3)]
+    candidates += [each for each in stored if each.place == ON_VOLUME and each.is_copied and not each.is_unfinished]
+    candidates += [cut[0] for cut in beside]
+    # Of two that are the same, the one that is in its place.
+    distinct = {each.written_at: each for each in sorted(candidates, key=lambda each: not _is_displaced(saves, each))}
+    ordered = sorted(distinct.values(), key=lambda each: -each.written_at)
+    newest, rejected = ordered[0] if ordered else ScriptSave(), last.rejected
+    if has_failed:
+        rejected = 0 if rejected == newest.written_at else last.save.written_at
+    is_only = newest.is_first or not any(each.written_at < newest.written_at for each in stored)
+    if ordered and rejected == newest.written_at and (ordered[1:] or is_only):
+        ordered = ordered[1:]
+        warnings.append(f"the script has failed on {newest.match} before any progress, so that one is passed over")
+    chosen = ordered[0] if ordered else ScriptSave()
+    if names := [each.match for each in unfinished if each.written_at > chosen.written_at]:
+        warnings.append(f"not resumed from, as it is unfinished: {', '.join(names[:3])}")
+    in_the_way = [
+        _as_save(match, files, is_unfinished=any(each.match == match for each in unfinished))
+        for match, files in on_volume.items()
+        if newest_time(files) > chosen.written_at and chosen.place == ON_VOLUME
+    ]
+    cut = next((cut for cut in beside if cut[0].written_at <= chosen.written_at), [])
+    if not _is_displaced(saves, chosen) and chosen.place == ON_VOLUME:
+        chosen = chosen._replace(files=tuple(each._replace(copy="") for each in chosen.files))
+    return Choice(last.job, chosen, tuple(cut), rejected, tuple(in_the_way), tuple(warnings))
 
 
-def _files(path: Path) -> dict[Path, Version]:
-    """Of a directory, or the file itself."""
-    if path.is_dir():
-        return files_below(path)
-    return {Path(): version} if (version := version_of(path)) else {}
+def arrange(saves: Saves, choice: Choice, advance: Callable[[], None]) -> None:
+    """On the volume. A script may look for its checkpoint by itself, and will write the next one where the last was."""
+    root, chosen = saves.experiment, choice.save.versions
+    for save in choice.in_the_way:
+        advance()
+        files = [each for each in save.files if chosen.get(each.name) != each.version == version_of(root, each.name)]
+        if files:
+            saves.set_aside(save._replace(files=tuple(files)))
+    for entry in choice.save.files if choice.save.place == ON_VOLUME else ():
+        if (entry.copy or entry.version.link) and version_of(root, entry.name) != entry.version:
+            put_in_place(root / entry.copy, root / entry.name, entry.version, advance, volume.copy_whole)
+
+
+def _is_displaced(saves: Saves, save: ScriptSave) -> bool:
+    return any(version_of(saves.experiment, each.name) != each.version for each in save.files)
+
+
+def _as_save(match: str, files: Files, *, is_unfinished: bool = False) -> ScriptSave:
+    entries = tuple(SavedFile(name, version) for name, version in sorted(files.items()))
+    return ScriptSave(match, newest_time(files), entries, tuple(sorted(files)), is_unfinished=is_unfinished)
+
+
+def _on_volume(
+    root: Path, matches: Matches, stored: list[ScriptSave], unfinished: list[ScriptSave]
+) -> Iterator[ScriptSave]:
+    """Those that are not known to be unfinished, the newest first. The pod that watched them may have died."""
+    order, own = in_order(matches), [each for each in stored if each.place == ON_VOLUME and not each.is_set_aside]
+    doubted = {entry[:2] for each in own if each.is_unfinished for entry in each.files if entry.name in each.fresh}
+    watched = [each for each in own if not each.is_unfinished]
+    if last := watched[-1] if watched else _as_save(order[-2], matches[order[-2]]) if order[1:] else None:
+        fresh = {name: each for name, each in triggers(matches).items() if each.written_at > last.written_at}
+        if lacks_files(fresh, last, by_name=last.is_watched):
+            doubted |= {item for item in fresh.items() if item[0] in matches[order[-1]]}
+    for match in reversed(order):
+        files = matches[match]
+        if doubted.intersection(files.items()) or any(is_torn(root / name) for name in files):
+            unfinished.append(_as_save(match, files))
+        else:
+            yield _as_save(match, files)
+
+
+def _from_results(kept: Path, matches: Matches) -> list[list[ScriptSave]]:
+    """After the run has finished, or under an earlier release, those are the only copies."""
+    if not matches:
+        return []
+    files = {name: version for own in matches.values() for name, version in own.items()}
+    entries = tuple(SavedFile(name, version, f"{kept.name}/{name}") for name, version in sorted(files.items()))
+    newest = in_order(matches)[-1]
+    return [[_as_save(newest, matches[newest])._replace(files=entries, place=0)]]
+
+
+def _beside_code(stored: list[ScriptSave], warnings: list[str]) -> list[list[ScriptSave]]:
+    """For each save of the first pod, the newest first, it and the same save of each other pod that makes any."""
+    own = [each for each in stored if each.place != ON_VOLUME]
+    cuts, first = [], min((each.place for each in own), default=0)
+    anchors = [each for each in reversed(own) if each.place == first]
+    for anchor in anchors:
+        others: dict[int, list[ScriptSave]] = {}
+        for each in (each for each in own if each.generation == anchor.generation and each.place != first):
+            others.setdefault(each.place, []).append(each)
+        partners = [_same_save(anchor, anchors, theirs) for theirs in others.values()]
+        if all(partners):
+            cuts.append([anchor, *filter(None, partners)])
+    if anchors and not cuts:
+        warnings.append("the pods have no save in common beside their code, so each gets its newest")
+        cuts.append(list({each.place: each for each in sorted(own, key=lambda each: each.place)}.values()))
+    return cuts
+
+
+def _same_save(anchor: ScriptSave, anchors: list[ScriptSave], theirs: list[ScriptSave]) -> ScriptSave | None:
+    def kinds(save: ScriptSave) -> set[str]:
+        return set(map(without_numbers, save.fresh))
+
+    def directories(save: ScriptSave) -> set[Path]:
+        return {Path(name).parent for name in save.fresh}
+
+    if kinds(anchor).isdisjoint(kinds(theirs[-1])):
+        return theirs[-1]
+    if any(directories(each) != directories(anchor) for each in anchors):
+        return next((each for each in reversed(theirs) if directories(each) & directories(anchor)), None)
+    # The parts of one save are written at about the same time.
+    times = (sorted({each.written_at for each in saves}) for saves in (anchors, theirs))
+    gap = min((late - early for own in times for early, late in zip(own, own[1:])), default=math.inf)
+    nearest = min(theirs, key=lambda each: abs(each.written_at - anchor.written_at))
+    return nearest if abs(nearest.written_at - anchor.written_at) < gap / 2 else None

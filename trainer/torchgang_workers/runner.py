@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import math
 import os
 import signal
 import socket
@@ -24,10 +25,11 @@ from torchgang_runtime.progress import open_progress, read_progress
 from . import gpus, processes
 from .environment import Environment
 from .failures import Notes
+from .fence import Fence
 from .output import Relay
 from .stacks import Stacks
-from .whole_files import Writes
 
+SEARCH_SECONDS = 2.0  # between two searches for processes that have left their group
 REPORT_SECONDS = 10.0  # for torchrun to say how its ranks ended
 
 
@@ -35,8 +37,12 @@ class WorkerLaunch(NamedTuple):
     generation: int
     assignment: Assignment
     checkpoint: str  # to resume from
-    writes: Writes | None  # is told what the workers have open
     stopped: threading.Event
+    may_signal: threading.Event  # after a stop, once the script is not in the middle of a save
+
+
+class CannotFork(Exception):
+    """The other pods count on that, so all must meet again."""
 
 
 class Process(Protocol):
@@ -46,6 +52,8 @@ class Process(Protocol):
 
 
 class Runner(Protocol):
+    fence: Fence
+
     @property
     def is_warm(self) -> bool:
         """Whether its workers would start at once."""
@@ -74,6 +82,7 @@ class CommandRunner:
         self.helper: int | None = None  # a process of the runner's own, which outlives the workers
         self._reserved: list[socket.socket] = []
         processes.adopt_orphans()
+        self.fence = Fence()
 
     @property
     def is_warm(self) -> bool:
@@ -104,7 +113,7 @@ class CommandRunner:
         # mpirun gathers the output of all pods' ranks, so there they get no pipes.
         count = 0 if self.settings.framework == "mpi" else self.settings.processes
         ranks = range(assignment.first_rank, assignment.first_rank + count)
-        self._workers = _Workers(self, directory, ranks, launch.writes)
+        self._workers = _Workers(self, directory, ranks, launch.may_signal)
         self._workers.start(command, env)
         return True
 
@@ -124,6 +133,7 @@ class _Winding(Enum):
     RUNNING = "running"
     LEFT_TO_TORCHRUN = "a rank has died, and torchrun stops the others"
     AWAITING_REPORT = "those ranks are killed, and torchrun says how the first has died"
+    HELD = "SIGTERM is held back while the script saves"
     SIGNALLED = "the command has had SIGTERM"
     DAEMONS_SIGNALLED = "it has ended, and what it left behind has had SIGTERM"
     KILLING = "killing"
@@ -132,18 +142,18 @@ class _Winding(Enum):
 class _Workers:
     """One generation's command, with every process that it starts."""
 
-    def __init__(self, runner: CommandRunner, directory: Path, ranks: range, writes: Writes | None) -> None:
+    def __init__(self, runner: CommandRunner, directory: Path, ranks: range, may_signal: threading.Event) -> None:
         settings, log = runner.settings, runner.log
-        self._runner, self._settings, self._log, self._writes = runner, settings, log, writes
+        self._runner, self._settings, self._log, self._may_signal = runner, settings, log, may_signal
         self._relay = Relay(directory, ranks, log)
-        self._notes = Notes(directory, settings.pod, self._relay.tail)
+        self._notes = Notes(directory, settings.pod, self._relay)
         self.stacks = Stacks(directory, self._notes, log)
         self._directory, self._progress_file = directory, open_progress(directory)
         self._stepped_at = time.monotonic()
         self._seen = Observation()
         self._frozen_since: dict[int, float] = {}
         self._kill_at: float | None = None
-        self._winding = _Winding.RUNNING
+        self._winding, self._held_until, self._covered_at = _Winding.RUNNING, 0.0, -math.inf
         self._was_stopped = False  # before the command had ended by itself
         self._command: Process | None = None
 
@@ -164,14 +174,11 @@ class _Workers:
         if self._command is None or self._command.poll() is not None:
             return
         self._was_stopped = True
-        self._look_at_writes(self._command, interrupts=True)
         # Once a rank has died, torchrun stops the others itself, and only undisturbed does it say how that one died.
         if is_first and 0 < grace <= ABORT_SECONDS and self._notes.a_rank_has_ended:
             self._winding = _Winding.LEFT_TO_TORCHRUN
         elif is_first and grace > 0:
-            self._winding = _Winding.SIGNALLED
-            self._notes.note_stop()
-            processes.signal_group(self._command.pid, signal.SIGTERM)
+            self._winding, self._held_until = _Winding.HELD, deadline - grace / 2
         elif self._winding is _Winding.LEFT_TO_TORCHRUN:
             self._winding = _Winding.AWAITING_REPORT
 
@@ -183,8 +190,11 @@ class _Workers:
         processes.reap_orphans(self._command.pid)
         self._notes.gather()
         self._read_progress(now)
-        if self._writes and self._writes.is_look_due:
-            self._look_at_writes(self._command)
+        self._cover(now, self._command.pid)
+        if self._winding is _Winding.HELD and (self._may_signal.is_set() or now > self._held_until):
+            self._winding = _Winding.SIGNALLED
+            self._notes.note_stop()
+            processes.signal_group(self._command.pid, signal.SIGTERM)
         if not self._seen.failure:
             self._note(self._notes.error_of_a_rank() or self._find_frozen(now, self._command.pid))
         if not self._seen.failure and not has_ended:
@@ -194,33 +204,29 @@ class _Workers:
             self._winding = _Winding.KILLING
         elif is_due and self._winding is _Winding.LEFT_TO_TORCHRUN:
             self._notes.note_stop()
-            self._look_at_writes(self._command)
             for pid in self._notes.living(ranks_only=True):
                 processes.send(pid, signal.SIGKILL)
             self._kill_at, self._winding = now + REPORT_SECONDS, _Winding.AWAITING_REPORT
         elif is_due and self._winding is not _Winding.KILLING:
             self._log.say("killing the workers that are left")
-            self._look_at_writes(self._command, interrupts=True)
             self._winding, self._seen = _Winding.KILLING, self._seen._replace(were_killed=True)
         # Until they are really gone, they hold the GPUs' memory and may be writing.
         if self._winding is _Winding.KILLING and self._kill(self._command):
             return self._finish(self._command.poll())
         return self._observation()
 
-    def _look_at_writes(self, command: Process, *, interrupts: bool = False) -> None:
-        if self._writes is None:
-            return
-        began, spent = self._writes.now(), time.thread_time_ns()
-        found = processes.open_for_writing(self._living())
-        # A writer that has died has closed its files, and they are no more whole for that.
-        writers = self._notes.writers or [command.pid]
-        is_valid = all(pid in found or self._notes.has_exited(pid) for pid in writers)
-        files, cost = set[str]().union(*found.values()), time.thread_time_ns() - spent
-        self._writes.note_open(began, cost, files, is_valid=is_valid, interrupts=interrupts)
+    def _cover(self, now: float, command: int) -> None:
+        searches = now - self._covered_at > SEARCH_SECONDS
+        self._covered_at = now if searches else self._covered_at
+        known = self._living() if searches else self._notes.living()
+        groups = {command, *filter(None, map(processes.group_of, known))}
+        self._runner.fence.cover(groups - {self._runner.helper})
 
     def _living(self) -> list[int]:
         ours = (
-            pid for pid in processes.descendants() if pid != self._runner.helper and not processes.is_a_visitor(pid)
+            pid
+            for pid in processes.descendants()
+            if pid not in (self._runner.helper, self._runner.fence.pid) and not processes.is_a_visitor(pid)
         )
         return list({*self._notes.living(), *ours})
 
@@ -252,9 +258,6 @@ class _Workers:
         self._notes.gather()
         self._read_progress(time.monotonic())
         os.close(self._progress_file)
-        writers = self._notes.writers
-        if self._writes and (all(map(self._notes.has_exited, writers)) if writers else 0 <= (status or 0) < 128):
-            self._writes.note_orderly_end(by_exception=self._notes.has_raised)
         if status or self._seen.failure:
             self._note(self._notes.first_failure(None if self._was_stopped else status))
         failure = self._seen.failure

@@ -14,14 +14,16 @@ import sys
 import time
 from pathlib import Path
 
+from torchgang_gang.protocol import Endpoint
 from torchgang_gang.settings import Settings
 from torchgang_runtime import contract
 from torchgang_runtime.log import Log
 
 from .environment import Environment
-from .runner import CommandRunner, Process, WorkerLaunch
+from .runner import CannotFork, CommandRunner, Process, WorkerLaunch
 
 IMPORT_SECONDS = 300.0
+_DIED = "the process that imports PyTorch ahead keeps dying"
 # torchrun takes each of its options from PET_<OPTION>. These are the launcher's to set.
 _OURS = {f"PET_{name}" for name in ("NNODES", "NODE_RANK", "NPROC_PER_NODE", "MASTER_ADDR", "MASTER_PORT")}
 _BOOT = "import sys; sys.path[0] = sys.argv[1]; from torchgang_workers.warm_server import main; main(int(sys.argv[2]))"
@@ -32,6 +34,7 @@ class WarmRunner(CommandRunner):
         super().__init__(settings, environment, log)
         self._python = _python_of_torchrun(settings.command, environment.of_pod())
         self._server: _Server | None = None
+        self._may_fork, self._deaths = False, 0
 
     @property
     def is_warm(self) -> bool:
@@ -42,21 +45,31 @@ class WarmRunner(CommandRunner):
             self._server = _Server(self._python, self.environment.of_pod())
             self.helper = self._server.pid
         if self._server and not self._server.is_ready and (problem := self._server.check()):
-            self.log.say(f"warning: workers start under torchrun, and more slowly, because {problem}")
-            self._python, self._server, self.helper = [], None, None
-        return self._server is None or self._server.is_ready
+            self._server, self.helper, self._deaths = None, None, self._deaths + 1
+            if problem != _DIED or self._deaths > 1:
+                self.log.say(f"warning: all pods' workers start under torchrun, and more slowly, because {problem}")
+                self._python = []
+        return self._server.is_ready if self._server else not self._python
+
+    def prepare(self) -> Endpoint:
+        return super().prepare()._replace(forks=bool(self._python))
 
     def start(self, launch: WorkerLaunch) -> bool:
-        while not self.is_warm:
+        self._may_fork = launch.assignment.forks
+        while self._may_fork and not self.is_warm:
             if launch.stopped.wait(0.01):
                 return False
+        if self._may_fork and not self._server:
+            raise CannotFork("its workers cannot start from a warm process")
         self._first_rank = launch.assignment.first_rank
         return super().start(launch)
 
     def spawn(self, command: list[str], env: dict[str, str], output: int) -> Process:
+        if not self._may_fork:
+            return super().spawn(command, env, output)
         if self._server and (ranks := self._server.fork(command[1:], env, self._first_rank)):
             return ranks
-        return super().spawn(command, env, output)
+        raise CannotFork("its warm process has died")
 
 
 def _python_of_torchrun(command: list[str], env: dict[str, str]) -> list[str]:
@@ -106,7 +119,7 @@ class _Server:
         if self.is_ready:
             return ""
         self._process.kill()
-        return (line or "importing PyTorch ahead has failed").strip()
+        return (line or (_DIED if line == "" else "importing PyTorch ahead takes too long")).strip()
 
     def answer(self, seconds: float | None) -> str | None:
         """None if there is none yet, and empty once it has died."""

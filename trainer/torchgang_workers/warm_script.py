@@ -8,28 +8,22 @@ import contextlib
 import gc
 import io
 import os
-import re
 import runpy
 import string
 import sys
 import threading
 import types
+import zipfile
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 from torchgang_runtime import contract
 
 from . import hook
-
-# Variables that PyTorch or its libraries read as they are imported.
-_SETS_EARLY_VARIABLE = re.compile(
-    rb"""(?:environ\s*\[|environ\.setdefault\(|environ\.update\(\s*\{?|putenv\()\s*["']?"""
-    rb"((?:OMP|GOMP|KMP|MKL|OPENBLAS|NUMEXPR|TORCHDYNAMO|TORCHINDUCTOR|TORCH_COMPILE|TORCH_CPP|PYTORCH)_\w+"
-    rb"""|TORCH_LOGS|TORCH_DISTRIBUTED_DEBUG)(?!\w|["']\](?!\s*=[^=]))"""
-)
+from .warm_imports import ImportsAhead
 
 
-def run_script(words: list[str], imported: set[str]) -> None:
+def run_script(words: list[str], imports: ImportsAhead) -> None:
     """`words` are what follows `torchrun`."""
     is_module = words[0] in ("-m", "--module")
     # torchrun fills in ${local_rank}.
@@ -39,11 +33,17 @@ def run_script(words: list[str], imported: set[str]) -> None:
     command = [sys.executable, "-u", *["-m"] * is_module, target, *arguments]
     home = Path.cwd() if is_module else Path(target).resolve().parent
     source = home / f"{target.replace('.', '/')}.py" if is_module else Path(target).absolute()
-    obstacle = _obstacle(source, home, imported)
-    if obstacle and os.environ["RANK"] == "0":
-        print(f"torchgang: the workers import PyTorch anew, because {obstacle}", file=sys.stderr)
+    variables, directory = dict(os.environ), Path.cwd()
+
+    def start_anew(reason: str) -> None:
+        if reason and variables["RANK"] == "0":
+            print(f"torchgang: the workers import PyTorch anew, because {reason}", file=sys.stderr, flush=True)
+        os.chdir(directory)
+        os.execve(sys.executable, command, variables)
+
+    obstacle = imports.obstacle(source, home)
     if obstacle or not (is_module or (source.is_file() and source.suffix not in (".pyc", ".zip", ".pyz"))):
-        os.execv(sys.executable, command)
+        start_anew(obstacle)
 
     hook.watch(Path(os.environ[contract.STATUS_DIR]))
     # A fork would draw the same numbers as its siblings. Python's own generator sees to that itself.
@@ -56,6 +56,7 @@ def run_script(words: list[str], imported: set[str]) -> None:
     sys.path_importer_cache.clear()
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     vars(main).update(__builtins__=builtins, __annotations__={})
+    imports.guard(start_anew)
     try:
         if is_module:
             # Unlike run_module, this runs it in `__main__` itself, as `python -m` does.
@@ -85,19 +86,19 @@ def _exit_at_once(status: int) -> None:
     os.environ[contract.EXITS_AT_ONCE] = "1"
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
-    for file in [each for each in gc.get_objects() if issubclass(type(each), io.IOBase)]:
+    # From the outside in, as a compressed file writes its end into the one below it when it is closed.
+    files = [each for each in gc.get_objects() if issubclass(type(each), (io.IOBase, zipfile.ZipFile))]
+    for file in sorted(
+        files,
+        key=lambda each: (
+            not isinstance(each, io.TextIOBase),
+            type(each).__module__ == "_io",
+            isinstance(each, io.FileIO),
+        ),
+    ):
         with contextlib.suppress(Exception):
-            file.flush()
+            file.close()
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
     os._exit(status)
-
-
-def _obstacle(source: Path, home: Path, imported: set[str]) -> str:
-    if source.is_file() and (found := _SETS_EARLY_VARIABLE.search(source.read_bytes())):
-        return f"the script sets {found[1].decode()}, which is read on import. Set it in `env`."
-    for path in home.iterdir() if home.is_dir() else ():
-        name = path.name.removesuffix(".py")
-        if name in imported and (path.suffix == ".py" or (path / "__init__.py").exists()):
-            loaded_from = getattr(sys.modules.get(name), "__file__", None)
-            if loaded_from and not Path(loaded_from).resolve().is_relative_to(path.resolve()):
-                return f"{path.name} hides a module that PyTorch imports."
-    return ""

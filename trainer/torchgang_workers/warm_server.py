@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import importlib
 import json
 import os
 import signal
@@ -15,6 +14,7 @@ import socket
 import sys
 from pathlib import Path
 
+from .warm_imports import ImportsAhead
 from .warm_ranks import STOP_SIGNALS, fork, start_ranks
 from .warm_script import run_script
 
@@ -26,12 +26,12 @@ _NO_DRIVER = "PYTORCH_NVML_BASED_CUDA_CHECK"  # or torch.cuda.is_available() wou
 def main(descriptor: int) -> None:
     """It returns only in a rank, whose script has then run."""
     del sys.path[0]
-    at_start = set(sys.modules)
+    imports = ImportsAhead()
     with socket.socket(fileno=descriptor) as launcher, launcher.makefile("rb") as requests:
         # The imports make a million objects that stay. Searching them for garbage takes a quarter of their time.
         gc.disable()
         try:
-            launcher.sendall(_import_torch().encode() + b"\n")
+            launcher.sendall(_import_torch(imports).encode() + b"\n")
         except BrokenPipeError:  # the run has ended meanwhile
             os._exit(0)
         # Or each rank's collector would touch, and so copy, every page.
@@ -52,15 +52,14 @@ def main(descriptor: int) -> None:
     os.environ.clear()
     os.environ.update(env)
     start_ranks(first_rank)
-    run_script(words, imported=set(sys.modules) - at_start)
+    run_script(words, imports)
 
 
-def _import_torch() -> str:
+def _import_torch(imports: ImportsAhead) -> str:
     """What keeps this process from being forked, if anything does."""
     os.environ[_NO_DRIVER] = "1"
     try:
-        for name in _MODULES:
-            importlib.import_module(name)
+        imports.add(*_MODULES)
     except Exception as error:
         return " ".join(f"importing PyTorch ahead has failed: {error}".split())
     for link in Path("/proc/self/fd").iterdir():

@@ -9,10 +9,11 @@ from pathlib import Path
 import click
 
 from torchgang.cluster.actions.experiments import experiments_in
+from torchgang.cluster.model.experiments import to_go_on_in
 from torchgang.commands.shared.cluster_options import say
 from torchgang.commands.shared.options import continue_option, path_argument, set_option
 from torchgang.errors import InputError
-from torchgang.format import counted
+from torchgang.format import counted, nothing_trained
 from torchgang.kube.trials import describe_trial, split_by_trial
 from torchgang.local.code import store_code
 from torchgang.local.drill import KINDS
@@ -107,7 +108,7 @@ def command(
 
 
 def earlier_here(output_dir: Path, run: str, _: object) -> list[Earlier]:
-    return [[(each.name, each.trial) for each in experiments_in(output_dir / run)]]
+    return [to_go_on_in(experiments_in(output_dir / run))]
 
 
 def run_here(
@@ -147,6 +148,8 @@ def _report(outcome: Outcome, output_dir: Path) -> None:
         click.echo(f"drill: {fault}")
     if outcome.failure:
         raise InputError(outcome.failure)
+    if outcome.untrained and outcome.directory:
+        raise InputError(nothing_trained(outcome.untrained, outcome.directory.name))
     if outcome.verified:
         click.echo(f"verify: {outcome.verified}")
     elif outcome.faults:

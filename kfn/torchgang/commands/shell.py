@@ -17,15 +17,17 @@ from torchgang_runtime import contract
 @name_argument
 @click.argument("words", nargs=-1, metavar="[-- COMMAND...]")
 @click.option("--pod", "label", help="The pod, as `logs` labels it. The default is the one with rank 0.")
+@click.option("--live", is_flag=True, help="Let $TORCHGANG_OUTPUT_DIR be the run's own, so that scripts write into it.")
 @with_kubectl
-def command(kubectl: Kubectl, name: str, words: tuple[str, ...], label: str | None) -> None:
+def command(kubectl: Kubectl, name: str, words: tuple[str, ...], label: str | None, live: bool) -> None:
     """Open a shell, or run COMMAND, in a pod of NAME, with a worker's variables and in its directory."""
     pod = _choose(kubectl, find(kubectl, name), label)
     notes = f"{contract.SCRATCH_PREFIX}*/{contract.SHELL_NOTE}"
-    verb, *rest = in_pod_arguments(pod.name, text(pod.container, "name"), "shell", notes, *words)
+    verb, *rest = in_pod_arguments(pod.name, text(pod.container, "name"), "shell", notes, "live" * live, *words)
     has_terminal = sys.stdin.isatty() and sys.stdout.isatty()
     if not words:
-        say(f"This is {pod.name}. A script started here writes into the run's own $TORCHGANG_OUTPUT_DIR.")
+        where = "is the run's own" if live else "is a scratch directory, and $TORCHGANG_LIVE_OUTPUT_DIR the run's own"
+        say(f"This is {pod.name}. $TORCHGANG_OUTPUT_DIR {where}.")
     sys.exit(kubectl.interact(verb, "--stdin", *["--tty"] * has_terminal, *rest))
 
 

@@ -92,13 +92,15 @@ def _as_json(status: Status) -> dict[str, object]:
 
 def _row(status: Status) -> dict[str, str | Text]:
     step, total = status.step, status.total_steps
+    # What comes after the last step can fail too.
+    is_false = step == total and status.state in ("Failed", "Holding", "Stopping", "Stopped")
     row: dict[str, str | Text] = {
         "RUN": status.run,
         "STATE": coloured_state(status.state),
         "REVISION": status.revision,
         "PODS": f"{status.pods}/{status.size}",
         "STEP": "-" if step is None else f"{step}/{total or '?'}",
-        "PROGRESS": f"{100 * step // total}%" if step is not None and total else "-",
+        "PROGRESS": f"{100 * step // total}%" if step is not None and total and not is_false else "-",
         "LEFT": "-" if status.seconds_left is None else duration(status.seconds_left),
         "RESTARTS": str(status.restarts),
         "AGE": duration((datetime.now(UTC) - datetime.fromisoformat(status.created)).total_seconds()),

@@ -16,6 +16,7 @@ from torchgang.cluster.diagnose.evidence import Evidence
 from torchgang.cluster.diagnose.fit import never_fits
 from torchgang.cluster.model.pods import LivePod
 from torchgang.cluster.model.revisions import Revision, all_revisions
+from torchgang.cluster.model.status import read_event
 from torchgang.commands.check import as_text
 from torchgang.commands.logs import show
 from torchgang.commands.push import send_code
@@ -24,7 +25,7 @@ from torchgang.commands.shared.options import continue_option, path_argument, se
 from torchgang.commands.shared.terminal import output_option
 from torchgang.commands.stop import stop_all
 from torchgang.errors import InputError
-from torchgang.format import counted
+from torchgang.format import counted, nothing_trained
 from torchgang.kube.manifests import Manifest
 from torchgang.kube.trials import as_flags, describe_trial, trial_of
 from torchgang.programs.kubectl import Kubectl
@@ -230,4 +231,5 @@ def _follow(kubectl: Kubectl, revision: Revision, output: str) -> str | None:
     if logs.revision.state(logs.pods) != "Succeeded":
         answer = diagnose(Evidence(kubectl, logs.revision))
         return f"{revision.name} did not finish. {answer.cause} {answer.fix}".strip()
-    return None
+    last = read_event(kubectl, logs.revision, logs.pods)
+    return nothing_trained(last.untrained, last.directory.rpartition("/")[2]) if last and last.untrained else None

@@ -15,6 +15,7 @@ class Limits:
 
 
 ANY_OBJECTS = Limits(depth=100, values=200_000, characters=16 * 2**20, only_aliased=True)
+MOST_IN_AN_OBJECT = 500_000  # etcd takes 1.5 MiB, and a value needs three bytes of JSON
 
 
 class OverLimit(Exception):
@@ -36,9 +37,15 @@ class _Extent:
 def guarded_events(text: str | bytes, limits: Limits = ANY_OBJECTS) -> Iterator[yaml.Event]:
     """The parser's events, until one passes a limit."""
     stack, anchored = [_Extent()], dict[str | None, _Extent]()
-    values = characters = 0
+    values = characters = in_document = 0
     for event in yaml.parse(text, yaml.CSafeLoader):
         extent = stack.pop() if isinstance(event, yaml.CollectionEndEvent) else None
+        # A list of objects is many, and each begins anew.
+        is_object = isinstance(event, yaml.ScalarEvent) and event.value == "apiVersion"
+        in_document = 0 if is_object or isinstance(event, yaml.DocumentStartEvent) else in_document + 1
+        if in_document > MOST_IN_AN_OBJECT:
+            message = f"This object has over {MOST_IN_AN_OBJECT:,} values, which is more than Kubernetes can store."
+            raise OverLimit(event, message, "Move bulky data into files.")
         if isinstance(event, yaml.NodeEvent):
             extent = _Extent(event.anchor, characters=len(getattr(event, "value", "")))
             if is_alias := isinstance(event, yaml.AliasEvent):

@@ -28,7 +28,7 @@ class Display:
         self._bar = ProgressBar(*columns, console=self._console, transient=True, refresh_per_second=4)
         self._task = self._bar.add_task("starting", total=None)
         self.directory: Path | None = None
-        self.generation = 0
+        self.generation, self.untrained = 0, tuple[str, ...]()
         self.generation_of: dict[int, int] = {}  # the last that each pod has taken part in
         self.first_output_at: dict[int, float] = {}  # of the script, by generation
         self.progress: dict[int, Progress] = {}  # of the pod that got furthest, by generation
@@ -70,6 +70,7 @@ class Display:
 
     def _note(self, event: Event) -> None:
         self.directory = Path(event.directory) if event.directory else self.directory
+        self.untrained = event.untrained or self.untrained
         self.generation = max(self.generation, event.generation)
         if event.kind == "progress" and event.progress.step >= self.progress.get(event.generation, event.progress).step:
             self.progress[event.generation] = event.progress

@@ -40,8 +40,13 @@ class Machine:
         names = [f"{each.hostname}.{each.subdomain}" for each in identities if each.subdomain]
         domain = rf"(\.{re.escape(gang.namespace)}(\.svc(\.cluster\.local)?)?)?"
         self._hosts = re.compile(rf"(?<![\w.-]){_any_of(names)}{domain}(?![\w.-])")
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self._port = probe.getsockname()[1]
+        # Held, so that no other connection takes it while pod 0 is away. On Linux, it can still listen.
+        self._reserved = socket.socket()
+        self._reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._reserved.bind(("127.0.0.1", 0))
+        self._port = self._reserved.getsockname()[1]
+        if sys.platform != "linux":
+            self._reserved.close()
 
     def prepare(self, number: int, scratch: Path) -> Invocation:
         """Lay out pod `number` in the empty directory `scratch`."""

@@ -32,6 +32,7 @@ class Outcome:
     failure: str | None
     directory: Path | None
     trained: bool  # false when the experiment had finished before
+    untrained: tuple[str, ...]  # what has changed since then
     steps: int  # 0 if the script reports none
     verified: str | None = None  # what the comparison with an undisturbed run has found to be the same
     faults: Sequence[InjectedFault]
@@ -80,6 +81,7 @@ def run_locally(
         failure=controller.failure,
         directory=display.directory,
         trained=display.generation > 0,
+        untrained=display.untrained,
         steps=max((each.step for each in display.progress.values()), default=0),
         faults=drill.faults,
         was_interrupted=bool(interrupts),

@@ -97,6 +97,8 @@ class Resume(Block):
     """Your script's checkpoints, below the experiment's directory or below your code's. The newest match is used."""
     args: list[Text] = []
     """Appended to the command when there is a match. `{{checkpoint}}` is its path."""
+    also: list[Glob] = []
+    """Other files beside the code that the script needs to go on. Its logs and `best*` come back anyway."""
 
 
 class EnvVar(Block):
@@ -154,7 +156,7 @@ class Launcher(Block):
     silence_seconds: int | None = Field(default=None, ge=3, le=INT32)
     """A pod that is silent for this long counts as lost. The default is 20."""
     stall_seconds: int | None = Field(default=None, ge=1, le=INT32)
-    """No progress for this long is a stall. The default is 600."""
+    """No progress for this long is a stall. The default is 300, or 600 if a restart follows."""
     stall_action: Annotated[str, *one_of("warn", "restart")] | None = None
     """What follows a stall. The default is `warn`, which prints the workers' stacks."""
     max_restarts: int | None = Field(default=None, ge=0, le=INT32)

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import sys
@@ -67,11 +68,11 @@ def remove(root: Path, *names: str) -> None:
             path.unlink(missing_ok=True)
 
 
-def shell(notes: Path, *command: str) -> None:
+def shell(notes: Path, writes: str, *command: str) -> None:
     """Becomes the command, or a shell, with what the launcher has noted of its workers' environment."""
     if found := sorted(Path(tempfile.gettempdir()).glob(str(notes)), key=lambda path: path.stat().st_mtime):
         note = json.loads(found[-1].read_bytes())
-        os.environ.update(note["env"])
+        os.environ.update(note["env"] | ({} if writes else note.get("apart", {})))
         os.chdir(note["directory"])
     else:
         print("warning: no launcher has noted the workers' variables here. These are the container's.", file=sys.stderr)
@@ -104,7 +105,7 @@ def logs(root: Path, request: str) -> None:
 
 
 def read_experiments(run: Path) -> Iterator[dict[str, object]]:
-    """The files that describe each, as text, and the last value of each metric near the end of its history."""
+    """The files that describe each, as text, and the last value of each metric in its history."""
 
     def end_of(path: Path) -> str:
         with contextlib.suppress(FileNotFoundError, IsADirectoryError), path.open("rb") as file:
@@ -112,9 +113,20 @@ def read_experiments(run: Path) -> Iterator[dict[str, object]]:
             return file.read().decode("utf-8-sig", errors="replace")
         return ""
 
+    def last_of_each_kind(path: Path) -> list[str]:
+        """Lines that differ only in their numbers have the same keys, and all but the last need no parsing."""
+        lines: dict[bytes, bytes] = {}
+        with contextlib.suppress(FileNotFoundError, IsADirectoryError), path.open("rb") as file:
+            while line := file.readline(1 << 20):
+                kind = re.sub(rb":\s*-?\d[\d.eE+-]*", b":", line)
+                if lines.pop(kind, None) is None and len(lines) > 10_000:
+                    del lines[next(iter(lines))]
+                lines[kind] = line
+        return [line.decode("utf-8-sig", errors="replace") for line in lines.values()]
+
     def last_values(*histories: Path) -> dict[str, float]:
         values = {}
-        for line in (line for history in histories for line in end_of(history).splitlines()):
+        for line in (line for history in histories for line in last_of_each_kind(history)):
             with contextlib.suppress(ValueError, AttributeError, RecursionError, OverflowError):
                 values.update(
                     {key: float(each) for key, each in json.loads(line).items() if type(each) in (int, float)}
@@ -129,6 +141,9 @@ def read_experiments(run: Path) -> Iterator[dict[str, object]]:
             "definition": end_of(description),
             "statuses": [end_of(path) for path in records if ".status-" in path.name],
             "metrics": last_values(directory / "metrics.jsonl", directory / "reports.jsonl"),
+            "has_files": any(
+                path.name not in ("logs", ".generations", "experiment.json") for path in directory.iterdir()
+            ),
             "is_finished": any(path.name == "finished" for path in records),
             "used_at": max(path.stat().st_mtime for path in [description, *directory.glob(".generations/*.json")]),
         }

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from torchgang.cluster.model.experiments import to_go_on_in
 from torchgang.cluster.model.queues import KUEUE_WORKLOADS, never_starts
 from torchgang.cluster.model.revisions import MARGIN_SECONDS, SUBMITTED, Revision, all_revisions, by_revision, current
 from torchgang.errors import InputError
+from torchgang.format import nothing_trained
 from torchgang.kube import manifests
 from torchgang.kube.catalog import PVC, Catalog
 from torchgang.kube.manifests import Manifest
@@ -18,6 +20,7 @@ from torchgang.kube.trials import in_order
 from torchgang.programs.kubectl import Kubectl
 from torchgang.workloads import APIS, read_gangs
 from torchgang.workloads.trainjob import runtime_of
+from torchgang_runtime import contract
 
 from .delete import delete_workloads
 from .experiments import experiments_on_volume
@@ -82,10 +85,12 @@ def earlier_experiments(
 ) -> Iterator[list[tuple[str, dict[str, Any]]]]:
     kubectl = in_own_namespace(kubectl, objects)
     revisions = [each for each in all_revisions(kubectl) if each.run == run]
-    yield [(each.experiment, each.trial) for each in revisions if each.experiment]
+    # Only the volume tells whether one that has failed had saved anything.
+    if not any(each.failure for each in current(revisions)):
+        yield [(each.experiment, each.trial) for each in revisions if each.experiment]
     # A deleted run's experiments are still on its volume, if that exists.
     with contextlib.suppress(NoVolume):
-        yield [(each.name, each.trial) for each in experiments_on_volume(kubectl, run, revisions_in(objects)[:1], say)]
+        yield to_go_on_in(experiments_on_volume(kubectl, run, revisions_in(objects)[:1], say))
 
 
 def remembering(objects: list[Manifest], path: Path, overrides: Sequence[str], *, continues: bool) -> list[Manifest]:
@@ -126,6 +131,8 @@ def plan(kubectl: Kubectl, objects: Sequence[Object]) -> Plan:
         if refusal := never_starts(kubectl, gang):
             raise InputError(f"nothing was submitted. {' '.join(refusal)}")
     revisions = [revision for revision in all_revisions(kubectl) if revision.run == run]
+    for each in wanted:
+        _refuse_idle_change(each, revisions)
     by_workload = {gang.name: revision for revision in revisions for gang in revision.gangs}
     existing = [
         next((by_workload[gang.name] for gang in each.gangs if gang.name in by_workload), None) for each in wanted
@@ -166,6 +173,18 @@ def plan(kubectl: Kubectl, objects: Sequence[Object]) -> Plan:
         predecessor=next(iter(replaced), None),
         skips_its_queue=wanted[0].is_queued and KUEUE_WORKLOADS not in kubectl.resources,
     )
+
+
+def _refuse_idle_change(wanted: Revision, revisions: list[Revision]) -> None:
+    """`env` is no part of an experiment's name, so a change of it would end at once, and look like a success."""
+    same = [each for each in revisions if each.experiment == wanted.experiment]
+    if not (wanted.experiment and same and same[-1].has_succeeded) or wanted.variable(contract.REOPEN):
+        return
+    before, now = (json.loads(each.variable(contract.ENV_DIGESTS) or "{}") for each in (same[-1], wanted))
+    # A revision of 0.2 has no digests, so there its values decide.
+    names = (name for name in {*before, *now} if before.get(name) != now.get(name))
+    if changed := sorted(name for name in names if before or same[-1].variable(name) != wanted.variable(name)):
+        raise InputError(nothing_trained((f"env.{name}" for name in changed), wanted.experiment))
 
 
 def _restarts(wanted: Revision, existing: Revision | None, *, adds_trials: bool) -> bool:

@@ -22,6 +22,7 @@ class Experiment:
     statuses: list[StoredStatus] = field(default_factory=list)  # the oldest first
     logged: dict[str, float] = field(default_factory=dict)  # the last value of each key in its history of metrics
     is_finished: bool = False
+    has_files: bool = False  # of the script's
     used_at: float = 0.0
 
     @classmethod
@@ -33,8 +34,15 @@ class Experiment:
             statuses=parse_statuses(texts(found, "statuses")),
             logged=mapping(found, "metrics"),
             is_finished=bool(found["is_finished"]),
+            has_files=bool(found.get("has_files")),
             used_at=found["used_at"],
         )
+
+    @property
+    def is_empty(self) -> bool:
+        """It has nothing to go on from, as after a mistyped param."""
+        last = self.last_event()
+        return not self.is_finished and (not last.progress.saved if last and last.progress else not self.has_files)
 
     @property
     def trial(self) -> dict[str, Any]:
@@ -86,3 +94,8 @@ def _object(written: str) -> Object:
     with contextlib.suppress(ValueError, RecursionError):
         return mapping(json.loads(written))
     return {}
+
+
+def to_go_on_in(experiments: list[Experiment]) -> list[tuple[str, dict[str, Any]]]:
+    """For `--continue`, the likeliest last: of those that have something to go on from, the newest."""
+    return [(each.name, each.trial) for each in sorted(experiments, key=lambda each: not each.is_empty)]

@@ -78,7 +78,7 @@ API = Writer(
     check=check,
     longest_suffix=lambda part: f"-{group_name(part)}-0-{last_index(part)}-xxxxx",
     limits=[
-        "`activeDeadlineSeconds` starts anew when the JobSet restarts, as after a pod ran out of memory.",
+        "`activeDeadlineSeconds` starts anew when the JobSet restarts, as after a container could not start.",
         "Under Kueue, apply with `--server-side`.",
     ],
 )

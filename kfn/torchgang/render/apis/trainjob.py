@@ -169,7 +169,7 @@ API = Writer(
     longest_suffix=jobset.API.longest_suffix,
     limits=[
         "Against a runtime that torchgang did not write, that runtime's failure policy holds, since a TrainJob cannot "
-        "patch it. Evictions may then use up its retries, and a run that has given up may be tried again.",
+        "patch it. Evictions may then use up its retries. A run that has given up starts no worker in them.",
         "With a shared runtime under Kueue, the pods have the runtime's grace period.",
         "With a shared runtime on a cluster that has Kueue, apply with `--server-side`.",
     ],

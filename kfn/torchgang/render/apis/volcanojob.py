@@ -84,7 +84,7 @@ API = Writer(
     longest_suffix=lambda part: max(f"-{_task_name(part)}-{last_index(part)}", "-svc", key=len),
     limits=[
         "Unless the run is elastic, an eviction restarts every pod, and spends one of `volcano.maxRestarts` "
-        f"({MAX_RESTARTS}). So does a pod that runs out of memory, which other APIs give up on after 3.",
+        f"({MAX_RESTARTS}). So does a pod that runs out of memory.",
         "There is no `suspend` and no `activeDeadlineSeconds`. A run that gives up ends as `Terminated`.",
     ],
 )

@@ -1,5 +1,8 @@
 """The user's variables, and those that carry a Run's settings to the launcher."""
 
+import json
+
+from torchgang.kube.manifests import digest
 from torchgang.kube.objects import FieldPath
 from torchgang.render.draft import Draft, base_container, extend, put
 from torchgang_runtime import contract
@@ -53,6 +56,9 @@ def set_environment(draft: Draft) -> None:
         else:
             put(draft.container["env"], {"name": name, "valueFrom": variable.value_from})
         seen.add(name)
+    if draft.spec.env:
+        digests = {each.name: digest([each.value, each.value_from]) for each in draft.spec.env}
+        draft.set_env(contract.ENV_DIGESTS, json.dumps(digests, sort_keys=True))
     extend(draft.container, "envFrom", draft.spec.env_from)
 
 

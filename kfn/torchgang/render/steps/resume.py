@@ -22,4 +22,4 @@ def set_resume(draft: Draft) -> None:
         message = "These are appended to the command, and the shell would not pass them on to your script."
         fix = """Give it "$@" and one more word, as in [sh, -c, 'exec torchrun train.py "$@"', sh]."""
         draft.refuse("resume.args", message, fix)
-    draft.set_env(contract.RESUME, json.dumps(spec.resume.model_dump()))
+    draft.set_env(contract.RESUME, json.dumps(spec.resume.model_dump(exclude=set() if spec.resume.also else {"also"})))

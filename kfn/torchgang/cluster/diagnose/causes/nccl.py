@@ -37,6 +37,18 @@ _MESSAGES = (
         r"Failed to initialize any NET plugin|network \S+ not found",
         "NCCL cannot use the network that NCCL_NET names. With NCCL_DEBUG=INFO in env, it says why.",
     ),
+    (
+        r"collective operation timeout.*",
+        "This rank only waited: another did not join the collective. The log's last stacks name that one.",
+    ),
+    (
+        r"Duplicate GPU detected.*",
+        "Two ranks use one GPU. Call torch.cuda.set_device(LOCAL_RANK) before the first collective.",
+    ),
+    (
+        r"Cuda failure .{0,40}cuMemHost.*|cuMemCreate.{0,80}(NUMA|invalid argument).*",
+        "NCCL 2.24 to 2.26 needs calls that the pod's seccomp profile forbids. Set NCCL_CUMEM_HOST_ENABLE=0 in env.",
+    ),
     (r"no socket interface found", "NCCL_SOCKET_IFNAME names no interface of the pod. Remove it, or correct it."),
     (
         r"Error while (creating|attaching to) shared memory segment.*",

@@ -105,4 +105,8 @@ def start_of(evidence: Evidence) -> str:
     pod = evidence.pending[0]
     init = next((text(each, "name") for each in pod.statuses if "running" in mapping(each, "state")), None)
     events = evidence.events_of(pod.manifest)
-    return f"its init container {init} runs" if init else one_line(text(events, 0, "message")) or "it waits for a node"
+    if init:
+        return f"its init container {init} runs"
+    if text(events, 0, "reason") in ("Scheduled", "Created", "Started"):
+        return f"it has the node {one_line(text(pod.spec, 'nodeName'))}, and its container is about to run"
+    return one_line(text(events, 0, "message")) or "it waits for a node"
