@@ -46,10 +46,11 @@ def test_the_same_objects_in_any_form_give_the_same_finding(tmp_path, content):
         ("a: &a [*a]\n", "unreadable"),
         ("[" * 100_000 + "\n", "unreadable"),
         (BOMB, "unreadable"),
+        (f"a: [{'1,' * 500_001}]\n", "unreadable"),
         (f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 200}]\n", "unreadable"),
         (f"a: &a {'[' * 60}{']' * 60}\nb: {'[' * 60}*a{']' * 60}\n", "unreadable"),
     ],
-    ids=["Helm", "Jinja", "typo", "tag", "loop", "depth", "aliases", "aliased text", "aliased depth"],
+    ids=["Helm", "Jinja", "typo", "tag", "loop", "depth", "aliases", "bulk", "aliased text", "aliased depth"],
 )
 def test_one_spoilt_document_spoils_no_other(tmp_path, spoilt, rule):
     assert rules(findings_in(tmp_path, f"{spoilt}---\n{FAULTY}")) == {rule, "nodes-mismatch"}

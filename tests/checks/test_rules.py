@@ -327,6 +327,8 @@ CASES = {
         [("env:", f"env:\n{' ' * 20}- {{name: HF_TOKEN, value: a1b2c3}}")],
         "secret-in-env?",
     ),
+    "a key among the arguments": ("jobset", [("train.py]", "train.py, --hub_token, hf_a1b2c3d4]")], "secret-in-env?"),
+    "a model's token among them": ("jobset", [("train.py]", "train.py, --eos_token=endoftext]")], ""),
     "a benchmark": ("job", [("exec ", ""), ("train.py", "allreduce_bench.py"), ("/work/out", "/tmp/out")], ""),
     "more ranks than GPUs": (
         "mpijob",

@@ -9,11 +9,13 @@ from tests.cluster.recorded import Recorded
 from tests.function.runs import render
 from torchgang.cluster.actions.logs import Logs
 from torchgang.cluster.actions.stop import stop
+from torchgang.cluster.actions.submit import plan
 from torchgang.cluster.diagnose.causes import diagnose
 from torchgang.cluster.diagnose.evidence import Evidence
 from torchgang.cluster.model.revisions import find
 from torchgang.commands import status
 from torchgang.commands.shared import cluster_options
+from torchgang.errors import InputError
 from torchgang.workloads import read_gangs
 from torchgang_runtime import events
 from torchgang_runtime.events import Cause, Event, Membership
@@ -38,8 +40,9 @@ def said(state, membership=None, **fields):
 
 @pytest.fixture
 def cluster_with(tmp_path):
-    def make(statuses, logs, api="job", nodes=None, **status):
-        workload = render(tmp_path, platform="onprem", api=api, nodes=3, minNodes=2, spares=1)[-1]
+    def make(statuses, logs, api="job", nodes=None, hold=0, **status):
+        launcher = {"holdSeconds": hold} if hold else {}
+        workload = render(tmp_path, platform="onprem", api=api, nodes=3, minNodes=2, spares=1, launcher=launcher)[-1]
         workload["metadata"] |= MADE
         workload["status"] = status
         ((group,),) = (gang.groups for gang in read_gangs([workload], uid="UID"))
@@ -188,3 +191,28 @@ def test_a_job_has_finished_once_it_has_met_its_success_policy(cluster_with):
     met = [{"type": "SuccessCriteriaMet", "status": "True"}]
 
     assert find(cluster_with([], {}, conditions=met), "demo").has_succeeded
+
+
+@pytest.mark.parametrize(("step", "shown_as"), [(350, "350/700 50%"), (700, "700/700 -")])
+def test_a_run_that_has_failed_is_never_shown_as_complete(cluster_with, monkeypatch, step, shown_as):
+    log = said("holding", THREE, progress=STEP._replace(step=step), cause=Cause("crashed", "rank 2 failed first"))
+    cluster = cluster_with([UP, UP, UP], dict.fromkeys(range(3), log))
+
+    assert shown_as in " ".join(shown(cluster, monkeypatch).split())
+
+
+def test_the_held_pod_that_is_offered_is_the_one_that_failed(cluster_with):
+    cause = Cause("crashed", "rank 2 (pod 2) failed first: KeyError")
+    cluster = cluster_with([UP, UP, UP], dict.fromkeys(range(3), said("holding", THREE, cause=cause)), hold=600)
+
+    assert "shell --pod 2 " in why(cluster).fix
+
+
+def test_a_changed_variable_is_not_submitted_to_an_experiment_that_has_finished(tmp_path):
+    before, after = (render(tmp_path, env={"LR": rate}) for rate in ("1", "2"))
+    before.job["metadata"] |= MADE
+    before.job["status"] = {"conditions": [{"type": "Complete", "status": "True"}]}
+
+    plan(Recorded([before.job]), before)
+    with pytest.raises(InputError, match=r"nothing was trained.* env\.LR\."):
+        plan(Recorded([before.job]), after)

@@ -1,6 +1,7 @@
 """A day's work without kubectl: data in, one line to train, a failed pod entered, results out, and tidying."""
 
 import random
+import re
 
 import pytest
 
@@ -54,11 +55,15 @@ def test_from_data_to_results_in_one_line_each(space, tmp_path):
     held = ["--name=held", "--nodes=2", "--hold=600", "--detach", "--set=params.lr=2", "--set=launcher.maxRestarts=0"]
     held += ["--set=code={dir: ., exclude: [vocabulary]}", "--set=command=[python3, src/pack/train.py]"]
     run(*held, "src/pack/train.py")
-    assert "`torchgang shell --pod 0 held-" in user.why("held", "crashed", "FileNotFoundError")["fix"]
+    answer = user.why("held", "crashed", "FileNotFoundError")
+    first = re.search(r"pod (\d)\) failed first", answer["cause"])[1]
+    assert f"`torchgang shell --pod {first} held-" in answer["fix"]
     assert user.json("status", "held")["runs"][0]["state"] == "Holding"
     assert "installing" not in user("logs", "held").stdout
     assert user("shell", "held", "--pod=1", "--", "python3", "-c", INSIDE).stdout == '/torchgang/code 1 {"lr": 2}\n'
-    user("shell", "held", "--", "sh", "-c", "exit 7", status=7)
+    user("shell", "held", "--", "sh", "-c", "touch $TORCHGANG_OUTPUT_DIR/tried && exit 7", status=7)
+    user("shell", "held", "--live", "--", "sh", "-c", "touch $TORCHGANG_OUTPUT_DIR/meant")
+    assert [path.name for name in ("tried", "meant") for path in space.output.glob(f"held/*/{name}")] == ["meant"]
     assert "is in use by held-" in user("rm", "--yes", "output:held", status=1).stderr
     assert user("ls", "output:").stdout.split()[3::4] == [".packages/", "day/", "held/"]
 

@@ -11,11 +11,13 @@ import pytest
 from tests.launcher.steering import WORKER, finish, order, wait_for_training
 from tests.pods import Pods
 from tests.support import SCRIPTS, wait_until
-from torchgang_gang.protocol import Collectives, Report, Trace
+from torchgang_gang.budgets import has_recovered
+from torchgang_gang.protocol import Collectives, Report, Tally, Trace
 from torchgang_gang.stalls import find_stragglers
 from torchgang_runtime import events, log_files
 from torchgang_runtime.codec import decode, encode
 from torchgang_runtime.events import Cause, Event, Straggler
+from torchgang_runtime.progress import Progress
 
 
 def stored(pods, index):
@@ -143,3 +145,12 @@ def test_an_event_of_this_version_is_read_whatever_a_later_release_adds():
     assert decode(Event, encode(whole)) == whole
     for wrong in (line.replace("1,", "2,", 1), line.replace('"new"', "7"), line[:-1], "[]", '{"version":1}'):
         assert events.from_line(events.PREFIX + wrong) is None
+
+
+@pytest.mark.parametrize(
+    ("step", "lasts", "is_past"), [(None, 80, False), (None, 300, True), (30, 999, False), (31, 1, True)]
+)
+def test_a_crash_is_past_only_when_the_next_start_has_got_further(step, lasts, is_past):
+    progress = Progress(step=step, pulse=1) if step else Progress()
+    tally = Tally(crashes=1, progress=Progress(step=30, pulse=1) if step else Progress())
+    assert has_recovered(tally, progress, 100, lasts) == is_past

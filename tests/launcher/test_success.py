@@ -56,9 +56,12 @@ def test_a_pod_killed_while_it_copies_the_model_leaves_none_and_the_run_trains_a
 
 def test_a_copy_outlasts_a_bad_moment_of_a_volume_that_cannot_rename(tmp_path, monkeypatch):
     env = {name: str(value) for name, value in shipping(tmp_path).items()}
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "code"))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     results = Results(
-        SETTINGS._replace(has_own_code=True), env | {"TORCHGANG_OUTPUT_DIR": str(tmp_path / "out")}, print, Log()
+        SETTINGS._replace(has_own_code=True, output_root=tmp_path / "out"),
+        env | {"TORCHGANG_OUTPUT_DIR": str(tmp_path / "out")},
+        print,
+        Log(),
     )
     results.prepare(current := PodGeneration(1), print)
     (tmp_path / "code/model.pt").write_bytes(b"weights")

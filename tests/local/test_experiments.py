@@ -90,6 +90,12 @@ def test_compare_reads_arguments_any_scripts_metrics_and_a_directory_of_the_firs
     assert old[:5] == ["old", "Unfinished", "3", "1", "15"]
 
 
+def test_compare_finds_a_metric_that_was_last_written_megabytes_ago(tmp_path):
+    history = '{"accuracy": 0.7}\n' + "".join(f'{{"step": {step}, "loss": 1.5}}\n' for step in range(60_000))
+    write_files(tmp_path / "a", {"experiment.json": "{}", "metrics.jsonl": history})
+    assert json.loads(compare(tmp_path, "-o", "json"))["experiments"][0]["metrics"] == {"accuracy": 0.7, "loss": 1.5}
+
+
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [

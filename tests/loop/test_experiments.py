@@ -86,6 +86,12 @@ def test_what_is_no_metric_is_refused_by_name(tmp_path, wrong):
         Loop({}, folder=tmp_path).report(**wrong)
 
 
+@pytest.mark.parametrize("name", [1, "\ud800"])
+def test_a_metric_whose_name_is_no_text_is_refused(tmp_path, name):
+    with pytest.raises(SettingsError, match="text as names"):
+        Loop({}, folder=tmp_path).report({name: 2})
+
+
 def trained(folder, tick, *, is_sharded=False, outputs=1, name="model", steps=3):
     """The body's weights, the first step and whether the optimizer is new, at the start; and the body's at the end."""
     model = network()
