@@ -59,6 +59,7 @@ def test_a_crash_fails_the_run_and_frees_its_pods(space, api):
     wait_until(lambda: not run.pods(), "the pods to end", pause=1)
 
 
+@pytest.mark.ci
 def test_a_crash_fails_a_run_on_the_stock_runtime_too(space):
     run = Run(space, idle=True, **APIS["stock-runtime"]).submit()
     run.reach("Running")
@@ -67,7 +68,9 @@ def test_a_crash_fails_a_run_on_the_stock_runtime_too(space):
 
     run.reach("Failed")
     space.kubectl("delete", "pods", "--all")
-    assert "Giving up after one crash" in run.why("crashed")["cause"]
+    assert "ValueError: told to crash" in run.why("crashed")["cause"]
+    # This runtime's Job replaces the pods that have given up.
+    assert [path.name for path in space.output.glob("demo/*/.generations/[0-9].json")] == ["1.json"]
 
 
 @pytest.mark.parametrize("api", ["trainjob", "shared-runtime"])

@@ -44,8 +44,8 @@ def assert_one_writer_at_a_time(pods):
     assert generations == sorted(generations)
 
 
-def resuming(pattern, args=("--resume", "{{checkpoint}}")):
-    return {"TORCHGANG_RESUME": json.dumps({"checkpoint": pattern, "args": args})}
+def resuming(pattern, args=("--resume", "{{checkpoint}}"), **more):
+    return {"TORCHGANG_RESUME": json.dumps({"checkpoint": pattern, "args": args, **more})}
 
 
 def start_each(pods, *indexes):

@@ -37,7 +37,8 @@ def test_whatever_its_habits_a_script_that_is_struck_ends_with_an_undisturbed_ru
     habits = habits_of(chance)
     nodes, command = 1 + habits["by_all"], [sys.executable, str(SCRIPTS / "saver.py")]
     env = {"HABITS": json.dumps(habits), "TORCHGANG_MAX_RESTARTS": 3}
-    env |= resuming("latest" if habits["links"] else "ckpt-*", ["{{checkpoint}}"])
+    # It can prune only those that it gets back.
+    env |= resuming("latest" if habits["links"] else "ckpt-*", ["{{checkpoint}}"], also=["ckpt-*"] * habits["links"])
     with (
         Pods(tmp_path / "calm", nodes, command, **env) as calm,
         Pods(tmp_path / "rough", nodes, command, **env) as rough,

@@ -12,11 +12,12 @@ from tests.launcher.steering import WORKER, finish, order, wait_for_training
 from tests.pods import Pods
 from tests.support import SCRIPTS, wait_until
 from torchgang_gang.budgets import has_recovered
-from torchgang_gang.protocol import Collectives, Report, Tally, Trace
+from torchgang_gang.protocol import Collectives, Report, Trace
 from torchgang_gang.stalls import find_stragglers
 from torchgang_runtime import events, log_files
 from torchgang_runtime.codec import decode, encode
 from torchgang_runtime.events import Cause, Event, Straggler
+from torchgang_runtime.lease import Tally
 from torchgang_runtime.progress import Progress
 
 

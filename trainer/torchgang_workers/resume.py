@@ -159,8 +159,8 @@ def _same_save(anchor: ScriptSave, anchors: list[ScriptSave], theirs: list[Scrip
         return theirs[-1]
     if any(directories(each) != directories(anchor) for each in anchors):
         return next((each for each in reversed(theirs) if directories(each) & directories(anchor)), None)
-    # The parts of one save are written at about the same time.
+    # The parts of one save are written at about the same time. The gap may span saves that were too quick to see.
     times = (sorted({each.written_at for each in saves}) for saves in (anchors, theirs))
     gap = min((late - early for own in times for early, late in zip(own, own[1:])), default=math.inf)
     nearest = min(theirs, key=lambda each: abs(each.written_at - anchor.written_at))
-    return nearest if abs(nearest.written_at - anchor.written_at) < gap / 2 else None
+    return nearest if abs(nearest.written_at - anchor.written_at) < gap / 5 else None

@@ -34,6 +34,7 @@ class WorkingFolder:
         self._directories = {Path(directory) for directory, _, _ in os.walk(code)}
         self.kept = kept_in(experiment, 0)
         self._mirrored: dict[str, Version | None] = {}  # None if the volume may have another version
+        self._earlier: set[str] = set()  # on the volume, from earlier starts
         self.borrowed: Files = {}  # put back, and another pod's to keep
 
     def written(self) -> Files:
@@ -61,6 +62,7 @@ class WorkingFolder:
                 put_in_place(self._experiment / entry.copy, self.code / name, entry.version, advance, volume.copy_new)
         self.kept, names = kept_in(self._experiment, place), {entry.name for entry in own}
         now = {name: version_of(self.code, name) or entry.version for name, entry in wanted.items()}
+        self._earlier = set(files_below(self.kept))
         self.borrowed = {name: version for name, version in now.items() if name not in names}
         self._mirrored = {name: now[name] if version_of(self.kept, name) == now[name] else None for name in names}
 
@@ -87,6 +89,8 @@ class WorkingFolder:
 
     def remove_gone(self, here: Collection[str], left_out: Collection[str], advance: Callable[[], None]) -> None:
         """A script removes an old model when it has a new one, which must be on the volume first."""
+        # What it has written again is its own to remove, though we may have had no time to copy it.
+        self._mirrored = dict.fromkeys(self._earlier.intersection(here)) | self._mirrored
         awaited = set(map(without_numbers, left_out))
         for name in [name for name in self._mirrored if name not in here and without_numbers(name) not in awaited]:
             advance()
