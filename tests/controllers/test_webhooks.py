@@ -110,7 +110,7 @@ def test_we_refuse_what_the_webhook_refuses_and_nothing_else(space, which, path,
         words = ["kubectl", f"--namespace={space.name}", "create", "--dry-run=server", "--filename=-"]
         real = space.lab.run(*words, stdin=json.dumps(changed), check=False)
         # A webhook learns of a new runtime a moment after it is made.
-        return not re.search(r"(?i)runtime\S* .\S+. not found", real.stderr) and real
+        return not re.search(r'(?i)runtime\S* "\S+" not found', real.stderr) and real
 
     if changed["kind"] == "TrainJob":
         space.kubectl("apply", "--server-side", "--filename=-", stdin=json.dumps(objects[-2]))

@@ -133,7 +133,7 @@ def test_packages_are_installed_once_and_go_as_one_archive(bucket, tmp_path):
         start(pods, bucket, 0, 1)
         assert pods.wait() == [0, 0]
     assert sum("torchgang: installing" in pod.log for pod in pods.all) == 1
-    stored = sorted(path.suffix for path in bucket.mount().glob("packages/.packages/**/*") if path.is_file())
+    stored = sorted(path.suffix for path in bucket.mount().glob(".packages/**/*") if path.is_file())
     assert stored == [".done", ".tar"]
 
 

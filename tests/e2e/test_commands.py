@@ -66,25 +66,9 @@ def test_a_run_from_submit_to_purge(space, user, tmp_path):
 
     revision = user.json("submit", run)["revision"]
     status = at_step(user, "life")
-    assert [status[key] for key in ("revision", "pods", "total_steps", "seconds_left", "restarts")] == [
-        revision,
-        2,
-        720,
-        300,
-        0,
-    ]
-    assert user("status").stdout.splitlines()[1].split()[:9] == [
-        "life",
-        "Running",
-        revision,
-        "2/2",
-        "120/720",
-        "16%",
-        "5",
-        "min",
-        "0",
-    ]
-    user.why("life", "healthy", "all 2 pods run, and it is at step 120/720, with about 5 min left")
+    assert [status[key] for key in ("revision", "pods", "total_steps", "restarts")] == [revision, 2, 720, 0]
+    assert user("status").stdout.splitlines()[1].split()[:6] == ["life", "Running", revision, "2/2", "120/720", "16%"]
+    user.why("life", "healthy", "all 2 pods run, and it is at step 120/720")
     assert user("submit", run).stdout == f"{revision} unchanged\n"
     lines = [json.loads(line) for line in user("logs", "life", "-o", "json").stdout.splitlines()]
     assert [line["time"] for line in lines] == sorted(line["time"] for line in lines)

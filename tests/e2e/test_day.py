@@ -56,7 +56,7 @@ def test_from_data_to_results_in_one_line_each(space, tmp_path):
     held += ["--set=code={dir: ., exclude: [vocabulary]}", "--set=command=[python3, src/pack/train.py]"]
     run(*held, "src/pack/train.py")
     answer = user.why("held", "crashed", "FileNotFoundError")
-    first = re.search(r"pod (\d)\) failed first", answer["cause"])[1]
+    first = re.search(r"pod (\d)\)? failed first", answer["cause"])[1]
     assert f"`torchgang shell --pod {first} held-" in answer["fix"]
     assert user.json("status", "held")["runs"][0]["state"] == "Holding"
     assert "installing" not in user("logs", "held").stdout
