@@ -114,10 +114,13 @@ configMapGenerator:
       - torchgang_loop/lightning.py
       - torchgang_loop/loaders.py
       - torchgang_loop/loop.py
+      - torchgang_loop/mistakes.py
       - torchgang_loop/order.py
+      - torchgang_loop/parallel.py
       - torchgang_loop/profiling.py
       - torchgang_loop/replay.py
       - torchgang_loop/reports.py
+      - torchgang_loop/streams.py
       - torchgang_loop/tensorboard.py
       - torchgang_loop/tree_sum.py
       - torchgang_loop/vote.py
@@ -127,20 +130,28 @@ configMapGenerator:
     files:
       - torchgang_checkpoint/__init__.py
       - torchgang_checkpoint/control_group.py
+      - torchgang_checkpoint/exchange.py
+      - torchgang_checkpoint/export.py
       - torchgang_checkpoint/first_weights.py
+      - torchgang_checkpoint/flat_shards.py
       - torchgang_checkpoint/gradients.py
+      - torchgang_checkpoint/layout.py
+      - torchgang_checkpoint/old_formats.py
       - torchgang_checkpoint/parts.py
-      - torchgang_checkpoint/shard_files.py
-      - torchgang_checkpoint/sharded.py
+      - torchgang_checkpoint/reader.py
+      - torchgang_checkpoint/saver.py
+      - torchgang_checkpoint/settings.py
       - torchgang_checkpoint/state.py
-      - torchgang_checkpoint/store.py
+      - torchgang_checkpoint/storage.py
+      - torchgang_checkpoint/targets.py
+      - torchgang_checkpoint/tensors.py
       - torchgang_checkpoint/values.py
-      - torchgang_checkpoint/writer.py
   - name: pod-runtime
     options:
       labels: {torchgang.dev/role: pod-runtime}
     files:
       - torchgang_runtime/__init__.py
+      - torchgang_runtime/checkpoints.py
       - torchgang_runtime/codec.py
       - torchgang_runtime/contract.py
       - torchgang_runtime/events.py
@@ -150,5 +161,6 @@ configMapGenerator:
       - torchgang_runtime/log_files.py
       - torchgang_runtime/placeholders.py
       - torchgang_runtime/progress.py
+      - torchgang_runtime/snapshots.py
       - torchgang_runtime/stored_status.py
       - torchgang_runtime/volume.py

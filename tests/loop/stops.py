@@ -60,7 +60,7 @@ def _groups():
 def calm_and_rough(cases, directory):
     """By name, both ends of each case, which is a script and its stops."""
     return {
-        name: [start_until_done(script, directory / name / str(len(each)), each) for each in ((), stops)]
+        name: [start_until_done(script, directory / name / str(place), each) for place, each in enumerate(((), stops))]
         for name, (script, stops) in cases.items()
     }
 

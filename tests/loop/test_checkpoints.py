@@ -7,7 +7,6 @@ import random
 import signal
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +15,8 @@ import torch
 from torch import nn
 
 from tests.support import SCRIPTS, contents_of
-from torchgang_checkpoint.store import CheckpointStore
-from torchgang_loop import Loop, SettingsError
-from torchgang_runtime import volume
+from torchgang_loop import Loop, SettingsError, load
+from torchgang_runtime import checkpoints, volume
 
 
 def train(folder, steps=12, *, width=4, every=3, during=lambda step: None, **more):
@@ -82,35 +80,28 @@ def test_damaged_checkpoints_do_not_push_out_the_last_good_one(tmp_path):
     train(tmp_path, 9)
     oldest, *newer = sorted((tmp_path / "checkpoints").iterdir())
     for folder in newer:
-        flip_a_byte(folder / "state.pt")
+        flip_a_byte(max(folder.iterdir(), key=lambda file: file.stat().st_size * (file.name != "manifest.json")))
     assert train(tmp_path, 10, every=None)[1][0] == 3
     assert (oldest / "manifest.json").exists()
 
 
-@pytest.mark.parametrize(("change", "message"), [("format", "has format 3.*Upgrade"), ("model", "from another model")])
+@pytest.mark.parametrize(("change", "message"), [("format", "has format 4.*Upgrade"), ("model", "from another model")])
 def test_a_checkpoint_that_is_not_ours_to_read_is_refused_and_left(tmp_path, change, message):
     train(tmp_path, 6)
     if change == "format":
-        (newest(tmp_path) / "manifest.json").write_text('{"format": 3}')
+        (newest(tmp_path) / "manifest.json").write_text('{"format": 4}')
     before = contents_of(tmp_path)
     with pytest.raises(SettingsError, match=message):
         train(tmp_path, width=5 if change == "model" else 4)
     assert contents_of(tmp_path) == before
 
 
-def test_the_timer_saves_in_the_background_what_was_there_at_its_step(tmp_path, monkeypatch):
+def test_the_timer_saves_what_was_there_at_its_step(tmp_path, monkeypatch):
     expected, _ = train(tmp_path / "calm", 1)
     monkeypatch.setenv("TORCHGANG_CHECKPOINT_SECONDS", "0")
-    next_step_done, save = threading.Event(), torch.save
-
-    def save_late(*arguments):
-        assert next_step_done.wait(60), "the loop waited for the save"
-        save(*arguments)
-
-    monkeypatch.setattr(torch, "save", save_late)
-    train(tmp_path, 2, every=None, during=lambda step: step == 1 and next_step_done.set())
+    train(tmp_path, 2, every=None)
     assert saved_steps(tmp_path) == [1, 2]
-    first = torch.load(min(tmp_path.glob("checkpoints/*/state.pt")))["model"]
+    first = load(min(tmp_path.glob("checkpoints/*")))["model"]
     assert nn.utils.parameters_to_vector(first.values()).tolist() == expected
 
 
@@ -159,9 +150,9 @@ def test_a_superseded_generation_commits_nothing(tmp_path, monkeypatch, moment):
     (tmp_path / ".generations").mkdir()
     (tmp_path / ".generations/1.json").touch()
     train(tmp_path, 3)
-    supersede, commit = (tmp_path / ".generations/2.json").touch, CheckpointStore.commit
+    supersede, write = (tmp_path / ".generations/2.json").touch, checkpoints.write_files
     if moment == "during a save":
-        monkeypatch.setattr(CheckpointStore, "commit", lambda *args, **named: supersede() or commit(*args, **named))
+        monkeypatch.setattr(checkpoints, "write_files", lambda *arguments: supersede() or write(*arguments))
     before = contents_of(tmp_path / "checkpoints")
     with pytest.raises(SystemExit, match="143"):
         train(tmp_path, during=lambda step: moment == "between saves" and supersede())

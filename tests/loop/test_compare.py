@@ -40,13 +40,15 @@ def test_runs_that_saved_nothing_or_ended_apart_are_not_called_the_same(tmp_path
     assert answer(capsys, tmp_path) == (1, "the runs ended at steps 2 and 3")
 
 
-@pytest.mark.parametrize("kind", [torch.Tensor, type("Summed", (torch.Tensor,), {})], ids=["CPU", "as on a GPU"])
-def test_a_checksum_changes_with_any_bit_and_not_with_the_layout(kind):
+@pytest.mark.parametrize("side", [4, 512], ids=["hashed", "summed"])
+@pytest.mark.parametrize("kind", [torch.Tensor, type("Own", (torch.Tensor,), {})])
+def test_a_checksum_changes_with_any_bit_and_not_with_the_layout(kind, side):
     def checksum(tensor):
         return values.checksum(tensor.as_subclass(kind))
 
-    square = torch.arange(1.0, 17).view(4, 4)
-    others = [square, -square, square.T, square.flip(0), square.half(), square.view(16), square[:0], square[0, 0]]
+    square = torch.arange(1.0, 1 + side * side, dtype=torch.float64).view(side, side)
+    others = [square, -square, square.T, square.flip(0), square.half(), square.view(-1), square[:0], square[0, 0]]
+    others += [square[:, [1, 0, *range(2, side)]], square + (square == side * side), square + (square == 7)]
     assert len(set(map(checksum, others))) == len(others)
     assert checksum(square.T) == checksum(square.T.contiguous())
     assert checksum(square.half()[1:, 1]) == checksum(square.half()[1:, 1].clone())

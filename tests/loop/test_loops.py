@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import itertools
 import random
 import warnings
 from functools import partial
@@ -39,9 +40,12 @@ def begin(folder, *, norm=False, **more):
 class Stream(IterableDataset):
     """The last rank has more than the others."""
 
+    def __init__(self, more=1):
+        self.more = more
+
     def indices(self):
         worker = get_worker_info()
-        own = range(dist.get_rank() * 100, dist.get_rank() * 100 + 12 + 7 * (dist.get_rank() == 2))
+        own = range(dist.get_rank() * 100, dist.get_rank() * 100 + 12 + self.more * (dist.get_rank() == 2))
         return own[worker.id :: worker.num_workers] if worker else own
 
     def __iter__(self):
@@ -245,6 +249,141 @@ def numpy_schedule(folder, tick):
     return digest(model)
 
 
+class Reshuffled(IterableDataset):
+    def __init__(self):
+        self.passes, self.chance = 0, random.Random(dist.get_rank())
+
+    def __iter__(self):
+        self.passes += 1
+        return (sample(each + self.chance.randrange(9)) for each in random.Random(self.passes).sample(range(99), 12))
+
+
+class Endless(StatefulStream):
+    def __iter__(self):
+        while True:
+            self.position += 1
+            yield sample(self.position + dist.get_rank())
+
+
+def prepared(library):
+    loader = DataLoader(Samples(36), 3, shuffle=True)
+    if library == "fabric":
+        from lightning.fabric.wrappers import _FabricDataLoader
+
+        return _FabricDataLoader(DataLoader(Samples(36), 3, sampler=DistributedSampler(Samples(36))))
+    from accelerate.data_loader import prepare_data_loader
+
+    return prepare_data_loader(loader, None, 3, dist.get_rank(), rng_types=[])
+
+
+def cut_epochs(folder, tick, *, cut, make_loader=distributed):
+    model, optimizer, loop = begin(folder)
+    loader = make_loader()
+    for _ in loop.epochs(3):
+        for batch in cut(loop.batches(loader)):
+            tick(loop.step)
+            learn(model, optimizer, batch)
+            if cut is iter and (loop.step + 1) % 3 == 0:
+                break
+    assert loop.step == optimizer.state[model.module[0].bias]["step"] == 9
+    return digest(model)
+
+
+def in_phases(folder, tick, *, outer):
+    """Loads its first weights after the Loop, and then unfreezes two layers, each into a group of its own."""
+    model = wrap(layers := network(), find_unused_parameters=True)
+    optimizer = torch.optim.Adam(layers[4].parameters(), 0.01)
+    loop = Loop({"model": model, "optimizer": optimizer}, folder=folder)
+    nn.init.constant_(layers[4].weight, 0.1), layers[:4].requires_grad_(False)
+    for epoch in loop.epochs(4) if outer == "epochs" else range(4):
+        if epoch in (1, 2):
+            optimizer.add_param_group({"params": layers[6 - 3 * epoch].requires_grad_().parameters(), "lr": 0.02})
+        for step in loop.steps(2 * epoch + 2):
+            tick(step)
+            learn(model, optimizer)
+    return digest(model)
+
+
+class MasterSGD(torch.optim.Optimizer):
+    def __init__(self, parameters):
+        super().__init__(parameters, {})
+
+    def step(self):
+        for each in self.param_groups[0]["params"]:
+            each.data.copy_(self.state[each].setdefault("master", each.data.float()).sub_(each.grad, alpha=0.003))
+
+
+class ByRows(torch.optim.SGD):
+    @torch.no_grad()
+    def step(self):
+        for each in (each for each in self.param_groups[0]["params"] if each.grad is not None and each.ndim == 2):
+            rows = each.grad.abs().sum(1, keepdim=True)
+            each -= each.grad / self.state[each].setdefault("rows", rows + 9).add_(rows)
+
+
+def odd_optimizer(folder, tick, *, dtype=torch.float32, clears=True):
+    model = wrap(network().to(dtype))
+    optimizer = MasterSGD(model.parameters())
+    for step in Loop({"model": model, "optimizer": optimizer}, folder=folder).steps(8):
+        tick(step)
+        optimizer.zero_grad() if clears else None
+        model(torch.randn(4, 8, dtype=dtype)).square().mean().backward()
+        optimizer.step()
+    return digest(*(each["master"] for each in optimizer.state.values()))
+
+
+def sharded_parts(folder, tick, *, version=2, kind=torch.optim.Adam):
+    """Two modules under one optimizer, with a layer that has no gradient and a tensor that is each rank's own."""
+    from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
+
+    body, head = network(norm=version == 2), nn.Linear(1, 1)
+    head.unused = nn.Linear(2, 2)
+    if version == 2:
+        body, head = (
+            fully_shard(each, mesh=dist.init_device_mesh("cpu", (dist.get_world_size(),))) for each in (body, head)
+        )
+    else:
+        body, head = (
+            FullyShardedDataParallel(each, device_id=torch.device("cpu"), use_orig_params=True) for each in (body, head)
+        )
+    optimizer = kind([*body.parameters(), *head.parameters()], 0.01)
+    for step in Loop({"body": body, "head": head, "optimizer": optimizer}, folder=folder).steps(5):
+        tick(step)
+        learn(lambda inputs: head(body(inputs)), optimizer)
+    return digest(*body.parameters(), *body.buffers())
+
+
+def tensor_parallel(folder, tick):
+    from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.LayerNorm(8), nn.Dropout(), nn.Linear(8, 9), nn.Linear(9, 1))
+    parallelize_module(model, dist.init_device_mesh("cpu", (3,)), {"2": ColwiseParallel(), "3": RowwiseParallel()})
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    loop = Loop({"model": model, "optimizer": optimizer}, folder=folder)
+    for batch in loop.batches(DataLoader(Samples(12), 3, shuffle=True), epochs=2):
+        tick(loop.step)
+        learn(model, optimizer, batch)
+    return digest(model), loop.order(20, 4).indices(0).tolist()
+
+
+def pipeline(folder, tick):
+    """Its stages have the same names and shapes."""
+    from torch.distributed.pipelining import PipelineStage, ScheduleGPipe
+
+    torch.manual_seed(rank := dist.get_rank())
+    model = nn.Linear(8, 8)
+    schedule = ScheduleGPipe(PipelineStage(model, rank, 3, torch.device("cpu")), 3, nn.functional.mse_loss)
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    for step in Loop({"model": model, "optimizer": optimizer}, folder=folder).steps(4):
+        tick(step)
+        optimizer.zero_grad()
+        inputs = torch.randn(6, 8)
+        schedule.step(*[inputs] * (rank == 0), **{"target": inputs} if rank == 2 else {})
+        optimizer.step()
+    return digest(model), digest(inputs)
+
+
 # In an epoch's first, middle and last step, and in the run's last.
 CASES = {name: (partial(batches, loader), (1, 3, 4, 7)) for name, loader in LOADERS.items()} | {
     "steps once an epoch": (by_epoch, (1, 3, 4, 9, 11)),
@@ -270,11 +409,28 @@ CASES = {name: (partial(batches, loader), (1, 3, 4, 7)) for name, loader in LOAD
     "state that differs between ranks": (per_rank, (0, 1, 4, 7)),
     "a loader in the state": (loader_in_the_state, (0, 2)),
     "NumPy scalars after the warm-up": (numpy_schedule, (0, 3, 5)),
+    "a stream that counts its passes": (partial(batches, lambda: DataLoader(Reshuffled(), 3), epochs=3), (3, 5, 9)),
+    "Accelerate's loader": (partial(batches, partial(prepared, "accelerate"), epochs=3), (3, 9)),
+    "Fabric's loader": (partial(batches, partial(prepared, "fabric"), epochs=3), (3, 9)),
+    "a break after the step": (partial(cut_epochs, cut=iter), (2, 4)),
+    "a break in an endless stream": (partial(cut_epochs, cut=iter, make_loader=lambda: stateful(Endless())), (2, 4, 5)),
+    "phases under loop.epochs": (partial(in_phases, outer="epochs"), (0, 2, 4, 6)),
+    "phases under a range": (partial(in_phases, outer="range"), (2, 6)),
+    "master weights": (partial(odd_optimizer, dtype=torch.bfloat16), (2, 5)),
+    "gradients that are never cleared": (partial(odd_optimizer, clears=False), (0, 3, 4)),
+    "FSDP's odd parts": (sharded_parts, (0, 2)),
+    "FSDP and sums over rows": (partial(sharded_parts, kind=ByRows), (1,)),
+    "FSDP1's odd parts": (partial(sharded_parts, version=1), (0, 2)),
+    "tensor parallel": (tensor_parallel, (1, 5)),
+    "pipeline": (pipeline, (1,)),
     "ddp.module and gc.freeze": (partial(inner_module, frozen=True), (3,)),
 }
 INEXACT = {
+    "islice": (partial(cut_epochs, cut=lambda batches: itertools.islice(batches, 3)), (2, 5)),
+    "zip": (partial(cut_epochs, cut=lambda batches: (each for each, _ in zip(batches, "abc", strict=False))), ()),
+    "uneven": (partial(batches, lambda: DataLoader(Stream(9), 3)), ()),
     "unsettled": (partial(inner_module, exact=False), (0, 3, 4)),
-    "unreduced": (partial(sharded_accumulation, no_sync=True), (3,)),
+    "unreduced": (partial(sharded_accumulation, no_sync=True), (0,)),
 }
 
 
@@ -302,6 +458,8 @@ RESIZED = {
     "zero": zero,
     "no_sync": partial(accumulation, no_sync=True),
     "indices": indices_seen,
+    "fsdp": sharded_parts,
+    "fsdp1": partial(sharded_parts, version=1),
 }
 
 
@@ -328,7 +486,7 @@ def directory(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def ends(directory):
-    return on_ranks(3, on_three, directory)
+    return on_ranks(3, on_three, directory, server="trainers")
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -341,18 +499,37 @@ def test_these_networks_do_show_ddps_first_step(ends):
     assert calm.result != rough.result
 
 
-def test_gradients_that_fsdp_has_not_reduced_are_not_lost_in_silence(ends):
+def test_a_stop_waits_until_fsdp_has_reduced_its_gradients(ends):
     calm, rough = ends[0]["unreduced"]
-    assert calm.result != rough.result
-    assert ("warning" in calm.printed, "warning: FSDP holds gradients" in rough.printed) == (False, True)
+    assert (calm.result, calm.trained) == (rough.result, rough.trained)
+    assert "step 3 is saved" in rough.printed
+
+
+@pytest.mark.parametrize("name", ["islice", "zip"])
+def test_what_cuts_an_epoch_short_loses_no_step_and_is_told_that_it_counts_anew(ends, name):
+    calm, rough = ends[0][name]
+    assert (calm.trained, rough.result) == (list(range(9)), calm.result)
+    assert calm.printed.startswith(f"warning: {name} counts from 0 again")
+
+
+def test_the_batches_that_a_longer_rank_has_left_are_counted(ends):
+    assert "3 batches of another rank were not trained on" in ends[0]["uneven"][0].printed
+
+
+def test_the_parts_of_one_model_share_their_samples_and_seeds(ends):
+    assert all(each["tensor parallel"][0].result == ends[0]["tensor parallel"][0].result for each in ends)
+    assert len(ends[0]["tensor parallel"][0].result[1]) == 4
+    weights, inputs = zip(*(each["pipeline"][0].result for each in ends), strict=True)
+    assert (len(set(weights)), len(set(inputs))) == (3, 1)
 
 
 def test_on_another_number_of_ranks_a_loop_goes_on_or_says_why_not(ends, directory):
     resized = on_ranks(2, on_two, directory)
     for each in resized:
         assert "'own' differs between the 3 ranks" in each["per_rank"]
-        assert "has a position for each of the 3 ranks" in each["stream"]
+        assert "the place in the data differs between the 3 ranks" in each["stream"]
         assert each["zero"].trained == list(range(2, 8))
+        assert each["fsdp"].trained == each["fsdp1"].trained == [2, 3, 4]
         assert each["no_sync"].trained == list(range(2, 9))
     assert resized[0]["no_sync"].result == resized[1]["no_sync"].result
     before = [index for each in ends for index in each["before"]["indices"]]

@@ -1,12 +1,14 @@
 """What must not be lost: the user's files, a second training, the steps before a stop, and an error."""
 
 import errno
+import gc
+import itertools
 import os
+import re
 import signal
 import subprocess
 import sys
-import threading
-import time
+from datetime import timedelta
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -22,9 +24,10 @@ from tests.loop.stops import Samples
 from tests.loop.test_checkpoints import saved_steps, train
 from tests.ranks import on_ranks
 from tests.support import contents_of
+from torchgang_checkpoint import saver
 from torchgang_checkpoint.control_group import ControlGroup
-from torchgang_checkpoint.store import CheckpointStore
-from torchgang_loop import Loop, SettingsError, vote
+from torchgang_loop import Loop, SettingsError, iterator
+from torchgang_runtime import checkpoints
 from torchgang_runtime.progress import open_progress, read_progress
 
 
@@ -125,7 +128,7 @@ def test_a_break_does_not_hide_a_failed_save(tmp_path, monkeypatch):
                 break
         pytest.fail("the script went on")
 
-    monkeypatch.setattr(torch, "save", fail)
+    monkeypatch.setattr(os, "fsync", fail)
     with pytest.raises(SettingsError, match="No space left"):
         script()
 
@@ -154,20 +157,12 @@ def test_a_resume_does_not_load_the_batches_that_it_skips(tmp_path):
     assert sorted(loaded) == list(range(20))
 
 
-def test_a_stop_does_not_wait_to_begin_until_the_save_in_flight_is_over(tmp_path, monkeypatch):
-    last_has_begun, save = threading.Event(), torch.save
-
-    def save_slowly(*arguments):
-        if threading.current_thread() is threading.main_thread():
-            last_has_begun.set()
-        assert last_has_begun.wait(60)
-        save(*arguments)
-
-    monkeypatch.setattr(torch, "save", save_slowly)
+def test_a_stop_that_comes_during_a_save_takes_no_second_one(tmp_path, monkeypatch):
+    saves, write = [], checkpoints.write_files
+    monkeypatch.setattr(checkpoints, "write_files", lambda *each: saves.append(stop()) or write(*each))
     with pytest.raises(SystemExit, match="143"):
-        train(tmp_path, during=lambda step: step == 4 and stop())
-    assert saved_steps(tmp_path) == [5]
-    assert len(list((tmp_path / "checkpoints").iterdir())) == 1
+        train(tmp_path)
+    assert (saved_steps(tmp_path), len(saves)) == ([3], 1)
 
 
 def steps_after_the_signal(directory):
@@ -177,9 +172,7 @@ def steps_after_the_signal(directory):
         with pytest.raises(SystemExit, match="143"):
             [stop() for step in loop.steps(1000) if step == signalled and dist.get_rank() == 1]
         counts.append(loop.step - signalled)
-        assert loop._driver.state.writer.saved_step == (0 if dist.get_rank() else loop.step), (
-            "only rank 0 sees the commit"
-        )
+        assert saved_steps(loop.folder) == [loop.step]
     return counts
 
 
@@ -190,22 +183,17 @@ def test_a_stop_is_honoured_within_three_steps_however_fast_they_were(tmp_path):
 
 
 @pytest.mark.parametrize(("setting", "cost", "interval"), [("", 0.01, 30), ("", 4, 240), ("5", 4, 5), ("900", 0, 900)])
-def test_the_interval_follows_the_cost_of_a_save_unless_it_is_set(monkeypatch, setting, cost, interval):
+def test_the_interval_follows_the_cost_of_the_last_save_unless_it_is_set(
+    tmp_path, monkeypatch, setting, cost, interval
+):
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
-    monkeypatch.setattr(vote, "time", clock)
+    monkeypatch.setattr(saver, "time", clock)
     monkeypatch.setenv("TORCHGANG_CHECKPOINT_SECONDS", setting)
-    timer = vote.Vote(ControlGroup(), SimpleNamespace(seconds_per_save=cost))
-    while not timer.after_step().save:
+    saver.Saver(tmp_path, ControlGroup(), print).to_volume(saver.Draft(checkpoints.fresh_name(1), 1, {}, {}, {}, -cost))
+    (resumed := saver.Saver(tmp_path, ControlGroup(), print)).load_newest(bool)
+    while not resumed.is_due():
         clock.now += 1
     assert clock.now == interval
-
-
-def test_a_resumed_loop_knows_what_a_save_cost(tmp_path, monkeypatch):
-    save = torch.save
-    monkeypatch.setattr(torch, "save", lambda *arguments: (time.sleep(0.05), save(*arguments)))
-    train(tmp_path, 1)
-    (store := CheckpointStore(tmp_path / "checkpoints", ControlGroup())).newest()
-    assert store.seconds_per_save >= 0.05
 
 
 def plain_loader(folder):
@@ -227,8 +215,6 @@ def own_generator(folder):
 
 
 def counted(folder):
-    with pytest.raises(SystemExit):
-        [stop() for _ in Loop({}, folder=folder).steps(3)]
     for _ in enumerate(Loop({}, folder=folder).steps(3)):
         pass
 
@@ -256,3 +242,54 @@ def test_a_resume_that_ends_before_it_has_reached_its_checkpoint_fails(tmp_path,
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 78
     assert "its training is unfinished" in done.stderr
+
+
+def left_out(kind, folder):
+    optimizer = torch.optim.Adam((model := nn.Linear(1, 1)).parameters())
+    schedule, scaler = torch.optim.lr_scheduler.StepLR(optimizer, 1), torch.amp.GradScaler("cpu")
+    state = {"model": model, "Adam": optimizer, "more": {"StepLR": [schedule], "GradScaler": scaler}}
+    state.pop(kind, None), state["more"].pop(kind, None)
+    loop = Loop(state, folder=folder)
+    for _ in enumerate(loop.steps(2), start=loop.step):
+        scaler.scale(model(torch.ones(1))).backward(), scaler.step(optimizer), scaler.update(), schedule.step()
+
+
+@pytest.mark.parametrize("kind", ["Adam", "StepLR", "GradScaler", ""])
+def test_what_is_left_out_of_the_state_is_named_at_the_first_step(tmp_path, capsys, kind):
+    gc.collect()
+    left_out(kind, tmp_path)
+    assert re.findall(r"warning: (?:a (\w+) is not in)?", capsys.readouterr().out) == [kind] * bool(kind)
+
+
+def uneven(folder):
+    with pytest.raises(SettingsError, match=r"one rank has 6 batches in an epoch, and another 4"):
+        list(Loop({}, folder=folder / "long").batches(DataLoader(range(4 + 2 * dist.get_rank()))))
+    with pytest.raises(SettingsError, match="some ranks have left the loop"):
+        [0 for _ in itertools.islice(Loop({}, folder=folder / "left").steps(9), 3 if dist.get_rank() else 9)]
+    loop = Loop({}, folder=folder)
+    timeout = loop._control.group._get_backend(torch.device("cpu")).options._timeout
+    return len(list(loop.batches(DataLoader(range(4 + dist.get_rank()))))), timeout
+
+
+def with_a_patient_group(folder):
+    dist.group.WORLD._get_backend(torch.device("cpu")).options._timeout = timedelta(hours=3)
+    return uneven(folder)
+
+
+def test_ranks_may_differ_by_one_batch_and_wait_for_each_other_as_long_as_the_script_does(tmp_path):
+    assert on_ranks(2, with_a_patient_group, tmp_path) == [(4, timedelta(hours=3))] * 2
+
+
+def test_a_break_before_the_training_is_no_step(tmp_path):
+    loop = Loop({"model": (model := nn.Linear(1, 1))}, folder=tmp_path)
+    for step in loop.steps(9):
+        if step == 3:
+            break
+        model(torch.ones(1)).backward()
+    assert loop.step == 3
+
+
+def test_a_python_that_cannot_tell_a_break_from_an_error_is_refused(monkeypatch):
+    monkeypatch.setattr(iterator, "_instruction", lambda _: 1)
+    with pytest.raises(SettingsError, match="cannot tell a break from an error"):
+        iterator._orderly_instructions.__wrapped__()

@@ -60,7 +60,7 @@ def test_a_plain_loop_resumes_exactly_and_on_another_number_of_ranks(tmp_path, k
     if kind == "ddp":
         assert not torch.equal(weights("unsettled-rough"), weights("unsettled-calm")), "this test has lost its teeth"
     else:
-        assert len(list(max((tmp_path / "rough/checkpoints").iterdir()).glob("*.distcp"))) == 3
+        assert len(list(max((tmp_path / "rough/checkpoints").iterdir()).glob("rank-*-small"))) == 3
 
 
 def test_loader_workers_outlive_the_signal_so_that_the_rank_can_save(tmp_path):

@@ -6,7 +6,6 @@ import random
 import resource
 import signal
 import sys
-import time
 from pathlib import Path
 
 import torch
@@ -21,9 +20,6 @@ def train(folder, die_after=None, at_byte=None):
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
     for step in Loop({"model": model, "optimizer": optimizer}, folder=folder).steps(100, save_every=5):
         if step == die_after:
-            # A save still in flight may be past that byte, and would be torn at another.
-            while not any(folder.glob(f"checkpoints/step-{step // 5 * 5:09d}-*/manifest.json")):
-                time.sleep(0.01)
             signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
             resource.setrlimit(resource.RLIMIT_FSIZE, (at_byte, at_byte))
@@ -43,9 +39,9 @@ def in_child(*arguments):
 root, chance = Path(sys.argv[1]), random.Random(0)
 signals, torn_files = [], 0
 for round_number in range(1, 9):
-    at_byte = chance.randrange(1_000, 80_000)
+    at_byte = chance.randrange(5_000, 80_000)
     signals.append(in_child(root / "rough", 11 * round_number, at_byte))
-    torn_files += any(file.stat().st_size == at_byte for file in root.glob("rough/checkpoints/*/state.pt"))
+    torn_files += any(file.stat().st_size == at_byte for file in root.glob("rough/checkpoints/*/*"))
 for name in ("rough", "calm"):
     assert in_child(root / name) == 0
 print(json.dumps({"signals": signals, "torn_files": torn_files}))

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import os
 import time
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any, NoReturn, TypeVar
 
 import torch
@@ -23,14 +25,23 @@ def _let_gloo_finish() -> None:
         time.sleep(0.2)
 
 
+def _timeout() -> timedelta:
+    """The script's own, if that is longer than gloo's: the ranks wait here for rank 0's evaluation."""
+    world: Any = dist.group.WORLD
+    longest = timedelta(minutes=30)
+    with contextlib.suppress(AttributeError, RuntimeError):
+        longest = max(longest, world._get_backend(world._device_types[0]).options._timeout)
+    return longest
+
+
 class ControlGroup:
     """Has a gloo group of its own. Every rank must create it, and make the same calls in the same order."""
 
-    def __init__(self) -> None:
-        distributed = dist.is_available() and dist.is_initialized()
+    def __init__(self, *, alone: bool = False) -> None:
+        distributed = not alone and dist.is_available() and dist.is_initialized()
         self.rank = dist.get_rank() if distributed else 0
         self.size = dist.get_world_size() if distributed else 1
-        self.group: Any = dist.new_group(backend="gloo") if distributed else None
+        self.group: Any = dist.new_group(backend="gloo", timeout=_timeout()) if distributed else None
 
     def largest(self, *values: int) -> list[int]:
         """The maximum of each value over all ranks."""

@@ -2,34 +2,55 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
+from torch import nn
 
-from torchgang_runtime.contract import SettingsError
-
-from .parts import parameters_of
-from .values import local_part
+from .parts import inner_optimizer, is_a, is_flat, parameters_of
+from .tensors import is_dtensor, local_part
+from .values import Keys
 
 _IN_BUCKETS = " in buckets"
 
 
 class Gradients:
-    """Those that an optimizer has used are left out: most loops keep them until the next zero_grad."""
+    """Those that an optimizer has used are left out, once the script has been seen to discard them."""
 
-    def __init__(self, parts: Mapping[str, Any], *, are_sharded: bool) -> None:
+    def __init__(self, parts: Mapping[str, Any]) -> None:
         # Optimizers first, so that a model answers only for the parameters that none of them has.
         self._parts = dict(sorted(parts.items(), key=lambda item: not isinstance(item[1], torch.optim.Optimizer)))
-        self._are_sharded = are_sharded
+        self._modules = [each for part in parts.values() if isinstance(part, nn.Module) for each in part.modules()]
+        self.fits_any_size = not any(map(is_flat, parts.values()))
         # DDP rounds the mean in another way for a gradient that is in its bucket already, so it must go back there.
         self.bucket_views: dict[int, torch.Tensor] = {}
+        optimizers = {name: inner_optimizer(part) for name, part in parts.items()}
         self._last_steps = {
-            name: _LastStep(part)
-            for name, part in parts.items()
-            if isinstance(part, torch.optim.Optimizer) and hasattr(part, "_optimizer_step_post_hooks")
+            name: _LastStep(each)
+            for name, each in optimizers.items()
+            if each and hasattr(each, "_optimizer_step_post_hooks")
         }
+
+    @property
+    def updates(self) -> int:
+        return sum(each.count for each in self._last_steps.values())
+
+    def can_be_saved(self) -> bool:
+        """Not in the middle of an accumulation whose sums or count a library keeps to itself."""
+        accelerate = sys.modules.get("accelerate.state")
+        if accelerate and not accelerate.GradientState._shared_state.get("sync_gradients", True):
+            return False
+        gradients = (
+            each.grad for part in self._parts.values() for each in parameters_of(part) if is_dtensor(each.grad)
+        )
+        is_partial = any(each.is_partial() for gradient in gradients for each in gradient.placements)  # type: ignore[union-attr]
+        return not is_partial and not any(map(_holds_whole_gradients, self._modules))
+
+    def like(self, _: object) -> dict[Keys, torch.Tensor]:
+        return {(name, at): each for name, part in self._parts.items() for at, each in enumerate(parameters_of(part))}
 
     def state_dict(self) -> dict[str, dict[int, torch.Tensor]]:
         pending: dict[str, dict[int, torch.Tensor]] = {}
@@ -44,7 +65,7 @@ class Gradients:
                 if view is not None and view.data_ptr() == parameter.grad.data_ptr():
                     pending.setdefault(name + _IN_BUCKETS, {})[place] = torch.empty(0)
                 if not are_used:
-                    pending.setdefault(name, {})[place] = local_part(parameter.grad)
+                    pending.setdefault(name, {})[place] = parameter.grad
             seen.update(map(id, parameters))
         return pending
 
@@ -62,23 +83,34 @@ class Gradients:
         self, states: Iterable[Mapping[str, Mapping[int, torch.Tensor]]]
     ) -> dict[str, dict[int, torch.Tensor]]:
         """For a run of another size: the mean over the ranks, which is what DDP would have made of them."""
-        if self._are_sharded:
-            raise SettingsError(
-                "the checkpoint holds sharded gradients from the middle of an accumulation, which fit only the number "
-                "of ranks that saved it. Resume on that number, or accumulate within one step of the loop."
-            )
-        states = list(states)
-        mean: dict[str, dict[int, torch.Tensor]] = {}
+        sums: dict[str, dict[int, torch.Tensor]] = {}
+        count = 0
         for state in states:
-            for name, gradients in state.items():
-                for place, gradient in gradients.items():
-                    sums = mean.setdefault(name, {})
-                    sums[place] = gradient / len(states) + sums[place] if place in sums else gradient / len(states)
-        return mean
+            count += 1
+            for name, place, gradient in ((name, *each) for name, own in state.items() for each in own.items()):
+                own = sums.setdefault(name, {})
+                own[place] = own[place] + gradient if place in own else gradient
+        return {name: {place: each / count for place, each in own.items()} for name, own in sums.items()}
+
+
+def _holds_whole_gradients(module: Any) -> bool:
+    if is_a(module, "torch.distributed.fsdp", "FullyShardedDataParallel"):
+        flat = module._flat_param
+        return flat is not None and flat.grad is not None and flat.grad.shape != flat._sharded_size
+    if not is_a(module, "torch.distributed.fsdp", "FSDPModule"):
+        return False
+    # After set_requires_gradient_sync(False). Older releases of PyTorch have at most one group.
+    groups = getattr(state := module._get_fsdp_state(), "_fsdp_param_groups", ()) or [state._fsdp_param_group]
+    return any(
+        each.unsharded_accumulated_grad is not None
+        or (hasattr(each, "_unsharded_param") and each._unsharded_param.grad is not None)
+        for group in filter(None, groups)
+        for each in group.fsdp_params
+    )
 
 
 def _laid_out_as(parameter: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor:
-    if gradient.is_sparse:
+    if gradient.is_sparse or is_dtensor(gradient):
         return gradient.to(parameter.device)
     # DDP wants the parameter's strides, and FSDP its placement.
     result = torch.empty_like(parameter, dtype=gradient.dtype)
@@ -92,16 +124,20 @@ class _LastStep:
     def __init__(self, optimizer: torch.optim.Optimizer) -> None:
         self._noted: tuple[weakref.ref[torch.Tensor], int] | None = None
         self._optimizer = weakref.ref(optimizer)
+        self._are_discarded: bool | None = None
+        self.count = 0
         optimizer.register_step_post_hook(self._note)
 
     def has_used_the_gradients(self) -> bool:
         gradient = self._first_gradient()
-        return gradient is None or (
-            self._noted is not None and self._noted[0]() is gradient and self._noted[1] == gradient._version
-        )
+        if gradient is None or not (self._are_discarded and self._noted):
+            return gradient is None
+        return self._noted[0]() is gradient and self._noted[1] == gradient._version
 
     def _note(self, *_: object) -> None:
-        gradient = self._first_gradient()
+        gradient, self.count = self._first_gradient(), self.count + 1
+        if self._noted and self._are_discarded is not False:
+            self._are_discarded = self._noted[0]() is not gradient
         self._noted = None if gradient is None else (weakref.ref(gradient), gradient._version)
 
     def _first_gradient(self) -> torch.Tensor | None:

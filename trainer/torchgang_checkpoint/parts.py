@@ -13,9 +13,8 @@ from torch import nn
 
 from torchgang_runtime.contract import SettingsError
 
-from .values import local_part
-
-_DEVICE = "torchgang.device"
+from .tensors import is_dtensor, local_part
+from .values import Keys
 
 
 class Stateful(Protocol):
@@ -25,16 +24,18 @@ class Stateful(Protocol):
 
 
 def adapt(name: str, part: Any, models: Sequence[nn.Module]) -> Stateful:
-    # Looked up, not imported: the imports are slow, and whoever uses these classes has done them already.
-    if _is_a(part, "torch.distributed.optim", "ZeroRedundancyOptimizer"):
+    if is_a(part, "torch.distributed.optim", "ZeroRedundancyOptimizer"):
         return Zero(name, part)
+    if flat := [model for model in models if is_flat(model) and _shares_parameters(model, part)]:
+        from .flat_shards import FlatModel, FlatOptimizer
+
+        if isinstance(part, (nn.Module, torch.optim.Optimizer)):
+            return FlatModel(part) if isinstance(part, nn.Module) else FlatOptimizer(flat, part)
+    if isinstance(part, torch.optim.Optimizer):
+        return ExactTypes(part)
     if _is_stateful(part):
         return part  # type: ignore[no-any-return]
-    if (
-        _generator_methods(part)
-        or isinstance(part, (MutableMapping, list, deque, set, torch.Tensor))
-        or _is_array(part)
-    ):
+    if generator_methods(part) or isinstance(part, (MutableMapping, list, deque, set, torch.Tensor)) or _is_array(part):
         return InPlace(name, part, models)
     raise SettingsError(
         f"the state's {name!r} is of type {type(part).__name__}, which cannot be restored in place. "
@@ -54,11 +55,25 @@ def unwrap(part: Any) -> Any:
     return part
 
 
+def inner_optimizer(part: Any) -> torch.optim.Optimizer | None:
+    """Without the wrappers of Accelerate and Fabric."""
+    while isinstance(part, torch.optim.Optimizer) and isinstance(getattr(part, "optimizer", 0), torch.optim.Optimizer):
+        part = part.optimizer  # type: ignore[attr-defined]
+    return part if isinstance(part, torch.optim.Optimizer) else None
+
+
 def is_sharded(part: object) -> bool:
-    return isinstance(part, nn.Module) and (
-        any(_is_a(each, "torch.distributed.fsdp", "FullyShardedDataParallel") for each in part.modules())
-        or any(hasattr(parameter, "device_mesh") for parameter in part.parameters())
-    )
+    return is_flat(part) or (isinstance(part, nn.Module) and any(map(is_dtensor, part.parameters())))
+
+
+def is_flat(part: object) -> bool:
+    """Whether FSDP1 has flattened some of its parameters."""
+    modules = part.modules() if isinstance(part, nn.Module) else ()
+    return any(is_a(each, "torch.distributed.fsdp", "FullyShardedDataParallel") for each in modules)
+
+
+def _shares_parameters(one: object, other: object) -> bool:
+    return not set(map(id, parameters_of(one))).isdisjoint(map(id, parameters_of(other)))
 
 
 def parameters_of(part: object) -> list[torch.Tensor]:
@@ -70,7 +85,37 @@ def parameters_of(part: object) -> list[torch.Tensor]:
 
 
 def is_generator(value: object) -> bool:
-    return _generator_methods(value) is not None
+    return generator_methods(value) is not None
+
+
+class ExactTypes:
+    """An optimizer. Its own load_state_dict rounds all of a parameter's state to that parameter's type."""
+
+    def __init__(self, optimizer: torch.optim.Optimizer) -> None:
+        self._optimizer = optimizer
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._optimizer.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._optimizer.load_state_dict(state)
+        for key, parameter in self._parameters(state).items():
+            loaded = self._optimizer.state.get(parameter, {})
+            for name, saved in state["state"].get(key, {}).items():
+                if (
+                    name != "step"
+                    and torch.is_tensor(saved)
+                    and getattr(loaded.get(name), "dtype", saved.dtype) != saved.dtype
+                ):
+                    loaded[name] = saved.to(loaded[name].device)
+
+    def like(self, state: dict[str, Any]) -> dict[Keys, torch.Tensor]:
+        """By the beginning of their paths, what the state's tensors are sharded as."""
+        return {("state", key): parameter for key, parameter in self._parameters(state).items()}
+
+    def _parameters(self, state: dict[str, Any]) -> dict[Any, torch.Tensor]:
+        keys = (key for group in state.get("param_groups", ()) for key in group["params"])
+        return dict(zip(keys, parameters_of(self._optimizer))) if "state" in state else {}
 
 
 class Zero:
@@ -93,14 +138,16 @@ class Zero:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         own = {local: state["state"][place] for local, place in enumerate(self._places()) if place in state["state"]}
-        self._optimizer.optim.load_state_dict({**self._optimizer.optim.state_dict(), "state": own})
+        ExactTypes(self._optimizer.optim).load_state_dict({**self._optimizer.optim.state_dict(), "state": own})
         for group, saved in zip(self._optimizer.param_groups, state["param_groups"]):
             group.update(saved)
 
     def merge_ranks(self, states: Iterable[dict[str, Any]]) -> dict[str, Any]:
-        """What any rank of a run of another size can load."""
-        first, *others = states
-        return {**first, "state": {key: value for each in (first, *others) for key, value in each["state"].items()}}
+        """What this rank of a run of another size can load."""
+        places, own = set(self._places()), dict[int, Any]()
+        for state in states:
+            own |= {key: value for key, value in state["state"].items() if key in places}
+        return {**state, "state": own}
 
     def _places(self) -> list[int]:
         """Where each of this rank's parameters stands among all."""
@@ -128,11 +175,9 @@ class InPlace:
 
     def _fill(self, present: Any, saved: Any) -> Any:
         """`present` with the saved content where it can take it, and otherwise a new object."""
-        if isinstance(saved, dict) and _DEVICE in saved:
-            saved = saved["tensor"].to(saved[_DEVICE])
         if _is_stateful(present):
             unwrap(present).load_state_dict(saved)
-        elif methods := _generator_methods(present):
+        elif methods := generator_methods(present):
             methods[1](saved)
         elif isinstance(present, torch.Tensor) and isinstance(saved, torch.Tensor):
             return self._fill_tensor(present, saved)
@@ -174,10 +219,8 @@ class InPlace:
 def _capture(value: Any) -> Any:
     if _is_stateful(value):
         return unwrap(value).state_dict()
-    if methods := _generator_methods(value):
+    if methods := generator_methods(value):
         return methods[0]()
-    if isinstance(value, torch.Tensor) and value.device.type != "cpu":
-        return {_DEVICE: value.device.type, "tensor": value}
     if isinstance(value, MutableMapping):
         return {key: _capture(item) for key, item in value.items()}
     if isinstance(value, (list, deque)):
@@ -185,13 +228,13 @@ def _capture(value: Any) -> Any:
     return tuple(map(_capture, value)) if type(value) is tuple else value
 
 
-def _generator_methods(value: Any) -> tuple[Any, Any] | None:
+def generator_methods(value: Any) -> tuple[Any, Any] | None:
     """What gets and what sets a random generator's state."""
-    if isinstance(value, torch.Generator) or _is_a(value, "numpy.random", "RandomState"):
+    if isinstance(value, torch.Generator) or is_a(value, "numpy.random", "RandomState"):
         return value.get_state, value.set_state
     if isinstance(value, random.Random):
         return value.getstate, value.setstate
-    if _is_a(value, "numpy.random", "Generator"):
+    if is_a(value, "numpy.random", "Generator"):
         return lambda: value.bit_generator.state, lambda state: setattr(value.bit_generator, "state", state)
     return None
 
@@ -205,8 +248,9 @@ def _is_stateful(value: object) -> bool:
 
 
 def _is_array(value: object) -> bool:
-    return _is_a(value, "numpy", "ndarray")
+    return is_a(value, "numpy", "ndarray")
 
 
-def _is_a(value: object, module: str, name: str) -> bool:
+def is_a(value: object, module: str, name: str) -> bool:
+    """Looked up, not imported: the imports are slow, and whoever uses the class has done them already."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))

@@ -1,15 +1,14 @@
-"""Nested state as plain data: its copy for a checkpoint, its entries and its checksum."""
+"""Nested state as plain data: its tensors, the skeleton that is left without them, and its checksum."""
 
 from __future__ import annotations
 
 import copy
-import ctypes
 import functools
 import hashlib
+import io
 import pickle
 import sys
-import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,75 +16,123 @@ import torch
 
 from torchgang_runtime.contract import SettingsError
 
-_NUMPY = "torchgang.numpy"
-_WORDS_AT_ONCE = 1 << 18
+from . import tensors
+
+TENSOR, _NUMPY, _DEVICE = "torchgang.tensor", "torchgang.numpy", "torchgang.device"
+Keys = tuple[Any, ...]
 
 
-class Snapshot:
-    """A copy on the CPU that torch.load accepts with weights_only."""
+class Flattened:
+    """`skeleton` is a copy in which {TENSOR: N} stands for `tensors[N]`. Those are the script's own, and no copies."""
 
     def __init__(self, value: Any) -> None:
-        self._copies: dict[object, torch.Tensor] = {}
-        self.value = self._copy(value)
+        self.tensors: list[torch.Tensor] = []
+        self.paths: list[Keys] = []
+        self._numbers: dict[object, int] = {}
+        self._is_simple = True
+        self.skeleton = rebuild(value, self._replace)
 
-    def _copy(self, value: Any) -> Any:
-        if isinstance(value, torch.Tensor):
-            return self._copy_tensor(value.detach())
-        if _is_numpy(value) and not value.dtype.hasobject and not value.dtype.names:
-            shape = list(value.shape) if isinstance(value, sys.modules["numpy"].ndarray) else None
-            content = torch.from_numpy(sys.modules["numpy"].frombuffer(value.tobytes(), "uint8").copy())
-            return {_NUMPY: value.dtype.str, "shape": shape, "bytes": content}
-        if isinstance(value, dict):
-            # A shallow copy keeps the type, and the _metadata that load_state_dict reads.
-            result = copy.copy(value)
-            result.clear()
-            for key, item in value.items():
-                result[key.item() if _is_numpy(key) else key] = self._copy(item)
-            return result
-        if type(value) in (list, tuple):
-            return type(value)(self._copy(item) for item in value)
+    def pickled(self) -> bytes:
         try:
-            return copy.deepcopy(value)
+            torch.save(self.skeleton, buffer := io.BytesIO())
+            # torch.save takes objects that torch.load refuses.
+            if not self._is_simple:
+                torch.load(io.BytesIO(buffer.getvalue()), map_location="cpu", weights_only=True)
+        except pickle.UnpicklingError as error:
+            raise _unstorable(_refusal_of(error)) from None
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            raise _unstorable(str(error)) from None
+        return buffer.getvalue()
+
+    def _replace(self, value: Any, path: Keys) -> Any:
+        if tensors.is_plain(value):
+            # Tied weights stay tied.
+            is_own = tensors.is_shard(value) or not value.numel()
+            key = object() if is_own else (value.device, value.data_ptr(), value.dtype, value.shape, value.stride())
+            if self._numbers.setdefault(key, len(self.tensors)) == len(self.tensors):
+                self.tensors.append(value)
+                self.paths.append(path)
+            return {TENSOR: self._numbers[key]}
+        if _is_numpy(value) and not value.dtype.hasobject and not value.dtype.names:
+            numpy = sys.modules["numpy"]
+            content = torch.from_numpy(numpy.frombuffer(value.tobytes(), "uint8").copy())
+            shape = list(value.shape) if isinstance(value, numpy.ndarray) else None
+            return {_NUMPY: value.dtype.str, "shape": shape, "bytes": self._replace(content, path)}
+        self._is_simple &= type(value) in (*_SIMPLE, dict, list, tuple) and all(
+            type(key) in _SIMPLE for key in path[-1:]
+        )
+        if type(value) in _SIMPLE or is_container(value):
+            return value
+        try:
+            return value.detach().to("cpu", copy=True) if isinstance(value, torch.Tensor) else copy.deepcopy(value)
         except (TypeError, pickle.PicklingError) as error:
-            raise unstorable(str(error)) from None
-
-    def _copy_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
-        if type(tensor) is not torch.Tensor or tensor.layout != torch.strided:
-            return tensor.to("cpu", copy=True)
-        # Tied weights share one copy, which torch.save then stores once.
-        key = (tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
-        if key not in self._copies:
-            self._copies[key] = tensor.to("cpu", copy=True)
-        return self._copies[key]
+            raise _unstorable(str(error)) from None
 
 
-def unstorable(detail: str) -> SettingsError:
-    return SettingsError(
-        f"the state could be saved but never loaded ({detail}). Let it hold only tensors, NumPy values, numbers, "
-        "strings, lists and dicts. The earlier checkpoints are intact."
-    )
+_SIMPLE = (str, int, float, bool, type(None))
 
 
-def refusal_of(error: pickle.UnpicklingError) -> str:
-    """The one useful line of torch.load's long message."""
-    lines = (line for line in str(error).splitlines() if "Unsupported" in line or "but got" in line)
-    return next(lines, "").split(" was not")[0].strip()
+def is_container(value: object) -> bool:
+    return isinstance(value, dict) or type(value) in (list, tuple)
 
 
-def load(file: Path, *, mmap: bool = False) -> Any:
-    """The value of a stored Snapshot."""
-    read = functools.partial(torch.load, file, map_location="cpu", weights_only=True, mmap=mmap)
+def rebuild(value: Any, replace: Callable[[Any, Keys], Any], path: Keys = ()) -> Any:
+    """A copy of nested dicts, lists and tuples. `replace` sees each item, and what it leaves is looked into."""
+    if (replaced := replace(value, path)) is not value or not is_container(value):
+        return replaced
+    if not isinstance(value, dict):
+        return type(value)(rebuild(item, replace, (*path, place)) for place, item in enumerate(value))
+    # A shallow copy keeps the type, and the _metadata that load_state_dict reads.
+    (result := copy.copy(value)).clear()
+    for key, item in ((key.item() if _is_numpy(key) else key, item) for key, item in value.items()):
+        result[key] = rebuild(item, replace, (*path, key))
+    return result
+
+
+def with_tensors(skeleton: Any, items: Any) -> Any:
+    return rebuild(skeleton, lambda each, _: items[each[TENSOR]] if type(each) is dict and TENSOR in each else each)
+
+
+def item_at(value: Any, path: Keys) -> Any:
+    try:
+        return functools.reduce(lambda each, key: each[key] if is_container(each) else None, path, value)
+    except (LookupError, TypeError):
+        return None
+
+
+def decoded(value: Any) -> Any:
+    """With NumPy's values in place of their bytes."""
+
+    def replace(each: Any, _: Keys) -> Any:
+        if type(each) is dict and _DEVICE in each:  # formats 1 and 2
+            return each["tensor"].to(each[_DEVICE]) if torch.cuda.is_available() else each["tensor"]
+        if type(each) is not dict or _NUMPY not in each:
+            return each
+        import numpy
+
+        array = numpy.ndarray(each["shape"] or (), each[_NUMPY], each["bytes"].numpy().copy())
+        return array[()] if each["shape"] is None else array
+
+    return rebuild(value, replace)
+
+
+def load(file: Path | bytes, *, mmap: bool = False) -> Any:
+    def read() -> Any:
+        source = io.BytesIO(file) if isinstance(file, bytes) else file
+        return torch.load(source, map_location="cpu", weights_only=True, mmap=mmap)
+
     try:
         try:
-            return _decode(read())
+            return read()
         except pickle.UnpicklingError:
-            # Release 0.1 pickled the NumPy values that appeared after a process's first save.
+            # Format 1 has NumPy's own pickles of the values that appeared after a process's first save.
             with torch.serialization.safe_globals(_numpy_globals()):
                 return read()
     except pickle.UnpicklingError as error:
         raise SettingsError(
-            f"{file} cannot be loaded safely ({refusal_of(error)}). Allow that class with "
-            "torch.serialization.add_safe_globals, or remove the checkpoint to go on from an earlier one."
+            f"{file if isinstance(file, Path) else 'the checkpoint'} cannot be loaded safely ({_refusal_of(error)}). "
+            "Allow that class with torch.serialization.add_safe_globals, or remove the checkpoint to go on from an "
+            "earlier one."
         ) from None
 
 
@@ -99,17 +146,16 @@ def entries(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def checksum(value: Any) -> str:
-    """Equal for equal bits, on any rank. Tensors are summed where they are, so none has to leave its GPU."""
+    """Equal for equal bits, on any rank."""
     digest = hashlib.blake2b(digest_size=8)
-    sums: dict[str, list[torch.Tensor]] = {}
     for path, leaf in entries(value):
         if isinstance(leaf, torch.Tensor):
-            content = _bytes_of(leaf)
-            if content.device.type == "cpu" and type(content) is torch.Tensor:  # a subclass may have no memory
-                digest.update(b"%d" % zlib.crc32((ctypes.c_char * len(content)).from_address(content.data_ptr())))
-            else:
-                sums.setdefault(content.device.type, []).extend(_weighted_sums(content))
-            leaf = (leaf.dtype, leaf.shape)
+            local = tensors.local_part(leaf)
+            inner = [getattr(local, name) for name in getattr(local, "__tensor_flatten__", lambda: [()])()[0]]
+            if not inner and not local.is_meta:
+                local = local.int_repr() if local.is_quantized else local.to_dense().resolve_conj().contiguous()
+                inner = [tensors.digest(each) for each in tensors.pieces_of(local.as_subclass(torch.Tensor))]
+            leaf = (leaf.dtype, leaf.shape, checksum(inner))
         elif _is_numpy(leaf):
             digest.update(leaf.tobytes())
             leaf = (leaf.dtype, leaf.shape)
@@ -118,55 +164,25 @@ def checksum(value: Any) -> str:
         elif not any("__repr__" in vars(each) for each in type(leaf).__mro__[:-1]):  # object's holds the address
             leaf = checksum(getattr(leaf, "__dict__", None))
         digest.update(repr((path, leaf)).encode())
-    for parts in sums.values():
-        digest.update(repr(torch.stack([part.to(parts[0].device) for part in parts]).tolist()).encode())
     return digest.hexdigest()
 
 
-def local_part(tensor: torch.Tensor) -> torch.Tensor:
-    """This rank's shard of a DTensor, or any other tensor whole."""
-    return tensor.detach().to_local() if hasattr(tensor, "to_local") else tensor  # type: ignore[attr-defined]
+def _unstorable(detail: str) -> SettingsError:
+    return SettingsError(
+        f"the state could be saved but never loaded ({detail}). Let it hold only tensors, NumPy values, numbers, "
+        "strings, lists and dicts. The earlier checkpoints are intact."
+    )
 
 
-def _bytes_of(tensor: torch.Tensor) -> torch.Tensor:
-    tensor = local_part(tensor.detach())
-    if not tensor.numel():
-        return torch.zeros(1, dtype=torch.uint8, device="cpu")
-    tensor = tensor.int_repr() if tensor.is_quantized else tensor.to_dense()
-    return tensor.resolve_conj().contiguous().as_strided([tensor.numel()], [1]).view(torch.uint8)
-
-
-def _weighted_sums(content: torch.Tensor) -> list[torch.Tensor]:
-    if len(content) % 4 == 0 and content.storage_offset() % 4 == 0:
-        content = content.view(torch.int32)
-    weights = _weights(content.device)
-    return [(words * weights[: len(words)]).sum() for words in content.split(_WORDS_AT_ONCE)]
-
-
-@functools.cache
-def _weights(device: torch.device) -> torch.Tensor:
-    """Random, so that the sum depends on the order of the words too."""
-    generator = torch.Generator().manual_seed(0)
-    return (torch.randint(1 << 62, (_WORDS_AT_ONCE,), generator=generator, device="cpu") | 1).to(device)
+def _refusal_of(error: pickle.UnpicklingError) -> str:
+    """The one useful line of torch.load's long message."""
+    lines = (line for line in str(error).splitlines() if "Unsupported" in line or "but got" in line)
+    return next(lines, "").split(" was not")[0].strip()
 
 
 def _is_numpy(value: object) -> bool:
     numpy = sys.modules.get("numpy")
     return numpy is not None and isinstance(value, (numpy.ndarray, numpy.generic))
-
-
-def _decode(value: Any) -> Any:
-    if isinstance(value, dict):
-        if _NUMPY in value:
-            import numpy
-
-            array = numpy.ndarray(value["shape"] or (), value[_NUMPY], value["bytes"].numpy().copy())
-            return array[()] if value["shape"] is None else array
-        for key, item in value.items():
-            value[key] = _decode(item)
-    elif type(value) in (list, tuple):
-        return type(value)(_decode(item) for item in value)
-    return value
 
 
 def _numpy_globals() -> list[Any]:

@@ -5,8 +5,10 @@ torch is imported only when Loop is, so that any script can read its params.
 
 from __future__ import annotations
 
+import importlib
 import json
 import os
+import sys
 from pathlib import Path
 
 from torchgang_runtime import contract
@@ -16,10 +18,19 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from torchgang_checkpoint.export import load
+
     from .batch_shards import BatchShards
     from .loop import Loop
 
-__all__ = ["BatchShards", "Loop", "SettingsError", "params"]
+__all__ = ["BatchShards", "Loop", "SettingsError", "load", "params"]
+_HOMES = {"Loop": ".loop", "BatchShards": ".batch_shards", "load": "torchgang_checkpoint.export"}
+
+# NCCL reads this when the process group is made, before any Loop. Sums inside an NVSwitch differ from call to call.
+IS_LATE_FOR_NCCL = (
+    "NCCL_NVLS_ENABLE" not in os.environ and getattr(sys.modules.get("torch.distributed"), "is_initialized", bool)()
+)
+os.environ.setdefault("NCCL_NVLS_ENABLE", "0")
 
 
 def params() -> dict[str, Any]:
@@ -29,12 +40,6 @@ def params() -> dict[str, Any]:
 
 
 def __getattr__(name: str) -> Any:
-    if name == "Loop":
-        from .loop import Loop
-
-        return Loop
-    if name == "BatchShards":
-        from .batch_shards import BatchShards
-
-        return BatchShards
+    if name in _HOMES:
+        return getattr(importlib.import_module(_HOMES[name], __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

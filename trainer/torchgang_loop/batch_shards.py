@@ -58,7 +58,7 @@ class BatchShards:
         self._checked = False
         if self._rank == 0:
             self._warn(ranks)
-        use_exact_kernels()
+        use_exact_kernels(print)
         self._fix_threads()
         for tensor in [*model.parameters(), *_Buffers(model).tensors]:
             _copy_from_rank_0([tensor.detach()])

@@ -32,11 +32,12 @@ class Calls:
         # The number of the call that the checkpoint is from the middle of, or 0.
         self.unfinished_at_resume: int = saved["number"] if saved.get("has_steps_left") else 0
         self._epoch_loops = 0
+        self.epoch: tuple[int, int] | None = None  # of `loop.epochs`, and how many there are
         self._outer: dict[str, Any] = {}
 
     def state(self) -> dict[str, Any]:
         place = {"number": self.number, "goal": self._goal, "has_steps_left": self.has_steps_left}
-        return place | {"breaks": sorted(self._breaks), "outer": self._outer}
+        return place | {"breaks": sorted(map(list, self._breaks)), "outer": self._outer}
 
     def begin(self, goal: int) -> None:
         self.number, self._goal = self.number + 1, goal
@@ -53,6 +54,12 @@ class Calls:
         is_over = self.ended_in_break or (distance == 0 and self._goal != self._saved.get("goal"))
         return distance < 0 or (is_earlier and is_over)
 
+    def steps_later(self, total: int) -> int:
+        """After a call that ends at step `total`, or -1 if that is unknown. A script may always make another."""
+        if self.epoch:
+            return -(-max(total, 1) * (self.epoch[1] - self.epoch[0] - 1) // (self.epoch[0] + 1))
+        return 0 if self.number == 1 else -1
+
     def has_another_goal(self) -> bool:
         """Than the call in which the checkpoint was saved. For a script's only call, that is training for longer."""
         return bool(self._saved.get("number", 0) > 1 and self._saved["goal"] != self._goal)
@@ -68,9 +75,11 @@ class Calls:
             first = total if saved["epoch"] is None else saved["epoch"]
         try:
             for epoch in range(first, total):
+                self.epoch = epoch, total
                 self._note_epoch(epoch)
                 yield epoch
         finally:
+            self.epoch = None
             self._note_epoch(None)
 
     def _note_epoch(self, epoch: int | None) -> None:

@@ -7,7 +7,6 @@ they differ, and 2 if there is nothing to compare.
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import re
 import sys
@@ -17,10 +16,9 @@ from typing import Any
 
 import torch
 
-from torchgang_checkpoint import values
-from torchgang_checkpoint.control_group import ControlGroup
-from torchgang_checkpoint.state import BATCHES, STATE_FILE
-from torchgang_checkpoint.store import MANIFEST, Checkpoint, CheckpointStore
+from torchgang_checkpoint import export, values
+from torchgang_runtime import checkpoints
+from torchgang_runtime.checkpoints import MANIFEST, Manifest
 from torchgang_runtime.contract import SettingsError
 
 # Of Hugging Face's Trainer. Its other files hold paths and times.
@@ -85,45 +83,23 @@ def _tensors(file: Path) -> dict[str, torch.Tensor]:
     return {name: value for name, value in values.entries(_load(file)) if isinstance(value, torch.Tensor)}
 
 
-def _newest_checkpoints(root: Path) -> dict[Path, Checkpoint]:
-    found = {}
-    for directory in sorted(
-        {file.parents[1] for file in _files(root) if file.name == MANIFEST and file.parent != root}
-    ):
-        for named_by_trainer in (False, True):
-            if newest := CheckpointStore(directory, ControlGroup(), named_by_trainer=named_by_trainer).newest():
-                found[directory.relative_to(root)] = newest
-    return found
+def _newest_checkpoints(root: Path) -> dict[Path, Manifest]:
+    directories = {file.parents[1] for file in _files(root) if file.name == MANIFEST and file.parent != root}
+    found = {each: [*filter(None, map(checkpoints.read_manifest, checkpoints.committed(each)))] for each in directories}
+    return {each.relative_to(root): own[-1] for each, own in sorted(found.items()) if own and "shape" in own[-1].about}
 
 
-def _entries(checkpoint: Checkpoint) -> Iterator[tuple[str, Any]]:
-    path = checkpoint.path
-    if (path / ".metadata").exists():
-        yield from values.entries(_load_shards(path))
-    # The position in the data has two forms at an epoch's end.
-    ignored = {BATCHES, *checkpoint.about.get("bookkeeping", ())}
-    for name in sorted(json.loads((path / MANIFEST).read_bytes())["files"], key=lambda name: name != STATE_FILE):
-        if name == STATE_FILE or name.startswith("rank-"):
-            state = {key: value for key, value in values.load(path / name, mmap=True).items() if key not in ignored}
-            whose = "" if name == STATE_FILE else f" of rank {name[5:-3]}"
-            yield from ((f"{entry}{whose}", value) for entry, value in values.entries(state) if entry)
-    for file in (file for pattern in _TRAINER_FILES for file in sorted(path.glob(pattern))):
-        yield from values.entries(_load(file), file.stem)
-
-
-def _load_shards(path: Path) -> Any:
-    import tempfile
-
-    from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
-
-    with tempfile.TemporaryDirectory() as scratch:
-        dcp_to_torch_save(path, f"{scratch}/whole.pt")
-        return values.load(Path(scratch, "whole.pt"))
+def _entries(checkpoint: Manifest) -> Iterator[tuple[str, Any]]:
+    about = checkpoint.about
+    for rank in range(len(about["threads"]) if about.get("per_rank") else 1):
+        names = (about["per_rank"] if rank else about["shape"]).keys() - {*about.get("bookkeeping", ())}
+        state = {name: value for name, value in export.load(checkpoint.path, rank).items() if name in names}
+        yield from ((entry + f" of rank {rank}" * bool(rank), value) for entry, value in values.entries(state) if entry)
 
 
 def _load(file: Path) -> Any:
     if file.suffix != ".safetensors":
-        return values.load(file)
+        return values.decoded(values.load(file))
     from safetensors.torch import load_file
 
     return load_file(file)

@@ -8,175 +8,217 @@ from collections.abc import Collection, Generator, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
+from torchgang_checkpoint import export
 from torchgang_checkpoint.control_group import ControlGroup
-from torchgang_checkpoint.first_weights import find_source, load_weights
-from torchgang_checkpoint.state import STATE_FILE, State
-from torchgang_checkpoint.store import CheckpointStore
+from torchgang_checkpoint.first_weights import load_first_weights
+from torchgang_checkpoint.parts import parameters_of
+from torchgang_checkpoint.saver import Occasion, Saver
+from torchgang_checkpoint.state import BATCHES, STREAM, OtherSize, State
 from torchgang_runtime import contract
 from torchgang_runtime.progress import ProgressFile
 
 from .batches import Position
 from .calls import Source
 from .exact import derive_seed, seed_generators, settle_buckets, use_exact_kernels, wrappers_of
-from .iterator import Break, is_enumerated
-from .loaders import is_a_loader_read_directly
+from .iterator import Break
+from .mistakes import mistakes
+from .parallel import data_parallel
 from .profiling import profiling
-from .replay import Replay
+from .replay import Replay, Where
 from .reports import Reports
-from .vote import Vote
-
-# How long a wait for a save in the background goes without looking for a stop.
-POLL_SECONDS = 0.05
+from .streams import Stream
+from .vote import Decision, Vote
 
 
 class Driver:
     """Its arguments are `Loop`'s."""
 
     def __init__(
-        self, state: Mapping[str, Any], folder: Path | str | None, seed: int, exact: bool, bookkeeping: Collection[str]
+        self,
+        state: Mapping[str, Any],
+        folder: Path | str | None,
+        seed: int,
+        exact: bool,
+        bookkeeping: Collection[str],
+        group: Any = None,
     ) -> None:
         self.folder = Path(folder or os.environ.get(contract.OUTPUT_DIR) or "output")
-        self.seed, self.control, self.position = seed, ControlGroup(), Position()
-        checkpoints = CheckpointStore(self.folder / "checkpoints", self.control)
-        self._vote = Vote(self.control, checkpoints)
-        self.state = State(state, self.position, bookkeeping, checkpoints, self.control)
+        self.seed, self.control, self.progress = seed, ControlGroup(), ProgressFile(0, 0)
+        self.position, self.stream = Position(), Stream()
+        self._saver = Saver(self.folder / "checkpoints", self.control, self.progress.beat)
+        self._vote, self._wanted = Vote(self._saver), Decision()
+        self.state = State(state, {BATCHES: self.position, STREAM: self.stream}, bookkeeping, self._saver)
+        wrappers = wrappers_of(state.values())
+        self.data = data_parallel(group, self.state.objects, wrappers, self.state.shapes, self.control)
         if exact:
-            use_exact_kernels()
-            for wrapper in wrappers_of(state.values()):
+            use_exact_kernels(self.control.say)
+            for wrapper in wrappers:
                 self.state.gradients.bucket_views |= settle_buckets(wrapper)
-        checkpoint = self.state.restore()
-        if not checkpoint and (source := find_source(checkpoints.directory, "checkpoints", self.control)):
-            load_weights(self.state.models, source, source.path / STATE_FILE, self.control)
+        try:
+            checkpoint = self.state.restore()
+        except OtherSize as error:
+            wait_for_size(error, self.progress, self.control)
+        if not checkpoint:
+            load_first_weights(self.state, self._saver)
         self.replay = Replay(checkpoint, self.state, self.folder, self.control)
-        self.is_in_call = False
-        self.step = self._resumed = self._last_copied = checkpoint.step if checkpoint else 0
-        self._progress = ProgressFile(self.step, 0)
+        self.is_in_call = self.counts_from_step = False
+        self.step = self._resumed = checkpoint.step if checkpoint else 0
+        self.progress.note(resumed=self.step)
         self.reports = Reports(self.folder, self.step)
+        parameters = [
+            each for part in self.state.objects.values() for each in parameters_of(part) if each.requires_grad
+        ]
+        self._watched = parameters[:: len(parameters) // 8 + 1]
         if self.step:
             self.control.say(f"resumed from step {self.step}")
 
     def stop_if_asked(self) -> None:
         self._note_progress()
         if self._vote.stop_now():
-            self._save_and_exit()
+            self._act(Decision(stop=True))
 
-    def run(
-        self, source: Source, save_every: int | None = None, after_break: bool = False
-    ) -> Generator[Any, None, bool]:
+    def run(self, source: Source, save_every: int | None = None) -> Generator[Any, None, bool]:
         """One call of `steps` or `batches`. Returns whether it was left by a break."""
-        self.is_in_call = True
+        self.is_in_call, calls = True, self.replay.calls
         try:
-            if self.replay.enter(source):
+            has_work = self.replay.enter(source)
+            if self.replay.where is Where.LIVE:
+                export.cancel(self._saver.directory)
                 with self._vote.listening():
-                    try:
-                        yield from self._train(source, save_every, after_break)
-                    except Break:
-                        self.replay.calls.note_break()
-                        self._last_copied = -1  # the step has begun, so a checkpoint of its start will not do
-                    self.replay.calls.has_steps_left = False
-                    self._save_at_the_end()
+                    yield from self._train(source, save_every) if has_work else ()
+                    self._end_call()
         except GeneratorExit:
             self._note_end(has_left=True)
             raise
         self._note_end()
         self.replay.leave()
         # The code after a call then draws the same numbers, whether the call has trained or was passed over.
-        self.seed_generators("after", source.goal, self.replay.calls.ended_in_break and self.replay.calls.number)
-        return self.replay.calls.ended_in_break
+        self.seed_generators("after", source.goal, calls.ended_in_break and calls.number)
+        return calls.ended_in_break
 
-    def _train(self, source: Source, save_every: int | None, after_break: bool) -> Iterator[Any]:
+    def seed_generators(self, kind: str, *place: int) -> None:
+        seed_generators(self._seed_for(kind, *place))
+
+    def _train(self, source: Source, save_every: int | None) -> Iterator[Any]:
         with profiling(self.folder / "profile", self.control.rank, self.step) as end_of_step:
-            if after_break:
-                self._end_step(source, save_every)
             self._note_total(source)
-            if self.replay.calls.number == self.replay.calls.unfinished_at_resume and is_enumerated():
-                self.control.say(
-                    "warning: enumerate counts from 0 again after a resume. If its count decides anything, such as "
-                    "when the optimizer steps, the resume is not exact: use loop.step instead."
-                )
             self.stop_if_asked()
             with contextlib.closing(source.items()) as items:
                 for item in items:
-                    if not self._progress.total:  # a loader's length is known only once it is being read
+                    if not self.progress.progress.total:  # a loader's length is known only once it is being read
                         self._note_total(source)
                         self._note_progress()
                     self.seed_generators("step", self.step)
-                    yield item
+                    before = self._traces()
+                    try:
+                        yield item
+                    except Break:
+                        self._leave(source, has_trained=not before or before != self._traces())
+                        return
                     end_of_step()
                     self._end_step(source, save_every)
+
+    def _traces(self) -> list[object]:
+        """What a backward pass or an update changes. Without it, a loop was left before its step, and not after."""
+        own = [(each._version, id(each.grad), getattr(each.grad, "_version", 0)) for each in self._watched]
+        return [*own, self.state.gradients.updates] if own else []
+
+    def _leave(self, source: Source, *, has_trained: bool) -> None:
+        self._vote.after_step(is_leaving=True)
+        if self.control.largest(has_trained)[0]:
+            self.step += 1
+            source.advance()
+        self.position.note_break()
+        self.replay.calls.note_break()
 
     def _end_step(self, source: Source, save_every: int | None) -> None:
         self.step += 1
         source.advance()
         self._note_total(source)
         self._note_progress()
-        decision = self._vote.after_step(is_saving=self.state.writer.is_busy())
-        if decision.stop:
-            self._save_and_exit()
-        if decision.save or (save_every and self.step % save_every == 0):
-            if self._wait_for_save_or_stop():
-                self._save_and_exit()
-            self._save(in_background=True)
-        is_time_to_look = self.step == self._resumed + 2 and isinstance(source, Steps) and self.control.rank == 0
-        if is_time_to_look and is_a_loader_read_directly(self._seed_for("step", self._resumed)):
+        if self.step == self._resumed + 1 and self.control.rank == 0:
+            first_seed = self._seed_for("step", self._resumed) if isinstance(source, Steps) else None
+            for mistake in mistakes(self.state.objects, first_seed, counts_from_step=self.counts_from_step):
+                self.control.say(f"warning: {mistake}")
+        self._act(self._vote.after_step(), is_asked=bool(save_every and self.step % save_every == 0))
+
+    def _act(self, decision: Decision, *, is_asked: bool = False) -> None:
+        """What cannot be saved now is saved after the first step that allows it."""
+        self._wanted = wanted = Decision(
+            decision.stop or self._wanted.stop, decision.save or is_asked or self._wanted.save
+        )
+        if not any(wanted) or self.control.largest(not self.state.gradients.can_be_saved())[0]:
+            return
+        self._wanted = Decision()
+        if self.step or not wanted.stop:
+            self.reports.upload()
+            occasion = Occasion.STOP if wanted.stop else Occasion.ASKED if is_asked else Occasion.TIMER
+            self.state.save(self.step, self.replay.calls.state(), occasion)
+        if wanted.stop:
+            self._exit()
+        # A signal that came during this save would else take a second one.
+        if self._vote.stop_now():
+            self._act(Decision(stop=True))
+
+    def _end_call(self) -> None:
+        calls = self.replay.calls
+        calls.has_steps_left, is_last = False, calls.steps_later(self.step) == 0
+        if self.control.largest(not self.state.gradients.can_be_saved())[0]:
+            if calls.epoch and not is_last:
+                return
             self.control.say(
-                "warning: a DataLoader is read beside loop.steps, so a resume will not be exact if it feeds the "
-                "training. Write `for batch in loop.batches(loader, epochs=N)`."
+                f"warning: step {self.step} is saved in the middle of an accumulation that FSDP or Accelerate keeps to "
+                "itself, so a resume from here is not exact. Let each call end with an update."
             )
+        if self.step or calls.ended_in_break:
+            self.reports.upload()
+            self.state.end_call(self.step, calls.state(), is_last, lambda: self._vote.is_signalled)
+        if self._vote.stop_now():
+            self._exit()
+
+    def _exit(self) -> NoReturn:
+        self._saver.wait()
+        self._note_progress()
+        # torchrun gives a worker only so long once its sibling has exited, so nobody leaves before the save is done.
+        self.control.barrier()
+        self.control.exit_stopped(self._saver.describe_stop(self.step))
 
     def _seed_for(self, kind: str, *place: int) -> int:
-        return derive_seed(kind, self.seed, *place, self.control.rank)
-
-    def seed_generators(self, kind: str, *place: int) -> None:
-        seed_generators(self._seed_for(kind, *place))
+        return derive_seed(kind, self.seed, *place, self.data.rank)
 
     def _note_end(self, *, has_left: bool = False) -> None:
         """From here on the launcher takes printing for progress too."""
         self.is_in_call = False
-        self._progress.total = self._progress.total if has_left else self.step
-        self._progress.write(self.step, self.state.writer.saved_step, has_left=has_left)
+        self._saver.wait()
+        self.progress.note(**{} if has_left else {"total": self.step})
+        self._note_progress(has_left=has_left)
 
     def _note_total(self, source: Source) -> None:
         left = source.steps_left()
-        self._progress.total = 0 if left is None else self.step + left
+        total = 0 if left is None else self.step + left
+        self.progress.note(total=total, later=self.replay.calls.steps_later(total))
         self.replay.calls.has_steps_left = left != 0
 
-    def _note_progress(self) -> None:
-        self.state.writer.is_busy()  # raises the error of a failed save
-        self._progress.write(self.step, self.state.writer.saved_step)
-
-    def _wait_for_save_or_stop(self) -> bool:
-        """Until no rank is saving in the background, or, with the answer True, until one is told to stop."""
-        while True:
-            stop, is_busy = self._vote.poll(is_busy=self.state.writer.is_busy(wait=POLL_SECONDS))
-            if stop or not is_busy:
-                return stop
-
-    def _save(self, *, in_background: bool) -> None:
-        self._vote.restart_timer()
-        self.reports.upload()
-        self.state.save(self.step, self.replay.calls.state(), in_background=in_background)
-        self._last_copied = self.step
-
-    def _save_durably(self) -> None:
-        if self.step != self._last_copied:
-            self._save(in_background=False)
-        while self.state.writer.is_busy(wait=POLL_SECONDS):
-            pass
-        # torchrun gives a worker only 30 s once its sibling has exited, so nobody leaves before the save is done.
-        self.control.barrier()
-        self._note_progress()
-
-    def _save_at_the_end(self) -> None:
-        self._wait_for_save_or_stop()
-        self._save_durably()
-        self.stop_if_asked()
-
-    def _save_and_exit(self) -> NoReturn:
-        self._save_durably()
-        self.control.exit_stopped(
-            f"told to stop: step {self.step} is saved" if self.step else "told to stop before the first step"
+    def _note_progress(self, *, has_left: bool = False) -> None:
+        is_bound = self.state.fits_only_its_size or self.data.size != self.control.size
+        self.progress.write(
+            self.step, self._saver.saved_step, has_left=has_left, needs_ranks=is_bound * self.control.size
         )
+
+
+def wait_for_size(error: OtherSize, progress: ProgressFile, control: ControlGroup) -> NoReturn:
+    """Leaves it to the launchers to start that many ranks, if the run can have them."""
+    pods, rest = divmod(error.ranks, int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+    most = int(os.environ.get(contract.NODES, "0")) - int(contract.setting(contract.SPARES))
+    if (
+        rest
+        or contract.STATUS_DIR not in os.environ
+        or not int(os.environ.get(contract.MIN_NODES) or most) <= pods <= most
+    ):
+        raise contract.SettingsError(str(error)) from None
+    progress.write(0, 0, needs_ranks=error.ranks, has_left=True)
+    control.barrier()
+    control.exit_stopped(f"what is saved fits only {error.ranks} ranks, so the run waits for that many")
 
 
 class Steps:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import hashlib
 import os
 import random
 import sys
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
@@ -15,7 +16,11 @@ import torch.distributed as dist
 import torch.utils.deterministic
 from torch.nn.parallel import DistributedDataParallel
 
+import torchgang_loop
 from torchgang_checkpoint.parts import parameters_of
+
+# The last is exact anyway, and lets this be tested with no GPU.
+_ATTENTION = ("flash_attention", "efficient_attention", "flash_attention_for_cpu")
 
 
 def derive_seed(*parts: object) -> int:
@@ -27,19 +32,50 @@ def seed_generators(seed: int) -> None:
     """Seeded anew for each step, the generators have no state worth saving."""
     random.seed(seed)
     torch.default_generator.manual_seed(seed)
-    if torch.cuda.is_initialized():
-        torch.cuda.default_generators[torch.cuda.current_device()].manual_seed(seed)
+    # Many scripts move the model to their GPU, and never make it the current one.
+    for generator in torch.cuda.default_generators if torch.cuda.is_initialized() else ():
+        generator.manual_seed(seed)
     if "numpy" in sys.modules:
         sys.modules["numpy"].random.seed(seed)
 
 
-def use_exact_kernels() -> None:
+def use_exact_kernels(say: Callable[[str], None]) -> None:
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     torch.backends.cudnn.benchmark = False
     torch.backends.cudnn.deterministic = True
     # An operation with no exact kernel is named in a warning, and still runs.
-    torch.use_deterministic_algorithms(True, warn_only=True)
-    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    if not torch.are_deterministic_algorithms_enabled():
+        torch.use_deterministic_algorithms(True, warn_only=True)
+        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    torch.backends.cuda.enable_cudnn_sdp(False)  # it has no exact backward pass
+    _make_attention_strict()
+    if torchgang_loop.IS_LATE_FOR_NCCL and "nccl" in dist.get_backend():
+        say(
+            "warning: NCCL may sum inside an NVSwitch, and then a resume differs in the last bits. Import "
+            "torchgang_loop before init_process_group."
+        )
+
+
+@functools.cache
+def _make_attention_strict() -> torch.library.Library:
+    """These have exact kernels, and take them only if PyTorch is told to refuse all others."""
+
+    def strictly(operation: Any, keys: Any, *args: Any, **kwargs: Any) -> Any:
+        mode, was_lenient = (
+            torch.are_deterministic_algorithms_enabled(),
+            torch.is_deterministic_algorithms_warn_only_enabled(),
+        )
+        torch._C._set_deterministic_algorithms(mode, warn_only=False)
+        try:
+            return operation.redispatch(keys.remove(torch._C.DispatchKey.BackendSelect), *args, **kwargs)
+        finally:
+            torch._C._set_deterministic_algorithms(mode, warn_only=was_lenient)
+
+    library = torch.library.Library("aten", "IMPL")
+    for name in (f"_scaled_dot_product_{kind}_backward" for kind in _ATTENTION):
+        operation = getattr(torch.ops.aten, name).default
+        library.impl(name, functools.partial(strictly, operation), "BackendSelect", with_keyset=True)
+    return library
 
 
 def wrappers_of(parts: Collection[Any]) -> list[DistributedDataParallel]:
@@ -54,7 +90,7 @@ def wrappers_of(parts: Collection[Any]) -> list[DistributedDataParallel]:
     # A module has no reference to its wrapper.
     objects = instances_of(DistributedDataParallel, torch.nn.Parameter)
     # A wrapper is younger than its parameters, so gc.freeze() can have hidden it only if it has hidden those.
-    if gc.get_freeze_count() and not places.keys() & map(id, objects):
+    if not places.keys() & map(id, objects):
         gc.unfreeze()
         objects = instances_of(DistributedDataParallel)
         gc.freeze()

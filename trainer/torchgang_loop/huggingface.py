@@ -10,11 +10,11 @@ from typing import Any, cast
 
 from torch.nn import Module
 from torch.nn.parallel import DistributedDataParallel
+from torchgang_checkpoint.store import MANIFEST, Checkpoint, CheckpointStore, checksums
 from transformers import Trainer, TrainerCallback
 
 from torchgang_checkpoint.control_group import ControlGroup
 from torchgang_checkpoint.first_weights import BY_ITSELF, find_source
-from torchgang_checkpoint.store import MANIFEST, Checkpoint, CheckpointStore, checksums
 from torchgang_checkpoint.values import checksum
 from torchgang_runtime.contract import SettingsError
 from torchgang_runtime.latest_metrics import publish_metrics
@@ -39,7 +39,7 @@ def train(trainer: Trainer, *, exact: bool = True) -> Any:
             "Set checkpoints.keep in the Run instead."
         )
     if exact:
-        use_exact_kernels()
+        use_exact_kernels(print)
     control = ControlGroup()
     if trainer.args.save_only_model:
         control.say("warning: save_only_model leaves the optimizer out of the checkpoints, so a resume is not exact")

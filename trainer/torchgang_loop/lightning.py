@@ -19,6 +19,7 @@ from torchgang_runtime.latest_metrics import publish_metrics
 from .driver import Driver
 from .loaders import Place, reader_for
 from .reports import numbers_among
+from .streams import Stream
 
 # Their state holds paths and times.
 _BOOKKEEPING_CALLBACKS = ("ModelCheckpoint", "Timer")
@@ -73,6 +74,7 @@ class _Training:
         self._loader: _Batches | None = None
         self._batches_begun = 0
         self._has_ended = False
+        self.stream = Stream()
 
     def run(self) -> None:
         trainer = self._trainer
@@ -101,8 +103,6 @@ class _Training:
             )
         resumes_an_epoch = not self._batches_begun and self._counters.is_in_epoch
         self._counters.is_in_epoch = True
-        if resumes_an_epoch and self._driver:
-            self._driver.replay.note_repeated_code()  # the epoch's first hooks
         next(self._steps)
         if resumes_an_epoch:
             loaders[0].fit_to_size()
@@ -173,7 +173,7 @@ class _Batches:
 
     def __init__(self, loader: Any, training: _Training, trainer: Any, counters: _Counters, seed: int) -> None:
         self._loader, self._training, self._trainer, self._counters = loader, training, trainer, counters
-        self._reader = reader_for(loader, seed, trainer.global_rank, trainer.world_size)
+        self._reader = reader_for(loader, seed, trainer.global_rank, trainer.world_size, training.stream)
         self.size = [trainer.world_size, self._reader.batch_size]
         if not trainer.current_epoch and (leak := self._reader.leak()):
             trainer.print(f"warning: a resume may not be exact: {leak}.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import functools
 import itertools
 import sys
@@ -16,7 +17,8 @@ from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, Itera
 
 from torchgang_checkpoint.parts import is_generator
 
-from .exact import derive_seed, instances_of, seed_generators
+from .exact import derive_seed, seed_generators
+from .streams import Stream, attributes
 
 # A sampler is asked for so many batches at once, each time with the generators seeded anew.
 _BATCHES_PER_DRAW = 256
@@ -32,9 +34,9 @@ class Place:
     loader_state: dict[str, Any] = field(default_factory=dict)
 
 
-def reader_for(loader: Iterable[Any], seed: int, rank: int, ranks: int) -> Reader:
+def reader_for(loader: Iterable[Any], seed: int, rank: int, ranks: int, stream: Stream) -> Reader:
     if not isinstance(loader, DataLoader) or not (type(loader).__iter__ is DataLoader.__iter__ or _is_stateful(loader)):
-        return Reader(loader, seed, rank, ranks)
+        return Reader(loader, seed, rank, ranks, stream)
     if not isinstance(loader.dataset, IterableDataset):
         return IndexedReader(loader, seed, rank, ranks)
     if _is_stateful(loader) and (
@@ -42,23 +44,7 @@ def reader_for(loader: Iterable[Any], seed: int, rank: int, ranks: int) -> Reade
     ):
         return StatefulReader(loader, seed, rank, ranks)
     # Workers that outlive an epoch would carry their generators into the next.
-    return Reader(DataLoader(loader.dataset, **_stream_options(loader)), seed, rank, ranks)
-
-
-def is_a_loader_read_directly(first_seed: int) -> bool:
-    """Whether a DataLoader is being read that a resume would change. `first_seed` is that of this process's first step.
-
-    One kind begins at its first batch wherever a resume falls. The other was started within that step, and has drawn
-    a number there that the step of an undisturbed run does not.
-    """
-    first_draw = torch.empty((), dtype=torch.int64, device="cpu").random_(
-        generator=torch.Generator().manual_seed(first_seed)
-    )
-    return any(
-        each._base_seed == first_draw.item()
-        or (isinstance(each._index_sampler, BatchSampler) and not hasattr(each, "state_dict") and each._num_yielded)
-        for each in instances_of(data.dataloader._BaseDataLoaderIter)
-    )
+    return Reader(DataLoader(loader.dataset, **_stream_options(loader)), seed, rank, ranks, stream)
 
 
 class Reader:
@@ -66,15 +52,21 @@ class Reader:
 
     carries_state_between_epochs = False
 
-    def __init__(self, loader: Any, seed: int, rank: int, ranks: int) -> None:
-        self._loader, self._seed, self._rank, self._ranks = loader, seed, rank, ranks
-        self.batch_size: int = getattr(loader, "batch_size", None) or 1
+    def __init__(self, loader: Any, seed: int, rank: int, ranks: int, stream: Stream | None = None) -> None:
+        self._loader, self._seed, self._rank, self._ranks, self._stream = loader, seed, rank, ranks, stream
+        # Accelerate's loader knows only the global one.
+        self.batch_size: int = (
+            getattr(loader, "batch_size", None) or getattr(loader, "total_batch_size", 1) // ranks or 1
+        )
+        self.can_restart = not isinstance(loader, Iterator)
 
     def length(self, place: Place) -> int | None:
         """The epoch's batches on this rank, if that is certain. An iterable data set's own figure is an estimate."""
         return None
 
     def read(self, epoch: int, place: Place) -> Iterator[Any]:
+        if self._stream:
+            self._stream.begin_epoch(self._loader)
         _set_epoch(epoch, self._loader, getattr(self._loader, "sampler", None), getattr(self._loader, "dataset", None))
         if place.batch and not self._rank:
             print(f"reading {place.batch} batches again to find the place; a StatefulDataLoader would not", flush=True)
@@ -85,14 +77,19 @@ class Reader:
         """What `Place.loader_state` needs to go on after the last batch that was read."""
         return {}
 
+    def go_on_from(self, place: Place) -> None:
+        """Before the epoch that follows the one with that place."""
+
     def close(self) -> None:
         """End the workers that outlive an epoch. Left to the garbage collector, each would take 5 s."""
 
     def resize(self, place: Place, ranks: int, batch_size: int) -> str:
         """Adapt a place that was counted with another size. Returns what to tell the user."""
+        before, now = ranks * batch_size, self._ranks * self.batch_size
+        batch = f"so the global batch goes from {before} to {now}" if before != now else "with the same global batch"
         return (
             f"the checkpoint is from {ranks} ranks with batches of {batch_size}, and this run has {self._ranks} with "
-            f"{self.batch_size}: {self._move(place, ranks * batch_size)}, and the run is not bit-exact"
+            f"{self.batch_size}, {batch}: {self._move(place, before)}, and the run is not bit-exact"
         )
 
     def _move(self, place: Place, samples_per_step: int) -> str:
@@ -105,8 +102,6 @@ class Reader:
             return f"the workers of a {type(self._loader).__name__} outlive an epoch. Turn persistent_workers off"
         if isinstance(self._loader, Iterator):
             return "an iterator cannot be read again from its start. Pass the DataLoader itself"
-        if not getattr(self._loader, "num_workers", 0):
-            return _own_generator(getattr(self._loader, "dataset", None))
         return None
 
     def _seed_for(self, epoch: int, *place: object) -> int:
@@ -178,8 +173,16 @@ class IndexedReader(Reader):
         if isinstance(self._sampler, Iterator):
             return "the sampler is an iterator, which cannot be read again from its start. Give it an __iter__ method"
         inner = getattr(self._sampler, "sampler", None)
-        samplers = (_own_generator(each, but="generator", depth=1) for each in (self._sampler, inner))
-        return _own_generator(self._loader.dataset) or next(filter(None, samplers), None)
+        samplers = [
+            found for each in (self._sampler, inner) for found in attributes(each, 1) if found[2] != "generator"
+        ]
+        for path, owner, name in (*attributes(self._loader.dataset, 4), *samplers):
+            if is_generator(owner[name]):
+                return (
+                    f"{path.split()[-1]} is a random generator of its own. "
+                    "Draw from the global ones of torch, NumPy or random, which are seeded for each batch"
+                )
+        return None
 
     def _own_share(self, samples: int) -> int:
         """Of the first `samples` of the order, which a DistributedSampler deals out in turn."""
@@ -245,6 +248,10 @@ class StatefulReader(Reader):
 
     def state(self) -> dict[str, Any]:
         return copy.deepcopy({"loader": self._reading.state_dict(), "counts": self._counts})
+
+    def go_on_from(self, place: Place) -> None:
+        if "was_left" in place.loader_state and self.carries_state_between_epochs:
+            self.read(0, dataclasses.replace(place, batch=sum(place.loader_state["counts"])))
 
     def close(self) -> None:
         self._reading = None
@@ -319,17 +326,3 @@ def _set_epoch(epoch: int, *targets: Any) -> None:
     for target in targets:
         if hasattr(target, "set_epoch"):
             target.set_epoch(epoch)
-
-
-def _own_generator(owner: object, *, but: str = "", depth: int = 4) -> str | None:
-    """Looks through a data set, those that it wraps and their transforms."""
-    for name, value in getattr(owner, "__dict__", {}).items() if depth else ():
-        if is_generator(value) and not (name == but and isinstance(value, torch.Generator)):
-            return (
-                f"{type(owner).__name__}.{name} is a random generator of its own. "
-                "Draw from the global ones of torch, NumPy or random, which are seeded for each batch"
-            )
-        for item in value[:16] if isinstance(value, (list, tuple)) else [value]:
-            if found := _own_generator(item, depth=depth - 1):
-                return found
-    return None

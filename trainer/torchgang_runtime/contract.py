@@ -27,6 +27,7 @@ MIN_NODES = "TORCHGANG_MIN_NODES"
 SPARES = "TORCHGANG_SPARES"
 FIRST_POD = "TORCHGANG_FIRST_POD"
 CPUS = "TORCHGANG_CPUS"
+MEMORY_LIMIT = "TORCHGANG_MEMORY_LIMIT"  # in bytes
 IMAGE = "TORCHGANG_IMAGE"
 
 # From the manifests: what it runs.
@@ -74,6 +75,7 @@ KEEP_CHECKPOINTS = "TORCHGANG_KEEP_CHECKPOINTS"
 PROFILE_STEPS = "TORCHGANG_PROFILE_STEPS"
 PORT = "TORCHGANG_PORT"
 WARM_WORKERS = "TORCHGANG_WARM_WORKERS"
+SNAPSHOT_DIR = "TORCHGANG_SNAPSHOT_DIR"  # in memory. Without it there are no snapshots
 
 # From `torchgang local`.
 TERMINATION_LOG = "TORCHGANG_TERMINATION_LOG"
@@ -84,6 +86,7 @@ OUTPUT_DIR = "TORCHGANG_OUTPUT_DIR"
 PARAMS = "TORCHGANG_PARAMS"
 GENERATION = "TORCHGANG_GENERATION"
 SAVE_SECONDS = "TORCHGANG_SAVE_SECONDS"
+SNAPSHOTS = "TORCHGANG_SNAPSHOTS"  # those to start from, separated by spaces
 STATUS_DIR = "TORCHGANG_STATUS_DIR"
 RANK_PID = "TORCHGANG_RANK_PID"
 EXITS_AT_ONCE = "TORCHGANG_EXITS_AT_ONCE"  # set in a rank that is about to end without shutting Python down
@@ -144,3 +147,7 @@ class NodeFault(Exception):
 
 def setting(name: str) -> str:
     return os.environ.get(name, "").strip() or DEFAULTS[name]
+
+
+def is_set(name: str) -> bool:
+    return bool(os.environ.get(name, "").strip())

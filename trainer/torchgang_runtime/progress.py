@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import struct
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from typing import NamedTuple
 from . import contract
 
 _FILE = "progress"
-_LAYOUT = struct.Struct("<5q?")
+_LAYOUT = struct.Struct("<5q?5q")
 
 
 class Progress(NamedTuple):
@@ -22,6 +23,11 @@ class Progress(NamedTuple):
     total: int = 0  # 0 while it is unknown; at the end of a call it equals `step`
     pulse: int = 0  # also rises during an evaluation, while the step does not; 0 if the script reports no steps
     has_left: bool = False  # its loop before the end, as by an exception
+    in_memory: int = 0  # the step of the newest snapshot that would outlast a pod, which only the launchers know
+    needs_ranks: int = 0  # if what is saved fits only that many
+    later: int = 0  # about how many steps follow `total`, or -1 if that is unknown
+    batch: int = 0  # the global one, if a change of size has changed it,
+    batch_before: int = 0  # and from what
 
     def __bool__(self) -> bool:
         return self.pulse > 0
@@ -34,9 +40,9 @@ class Progress(NamedTuple):
 
 class ProgressFile:
     def __init__(self, resumed: int, total: int) -> None:
-        self._resumed, self.total, self._pulse = resumed, total, 0
-        self._file = None
-        if contract.STATUS_DIR in os.environ and os.environ.get("LOCAL_RANK", "0") == "0":
+        self.progress, self._file = Progress(resumed, resumed, total=total), None
+        self._is_first = os.environ.get("LOCAL_RANK", "0") == "0"
+        if contract.STATUS_DIR in os.environ:
             with contextlib.suppress(FileNotFoundError):  # the script has emptied /tmp
                 self._file = open_progress(Path(os.environ[contract.STATUS_DIR]))
 
@@ -44,10 +50,19 @@ class ProgressFile:
         if self._file is not None:
             close(self._file)
 
-    def write(self, step: int, saved: int, *, has_left: bool = False) -> None:
+    def note(self, **fields: int) -> None:
+        """For the next write."""
+        self.progress = self.progress._replace(**fields)  # type: ignore[arg-type]
+
+    def write(self, step: int, saved: int, **fields: int) -> None:
+        self.note(**{"has_left": False, **fields}, step=step, saved=saved, pulse=self.progress.pulse + 1)
+        if self._file is not None and self._is_first:
+            os.pwrite(self._file, _LAYOUT.pack(*self.progress), 0)
+
+    def beat(self) -> None:
+        """A long save or load is no stall."""
         if self._file is not None:
-            self._pulse += 1
-            os.pwrite(self._file, _LAYOUT.pack(self._resumed, step, saved, self.total, self._pulse, has_left), 0)
+            os.pwrite(self._file, struct.pack("<q", time.monotonic_ns()), _LAYOUT.size)
 
 
 def open_progress(status_dir: Path) -> int:
@@ -58,3 +73,7 @@ def open_progress(status_dir: Path) -> int:
 def read_progress(file: int) -> Progress:
     content = os.pread(file, _LAYOUT.size, 0)
     return Progress(*_LAYOUT.unpack(content)) if len(content) == _LAYOUT.size else Progress()
+
+
+def read_beat(file: int) -> bytes:
+    return os.pread(file, 8, _LAYOUT.size)

@@ -1,0 +1,68 @@
+"""A saved state for one process: read whole, or written as state.pt once it is known to be the last."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import time
+import weakref
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from torchgang_runtime import checkpoints, contract, volume
+from torchgang_runtime.checkpoints import WHOLE, StoredFile
+from torchgang_runtime.contract import SettingsError
+
+from .control_group import ControlGroup
+from .exchange import Damaged, Saved
+from .layout import Captured, write_whole
+from .old_formats import open_saved
+from .storage import Storage
+
+_due: dict[Path, Any] = {}
+
+
+def load(directory: Path | str, rank: int = 0) -> dict[str, Any]:
+    """The state in a checkpoint, or in the newest one of a Loop's folder, on the CPU and with its shards joined."""
+
+    def read(saved: Saved) -> dict[str, Any]:
+        return open_saved(saved, control).read(dict.fromkeys(saved.manifest.about["shape"], rank))
+
+    path, control = Path(directory), ControlGroup(alone=True)
+    if manifest := checkpoints.read_manifest(path):
+        try:
+            return read(Saved(manifest))
+        except Damaged as fault:
+            raise SettingsError(f"the checkpoint {path} is damaged: {fault}. Use an earlier one.") from None
+    for each in (path / "checkpoints", path):
+        if (state := Storage(each, control).load_newest(read, marks=False)) is not None:
+            return state
+    raise SettingsError(
+        f"{path} has no whole checkpoint of torchgang_loop. Name one, or the directory of an experiment."
+    )
+
+
+def later(owner: object, path: Path, captured: Mapping[str, Captured], pulse: Callable[[], None]) -> None:
+    """When `owner` goes or the script ends, unless it has trained on in that directory by then."""
+    cancel(path.parent)
+    _due[path.parent] = weakref.finalize(owner, _write, path, captured, pulse)
+
+
+def cancel(directory: Path) -> None:
+    if due := _due.pop(directory, None):
+        due.detach()
+
+
+def _write(path: Path, captured: Mapping[str, Captured], pulse: Callable[[], None]) -> None:
+    if hasattr(sys, "last_value"):  # the script has crashed
+        return
+    if not all(each.is_unchanged() for each in captured.values()):
+        deadline = time.monotonic() + float(contract.setting(contract.MEET_SECONDS))
+        while not checkpoints.read_manifest(path) and time.monotonic() < deadline:
+            time.sleep(0.2)
+        captured = {name: Captured(value, {}) for name, value in load(path).items()}
+    with volume.writing_to(path):
+        checkpoints.write_file(
+            path, StoredFile(WHOLE, path=WHOLE), functools.partial(write_whole, captured), lambda _: pulse()
+        )

@@ -1,0 +1,77 @@
+"""What would make a resume inexact, as far as it can be seen after a process's first step."""
+
+from __future__ import annotations
+
+import gc
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from types import GeneratorType
+from typing import Any
+
+import torch
+from torch.optim.lr_scheduler import LRScheduler
+from torch.utils.data import BatchSampler
+from torch.utils.data.dataloader import _BaseDataLoaderIter
+
+from torchgang_checkpoint.parts import parameters_of
+
+_COUNTERS = (enumerate, itertools.islice, zip)
+_NOT_EXACT = "so a resume will not be exact"
+
+
+def mistakes(objects: Mapping[str, Any], first_seed: int | None, *, counts_from_step: bool) -> Iterator[str]:
+    """`first_seed` is that step's, in a loop that should read no DataLoader. The script must be asking for the next."""
+    kinds = (LRScheduler, torch.optim.Optimizer, torch.amp.GradScaler, *_COUNTERS, _BaseDataLoaderIter)
+    found = [each for each in gc.get_objects() if issubclass(type(each), kinds)]
+    saved = set(map(id, _within(objects.values(), 3)))
+    trained = {id(each) for part in objects.values() for each in parameters_of(part)}
+    for each in (each for each in found if id(each) not in saved):
+        is_ours = not trained.isdisjoint(map(id, parameters_of(getattr(each, "optimizer", each))))
+        has_state = isinstance(each, LRScheduler) or any(getattr(each, "state", {}).values())
+        is_wrapper = isinstance(each, torch.optim.Optimizer) and id(getattr(each, "optimizer", each)) in saved
+        if (is_ours and has_state and not is_wrapper) or getattr(each, "_scale", None) is not None:
+            yield f"a {type(each).__name__} is not in the Loop's state, {_NOT_EXACT}. Add it."
+    counters = (each for each in found if type(each) in _COUNTERS[counts_from_step:] and _is_asking(each))
+    for name in {type(each).__name__ for each in counters}:
+        yield (
+            f"{name} counts from 0 again after a resume. If that decides anything, such as when the optimizer steps "
+            "or the loop ends, the resume is not exact: use loop.step and break instead."
+        )
+    if first_seed is not None and any(
+        _is_read(each, first_seed) for each in found if isinstance(each, _BaseDataLoaderIter)
+    ):
+        yield (
+            f"a DataLoader is read beside loop.steps, {_NOT_EXACT} if it feeds the training. Write "
+            "`for batch in loop.batches(loader, epochs=N)`."
+        )
+
+
+def _is_asking(counter: object) -> bool:
+    """Whether it holds a generator that is handing on the script's request for the next step."""
+    held = (item for each in gc.get_referents(counter) for item in (each if type(each) is tuple else [each]))
+    return any(
+        type(each) is GeneratorType and each.gi_running and each.gi_code.co_filename != __file__ for each in held
+    )
+
+
+def _is_read(reading: Any, first_seed: int) -> bool:
+    """One kind begins at its first batch wherever a resume falls. The other was started within the first step, and has
+    drawn a number there that the step of an undisturbed run does not."""
+    draw = torch.empty((), dtype=torch.int64, device="cpu").random_(generator=torch.Generator().manual_seed(first_seed))
+    is_plain = isinstance(reading._index_sampler, BatchSampler) and not hasattr(reading, "state_dict")
+    return bool(reading._base_seed == draw.item() or (is_plain and reading._num_yielded))
+
+
+def _within(values: Iterable[Any], depth: int) -> Iterator[Any]:
+    """With what they hold, such as the schedulers of a SequentialLR."""
+    for each in values:
+        yield each
+        own = each.values() if isinstance(each, dict) else each if isinstance(each, (list, tuple)) else ()
+        # A scheduler refers to its optimizer, and does not save it.
+        if depth and not isinstance(each, torch.nn.Module):
+            held = [
+                item
+                for name, item in getattr(each, "__dict__", {}).items()
+                if not (isinstance(each, LRScheduler) and name == "optimizer")
+            ]
+            yield from _within([*own, *held][:64], depth - 1)
