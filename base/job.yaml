@@ -96,6 +96,11 @@ spec:
               valueFrom: {fieldRef: {apiVersion: v1, fieldPath: spec.nodeName}}
             - name: TORCHGANG_CPUS
               valueFrom: {resourceFieldRef: {resource: requests.cpu, divisor: "1"}}
+            - name: TORCHGANG_MEMORY_LIMIT
+              valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: "1"}}
+            # With no value, there are no snapshots in memory.
+            - name: TORCHGANG_SNAPSHOT_DIR
+              value: /torchgang/snapshots
             - name: TORCHGANG_CODE_DIR
               value: /torchgang/code
             - name: TORCHGANG_DATA_DIR
@@ -148,6 +153,7 @@ spec:
             - {name: pod-gang, mountPath: /opt/torchgang/torchgang_gang, readOnly: true}
             - {name: pod-workers, mountPath: /opt/torchgang/torchgang_workers, readOnly: true}
             - {name: pod-checkpoint, mountPath: /opt/torchgang/torchgang_checkpoint, readOnly: true}
+            - {name: pod-snapshots, mountPath: /torchgang/snapshots}
       volumes:
         - {name: launcher, configMap: {name: launcher}}
         - {name: loop, configMap: {name: loop}}
@@ -162,3 +168,5 @@ spec:
         - {name: pod-gang, configMap: {name: pod-gang}}
         - {name: pod-workers, configMap: {name: pod-workers}}
         - {name: pod-checkpoint, configMap: {name: pod-checkpoint}}
+        # No sizeLimit, which would evict the pod: the launcher keeps it within what the memory limit leaves.
+        - {name: pod-snapshots, emptyDir: {medium: Memory}}

@@ -39,10 +39,12 @@ class StepRecord:
         return statistics.median(b.ended_at - a.ended_at for a, b in itertools.pairwise(self.counted()))
 
     def pauses(self, since: float, until: float) -> list[float]:
-        """Each gap of more than two steps' time, less one step's. Steps that are trained again are part of it."""
-        usual = self.step_seconds()
-        gaps = (b.ended_at - a.ended_at for a, b in itertools.pairwise(self.counted()) if since < b.ended_at <= until)
-        return [gap - usual for gap in gaps if gap > 2 * usual]
+        """Each gap of more than two steps' time at its size, less one's. Steps that are trained again are part of it."""
+        gaps = [(b, b.ended_at - a.ended_at) for a, b in itertools.pairwise(self.counted())]
+        sizes = {step.ranks for step, _ in gaps}
+        usual = {size: statistics.median_low(gap for step, gap in gaps if step.ranks == size) for size in sizes}
+        late = ((gap, usual[step.ranks]) for step, gap in gaps if since < step.ended_at <= until)
+        return [gap - each for gap, each in late if gap > 2 * each]
 
     def repeated(self, since: float = 0, until: float = float("inf")) -> int:
         taken = [step.number for step in self.all() if step.rank == 0 and since < step.ended_at <= until]

@@ -55,6 +55,8 @@ class Pod:
         directory.mkdir(parents=True)
         (directory / "message").touch()
         env = {**env, "TMPDIR": str(directory), "TORCHGANG_TERMINATION_LOG": str(directory / "message")}
+        self.snapshots = directory / ".snapshots"
+        env = {"TORCHGANG_SNAPSHOT_DIR": str(self.snapshots), **env}
         with (directory / "log").open("wb") as log:
             options = {"env": env, "cwd": ROOT / "trainer", "stdout": stdout or log, "stderr": log}
             if server:

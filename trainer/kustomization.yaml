@@ -33,11 +33,14 @@ configMapGenerator:
       - launcher/__init__.py
       - launcher/__main__.py
       - launcher/agent.py
+      - launcher/caches.py
       - launcher/cost.py
       - launcher/definition.py
       - launcher/experiment.py
+      - launcher/flush.py
       - launcher/hold.py
       - launcher/main.py
+      - launcher/memory.py
       - launcher/narrator.py
       - launcher/network.py
       - launcher/packages.py
@@ -47,6 +50,8 @@ configMapGenerator:
       - launcher/settings.py
       - launcher/source.py
       - launcher/starts.py
+      - launcher/store.py
+      - launcher/transfer.py
       - launcher/variables.py
       - launcher/shipped.json
   - name: pod-gang
@@ -66,6 +71,7 @@ configMapGenerator:
       - torchgang_gang/link.py
       - torchgang_gang/members.py
       - torchgang_gang/protocol.py
+      - torchgang_gang/replicas.py
       - torchgang_gang/settings.py
       - torchgang_gang/stalls.py
       - torchgang_gang/wording.py

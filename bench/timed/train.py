@@ -2,7 +2,6 @@
 
 import atexit
 
-import torch
 import torch.distributed as dist
 import work
 
@@ -12,11 +11,11 @@ work.mark("The old workers end, and new ones start")
 atexit.register(work.mark, "The ranks save")
 dist.init_process_group("gloo")
 work.mark("They form the process group")
-model = torch.nn.parallel.DistributedDataParallel(work.build())
-optimizer = torch.optim.AdamW(model.parameters())
+model = work.distribute(work.build())
+optimizer = work.optimizer_of(model)
 work.mark("They build the model and the optimizer")
 loop = torchgang_loop.Loop({"model": model, "optimizer": optimizer})
-work.mark("They load the checkpoint")
+work.mark("They load the state")
 for step in loop.steps(10**6):
     optimizer.zero_grad()
     work.backward(model)

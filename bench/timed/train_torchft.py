@@ -3,14 +3,13 @@
 import os
 from typing import Any
 
-import torch
 import torch.distributed as dist
 import torchft
 import work
 
 pod = int(os.environ["POD"])
 network = work.build()
-adam = torch.optim.AdamW(network.parameters())
+adam = work.optimizer_of(network)
 
 
 def load(state: dict[str, Any]) -> None:
@@ -37,7 +36,7 @@ while True:
     optimizer.zero_grad()
     work.backward(network)
     # In torchft 0.2.0 its DDP wrapper can die of an assertion when a peer is lost.
-    for exchange in [manager.allreduce(parameter.grad) for parameter in network.parameters()]:
+    for exchange in [manager.allreduce(parameter.grad) for parameter in adam.param_groups[0]["params"]]:
         exchange.wait()
     optimizer.step()
     if manager.current_step() == before + 1:

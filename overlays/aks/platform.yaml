@@ -21,6 +21,9 @@ spec:
         h200: [Standard_ND96isr_H200_v5]
         gb200: [Standard_ND128isr_NDR_GB200_v6]
         gb300: [Standard_ND128isr_GB300_v6]
+      # For each GPU: about three quarters of what the type's smallest machine has.
+      memory:
+        {t4: 16Gi, a10: 320Gi, a100-40gb: 80Gi, a100-80gb: 160Gi, h100: 176Gi, h200: 168Gi, gb200: 160Gi, gb300: 160Gi}
       needs:
         - types: [gb200, gb300]
           # Grace is an Arm processor, for which there is no pytorch/pytorch.
@@ -30,6 +33,7 @@ spec:
       label: node.kubernetes.io/instance-type
       values:
         mi300x: [Standard_ND96isr_MI300X_v5]
+      memory: {mi300x: 168Gi}
   spot:
     # The notice is at most 30 s, and best effort.
     graceSeconds: 20

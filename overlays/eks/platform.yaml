@@ -29,6 +29,10 @@ spec:
         b300: [p6-b300.48xlarge]
         gb200: [p6e-gb200.36xlarge]
         gb300: [p6e-gb300.36xlarge]
+      # For each GPU: about three quarters of what the type's smallest machine has.
+      memory:
+        {l40s: 20Gi, a100-40gb: 104Gi, a100-80gb: 104Gi, h100: 192Gi, h200: 192Gi, rtx-pro-6000: 48Gi, b200: 192Gi,
+         b300: 384Gi, gb200: 160Gi, gb300: 160Gi}
       needs:
         - types: [rtx-pro-4500, rtx-pro-6000, b200, b300]
           # CUDA 12.6 has no code for Blackwell. CUDA 13 needs driver R580.

@@ -25,6 +25,10 @@ spec:
         b200: [nvidia-b200]
         gb200: [nvidia-gb200]
         gb300: [nvidia-gb300]
+      # For each GPU: about three quarters of what the type's smallest machine has.
+      memory:
+        {a100-40gb: 64Gi, a100-80gb: 128Gi, h100: 176Gi, h100-mega: 176Gi, h200: 256Gi, rtx-pro-6000: 128Gi,
+         b200: 352Gi, gb200: 160Gi, gb300: 160Gi}
       needs:
         - types: [rtx-pro-6000, b200]
           # CUDA 12.6 has no code for Blackwell. CUDA 13 needs driver R580.

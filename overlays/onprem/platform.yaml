@@ -26,6 +26,8 @@ spec:
         b300: [NVIDIA-B300-SXM6-AC]
         gb200: [NVIDIA-GB200]
         gb300: [NVIDIA-GB300]
+      # For each GPU. Machines vary, so this is well below what servers with these usually have.
+      memory: {a100-80gb: 48Gi, h100: 48Gi, h200: 96Gi, b200: 128Gi, b300: 128Gi, gb200: 128Gi, gb300: 128Gi}
       needs:
         - types: [rtx-pro-6000, b200, b300]
           # CUDA 12.6 has no code for Blackwell. CUDA 13 needs driver R580.
@@ -40,6 +42,7 @@ spec:
       values:
         mi300x: [AMD_Instinct_MI300X_OAM]
         mi325x: [AMD_Instinct_MI325_OAM]
+      memory: {mi300x: 128Gi, mi325x: 128Gi}
   spot:
     # No label or taint is standard here, so any node will do unless it is labelled as not spot.
     graceSeconds: 30

@@ -7,6 +7,7 @@ import random
 from typing import NamedTuple
 
 from launcher.settings import read_settings
+from tests.launcher.simulated_store import SimulatedStore
 from torchgang_gang import agent_state as agent
 from torchgang_gang import coordinator
 from torchgang_gang.budgets import MOST_KILLS
@@ -16,6 +17,7 @@ from torchgang_gang.protocol import Certainty, Endpoint, Failure, Tick
 from torchgang_runtime.events import Reason
 from torchgang_runtime.lease import FINISHED, Kind, read_lease
 from torchgang_runtime.progress import Progress
+from torchgang_runtime.snapshots import Share, Snapshot
 
 TICK = 0.25
 TRAINING_SECONDS = 6
@@ -71,7 +73,9 @@ class Workers:
         self.kill_at = self.peer_lost_at = math.inf
         self.gone_at = None  # set once they write no more
         self.is_signalled = self.hangs = self.has_results = False
-        self.seen = agent.Observation(world.now, Progress(world.saved, world.saved + 1, world.saved, 1000, 1))
+        saved = max([world.saved, *(world.snapshots[name].step for name in world.committed)])
+        resumed = max([saved, *(world.snapshots[name].step for name in assignment.snapshots)])
+        self.seen = agent.Observation(world.now, Progress(resumed, resumed + 1, saved, 1000, 1))
         self.told = None
 
     @property
@@ -85,7 +89,7 @@ class Pod:
         self.settings = settings = job.settings._replace(pod=index, address=f"pod{index}")
         self.agent = agent.begin(settings, Endpoint(), next(world.numbers), world.now)
         self.leader = self.link = self.workers = self.signal_at = self.operation = self.copy = self.search = None
-        self.links = {}
+        self.links, self.store = {}, SimulatedStore(self)
         self.has_retired = self.is_gone = False
         self.warm_at = world.now + world.chance.choice([0, 0, 2])
         if index == 0 and not settings.elects_leader:
@@ -117,6 +121,7 @@ class Pod:
             elif isinstance(effect, agent.Start):
                 self.workers = Workers(self.world, effect.generation, effect.assignment)
                 self.world.generations[effect.generation].append(self.workers)
+                self.world.check_start(effect.assignment)
             elif isinstance(effect, agent.Stop):
                 self.signal_workers(self.world.chance.choice([0.5, 2, 100]), effect.deadline)
             elif isinstance(effect, agent.KeepResults):
@@ -171,9 +176,30 @@ class Pod:
         elif self.world.always_crashes and workers.assignment.node_rank == workers.assignment.nodes - 1:
             self.world.crash(self)
         elif now >= workers.ends_at and not workers.hangs and (workers.is_signalled or not self.is_cut_off):
+            self.take_snapshot("last", urgency=1)
             self.end_workers(exited_0=True)
         elif not workers.hangs and now - workers.seen.active_at >= 3:
             workers.seen = workers.seen._replace(active_at=now)
+
+        elif not workers.hangs and not workers.is_signalled and now % 2 == 0:
+            self.take_snapshot(now, urgency=0)
+
+    def take_snapshot(self, occasion, urgency):
+        world, workers = self.world, self.workers
+        if world.takes_snapshots:
+            name, size = f"g{workers.generation}-{occasion}", workers.assignment.nodes
+            taken_at = 10**6 if urgency else int(occasion)
+            progress = workers.seen.progress
+            step = max(progress.step, world.saved) + 1
+            workers.seen = workers.seen._replace(progress=progress._replace(step=step))
+            snapshot = Snapshot(workers.generation, taken_at, name, step, size, "", urgency)
+            share = Share(world.snapshots.setdefault(name, snapshot), workers.assignment.node_rank)
+            self.store.put(share)
+            world.written.add(share.key)
+
+    def look(self):
+        if (holdings := self.store.tick(self.agent.orders)) != self.agent.report.holdings:
+            self.feed_agent(agent.Looked(self.world.now, holdings))
 
     def tick(self):
         world, now = self.world, self.world.now
@@ -185,6 +211,9 @@ class Pod:
             self.feed_agent(agent.Signalled(now))
         if workers := self.workers:
             self.run_workers()
+        if world.takes_snapshots:
+            self.look()
+        if workers:
             seen = workers.seen._replace(are_gone=workers.gone_at is not None and now >= workers.gone_at)
             if seen != workers.told:
                 workers.told = seen
@@ -343,7 +372,15 @@ class World:
         self.lossy_until = self.volume_stalls_until = self.volume_fails_until = 0
         self.saved, self.losses, self.always_crashes = 0, 0, False
         self.crashed = set()  # the generations that have really crashed or hung since the last checkpoint
+        self.takes_snapshots, self.flush_chance = seed % 2, self.chance.choice([0.05, 0.5])
+        self.snapshots, self.written, self.listings, self.committed = {}, set(), set(), set()
         self.jobs = [Job(self, "first", shape)]
+
+    def check_start(self, assignment):
+        """Ranks that lack a share would have to take another snapshot's."""
+        for snapshot in map(self.snapshots.get, assignment.snapshots):
+            keys = {Share(snapshot, number).key for number in range(snapshot.shares)}
+            assert keys <= self.written, "a generation starts from a mix of two snapshots"
 
     @property
     def has_volume(self):
@@ -360,6 +397,8 @@ class World:
             ranks = sorted(each.assignment.node_rank for each in everyone if each.has_succeeded)
             size = everyone[0].assignment.nodes
             assert ranks == list(range(size)), "a false success"
+            is_stored = f"g{max(self.generations)}-last" in self.committed
+            assert is_stored or not self.takes_snapshots, "a success before the last snapshot is on the volume"
             assert pod.settings.min_nodes <= size <= pod.settings.full_size
         self.files.setdefault(operation.name, operation.record)
         return RecordWritten(self.now, is_new)
@@ -416,7 +455,7 @@ class World:
                 self.crashed.add(pod.workers.generation)
                 pod.workers.hangs = True
             case "checkpoint" if trains and pod.workers.assignment.node_rank == 0 and not pod.workers.hangs:
-                self.saved += 10
+                self.saved = max([self.saved, *(each.step for each in self.snapshots.values())]) + 10
                 self.crashed &= {pod.workers.generation}
                 progress = pod.workers.seen.progress._replace(step=self.saved, saved=self.saved)
                 pod.workers.seen = pod.workers.seen._replace(progress=progress)

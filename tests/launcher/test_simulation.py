@@ -8,7 +8,7 @@ import re
 import pytest
 
 from tests.launcher.simulation import KINDS, SHAPES, Fault, Shape, World
-from torchgang_gang import agent_state, coordinator
+from torchgang_gang import agent_state, coordinator, replicas
 from torchgang_gang.protocol import Tick
 from torchgang_runtime.events import Reason
 
@@ -41,12 +41,16 @@ def test_one_writer_no_false_success_no_endless_wait_and_no_budget_misspent():
         (agent_state, "SETTLE_SECONDS", 0, "a false success", 0),
         (coordinator, "_DISRUPTIONS", (Reason.NODE_FAULT, Reason.SUPERSEDED), "no crash|restarts left", 0),
         (coordinator.budgets, "has_progressed", lambda *_: True, "waits for ever", 0),
+        (replicas._Whereabouts, "is_among", lambda found, *_: bool(found.holders), "a mix of two snapshots", 0),
+        (replicas._Planner, "_note_stored", lambda *_: None, "before the last snapshot is on the volume", 0),
     ],
     ids=[
         "a silent pod is not waited for",
         "an exit 0 is believed at once",
         "evictions count",
         "no crash counts",
+        "any share makes a snapshot",
+        "the last flush is not waited for",
     ],
 )
 def test_a_planted_fault_is_found(monkeypatch, module, name, planted, found, seed):

@@ -20,6 +20,7 @@ from torchgang_workers.results import PodGeneration, Results
 from torchgang_workers.runner import CannotFork, Runner, WorkerLaunch
 
 from .narrator import Narrator
+from .store import Store
 
 POLL_SECONDS = 0.05
 # While all is well. On CPUs, each look takes a core from a rank that all the others wait for.
@@ -38,6 +39,7 @@ class Agent:
         experiment: Path,
         runner: Runner,
         results: Results,
+        store: Store | None,
         narrator: Narrator,
         loop: EventLoop,
         on_joining: Callable[[], None],
@@ -50,6 +52,10 @@ class Agent:
         self._current = PodGeneration()
         self._is_polling, self._is_warm = False, runner.is_warm  # only the runner's thread uses these
         self.state.report = self.state.report._replace(is_warm=self._is_warm)
+        self._store = store
+        if store:
+            store.open(loop, lambda holdings: self.post(decisions.Looked, holdings))
+            self.state.report = self.state.report._replace(holdings=store.holdings)
         self._runner_thread = Background(loop, self._poll_runner)
         self._volume_thread = Background(loop, self._tend_results)
 
@@ -97,6 +103,8 @@ class Agent:
             self._current.fence_at = self.state.fence_at
         if _kernel_fence(self.state) != _kernel_fence(before):
             self._runner.fence.put_off(_kernel_fence(self.state))
+        if self._store:
+            self._store.obey(self.state.orders)
         self.narrator.follow(before, self.state, self._link.problem)
         for effect in effects:
             self._carry_out(effect)
@@ -166,6 +174,8 @@ class Agent:
         seen = self._runner.poll()
         if seen.are_gone:
             self._is_polling = False
+            if self._store:
+                self._store.tidy()
             self.post(decisions.Prepared, self._runner.prepare())
         self.post(decisions.Observed, seen)
         is_steady = self._are_workers_steady and self.state.stacks_round == seen.stacks_round

@@ -38,7 +38,8 @@ from .requirements import install_requirements
 from .settings import read_settings
 from .source import await_source, enter_working_dir, unpack_source
 from .starts import Starts
-from .variables import variables_of
+from .store import Store
+from .variables import secret_of, variables_of
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 CLOSE_LOG_SECONDS = 10.0
@@ -105,6 +106,9 @@ def _run(command: list[str], log: Log, life: contextlib.ExitStack) -> Ending:
             definition.create()
         log.files.open(experiment, settings.revision, settings.pod, settings.nodes)
         templates = variables_of(experiment, dict(os.environ))
+        if settings.framework != "pytorch":
+            templates.pop(contract.SNAPSHOT_DIR, None)
+        secret = secret_of(experiment, settings.job) if templates.get(contract.SNAPSHOT_DIR) else b""
     prepare_network(templates, log)
 
     env = fill_at_start(settings, templates, params)
@@ -120,7 +124,8 @@ def _run(command: list[str], log: Log, life: contextlib.ExitStack) -> Ending:
 
     loop = EventLoop()
     results = Results(settings, env, lambda: unpack_source(dict(env)), log)
-    agent = Agent(settings, experiment, runner, results, Narrator(log, recorder), loop, starts.end)
+    store = Store(settings, experiment, env, secret, log) if secret else None
+    agent = Agent(settings, experiment, runner, results, store, Narrator(log, recorder), loop, starts.end)
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: agent.post(Signalled))
     signal.signal(STACKS_SIGNAL, lambda *_: agent.post(StacksAsked))

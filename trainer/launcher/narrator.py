@@ -18,7 +18,8 @@ QUIET_SECONDS = 2.0  # a shorter wait is not worth a line
 
 
 def _describe(progress: Progress) -> str:
-    return f"progress: step {progress.step}/{progress.total or '?'}, saved {progress.saved}"
+    in_memory = f", {progress.in_memory} in memory" if progress.in_memory > progress.saved else ""
+    return f"progress: step {progress.step}/{progress.total or '?'}, saved {progress.saved}{in_memory}"
 
 
 class Narrator:
@@ -39,6 +40,7 @@ class Narrator:
         self._has_warned = False
 
     def follow(self, before: AgentState, state: AgentState, dial_problem: str) -> None:
+        self._say_what_is_lost(before, state)
         self._learn(state)
         self._recorder.follow(state)
         if state.report.phase is Phase.RUNNING and state.report.generation != before.report.generation:
@@ -76,6 +78,20 @@ class Narrator:
             membership=self._membership,
         )
         return self._recorder.complete(status)
+
+    def _say_what_is_lost(self, before: AgentState, state: AgentState) -> None:
+        own, last = state.report.progress, self._progress
+        if state.may_exit and state.is_handing_over and state.ending and state.ending.status:
+            self._log.say(
+                f"warning: the grace period is over before this pod's snapshot is safe, so the steps after "
+                f"{last.saved} may be lost. Raise terminationGracePeriodSeconds, or use a faster volume."
+            )
+        is_first = own and not before.report.progress and state.assignment.node_rank == 0
+        if is_first and last.saved <= own.resumed < last.in_memory and not own.has_left:
+            self._log.say(
+                f"warning: more pods were lost than the snapshots' copies cover, so the run goes back from step "
+                f"{last.step} to step {own.resumed}"
+            )
 
     def _learn(self, state: AgentState) -> None:
         command, own = state.command, state.report.progress
@@ -169,7 +185,7 @@ class Narrator:
             elif state.observation.were_killed and state.stop.reason in (Reason.STOPPED, Reason.SUPERSEDED):
                 message = (
                     f"warning: the workers did not stop within {state.settings.save_seconds:g} s, so the steps after "
-                    f"{progress.saved} are lost. A step and a save must fit in terminationGracePeriodSeconds."
+                    f"{progress.kept} are lost. A step and a save must fit in terminationGracePeriodSeconds."
                 )
         self._emit(state, "progress" if progress else "status", state.stop, message)
 

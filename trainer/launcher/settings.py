@@ -74,7 +74,6 @@ def read_settings(environment: Mapping[str, str], command: list[str]) -> Setting
     if not command:
         mistakes.append("the container's args are empty, and must be the command to run.")
     # The workers read these, but would find a mistake only after the rendezvous.
-    number(contract.CHECKPOINT_SECONDS, 0)
     number(contract.PROFILE_STEPS, 0, whole=True)
     number(contract.KEEP_CHECKPOINTS, 2, whole=True)
     # And this is read only at the end.
@@ -119,6 +118,7 @@ def read_settings(environment: Mapping[str, str], command: list[str]) -> Setting
         warm_workers=warm_workers == "true",
         resume=resume,
         has_own_code=contract.SOURCE_DIR in environment or contract.SOURCE_DIGEST in environment,
+        flush_seconds=number(contract.CHECKPOINT_SECONDS, 0) if environment.get(contract.CHECKPOINT_SECONDS) else None,
         gpus=gpus.describe(),
     )
     if mistakes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import time
 import zlib
@@ -46,12 +47,21 @@ def _find_source(experiment: Path, name: str) -> Path:
     return source
 
 
+def secret_of(experiment: Path, job: str) -> bytes:
+    """What a pod must know to be given snapshots, or to give any."""
+    files = (experiment / lease.GENERATIONS_DIR / lease.Kind.SECRET.file(number, job) for number in itertools.count())
+    return next(filter(None, (_agreed(file, 32) for file in files))).encode()
+
+
 def _random_id(experiment: Path) -> str:
     """Not its name: an experiment that is purged and trained again is another run to a tracker."""
-    file = experiment / lease.GENERATIONS_DIR / _ID_FILE
-    volume.create(file, os.urandom(8).hex().encode())
+    return _agreed(experiment / lease.GENERATIONS_DIR / _ID_FILE, 8) or f"{zlib.crc32(os.fsencode(experiment)):08x}"
+
+
+def _agreed(file: Path, size: int) -> str:
+    """Random, and the same for all pods. It stays empty if its writer was killed."""
+    volume.create(file, os.urandom(size).hex().encode())
     give_up_at = time.monotonic() + _ID_SECONDS
     while not (found := file.read_text()) and time.monotonic() < give_up_at:
         time.sleep(0.05)
-    # It stays empty if its writer was killed.
-    return found or f"{zlib.crc32(os.fsencode(experiment)):08x}"
+    return found

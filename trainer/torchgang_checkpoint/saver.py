@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from torchgang_runtime import checkpoints, contract, volume
 from torchgang_runtime.checkpoints import UNCHANGED, Content, Manifest, StoredFile
 from torchgang_runtime.lease import exit_if_superseded, own_generation
-from torchgang_runtime.snapshots import PodMemory, Share, Snapshot
+from torchgang_runtime.snapshots import USABLE_SHARE, PodMemory, Share, Snapshot
 
 from .control_group import ControlGroup
 from .storage import Storage
@@ -151,7 +151,7 @@ class Saver(Storage):
         self.wait()
         for share in self._own_shares():
             if self.memory and share.snapshot.step == draft.step:
-                (self.memory.root / f"{share.snapshot.name}.stored").touch()
+                self.memory.note_stored(share.snapshot.name)
         self._drop({share.snapshot.name for share in self._own_shares() if share.snapshot.step < draft.step})
         return True
 
@@ -185,7 +185,8 @@ class Saver(Storage):
             if short > 0 and self.has_room:
                 self.control.say(
                     f"warning: the pods have no room for snapshots, so the state is saved to the volume, and a lost "
-                    f"pod costs more. {-(-short * 10 // (9 << 30))}Gi more in resources.limits.memory would do."
+                    f"pod costs more. {math.ceil(short / USABLE_SHARE / 2**30)}Gi more in resources.limits.memory "
+                    "would do."
                 )
             self.has_room = short <= 0
             if short > 0 or not is_full or has_waited:

@@ -47,7 +47,9 @@ class Storage:
             self.saved_step, self._volume_seconds = (manifest.step, manifest.seconds) if manifest else (0, 0.0)
             if snapshot and (manifest or not name) and snapshot.manifest.step >= self.saved_step:
                 try:
-                    return load(snapshot)
+                    loaded = load(snapshot)
+                    self.control.say(f"the snapshot of step {snapshot.manifest.step} came from the pods' memory")
+                    return loaded
                 except Damaged as fault:
                     self.control.say(
                         f"warning: skipping the damaged snapshot of step {snapshot.manifest.step}: {fault}"
@@ -69,7 +71,7 @@ class Storage:
         )
 
     def _drop(self, names: Collection[str]) -> None:
-        if self.memory and names:
+        if self.memory:
             self.memory.drop(names)
 
     def _snapshot(self) -> Saved | None:

@@ -14,6 +14,7 @@ from torchgang_runtime import contract
 from torchgang_runtime.events import Cause, Reason
 from torchgang_runtime.latest_metrics import Metric
 from torchgang_runtime.progress import Progress
+from torchgang_runtime.snapshots import Share
 
 from . import exits
 from .election import Deposed, Dial, Election, NoAnswer, ReadTerm, Stand, Stood, TermRead
@@ -26,6 +27,8 @@ from .protocol import (
     Command,
     Endpoint,
     Failure,
+    Holdings,
+    Orders,
     Phase,
     Report,
     Tick,
@@ -37,6 +40,7 @@ from .wording import did_not_arrive
 # A signal to all of a pod's processes reaches them one by one, and the script may exit 0 before it reaches us.
 SETTLE_SECONDS = 0.5
 UNKILLABLE_SECONDS = 70.0
+LEADERLESS_SECONDS = 10.0  # after which a pod flushes all it holds, though another may write the same
 
 
 class Observation(NamedTuple):
@@ -94,6 +98,11 @@ class CheckpointFound(NamedTuple):
 class Observed(NamedTuple):
     now: float
     observation: Observation
+
+
+class Looked(NamedTuple):
+    now: float
+    holdings: Holdings
 
 
 class ResultsAdvanced(NamedTuple):
@@ -159,6 +168,7 @@ Input = Union[
     Warmed,
     CheckpointFound,
     Observed,
+    Looked,
     ResultsAdvanced,
     ResultsKept,
     Signalled,
@@ -190,14 +200,29 @@ class AgentState:
     is_keeping: bool = False
     signalled_at: float | None = None
     ending: Ending | None = None
+    orders: Orders = Orders()  # for the store
+    ordered_at: float = 0.0
+    leave_by: float = math.inf
 
     @property
     def is_busy(self) -> bool:
-        return self.report.phase in (Phase.RUNNING, Phase.SAVING, Phase.FINISHING)
+        return self.report.is_busy
+
+    @property
+    def is_handing_over(self) -> bool:
+        """Steps would be lost if the pod went now."""
+        holdings, orders = self.report.holdings, self.orders
+        if self.command and self.command.orders.is_given:
+            # One that holds nothing stays too, or its Job would end the others' flush.
+            return bool(orders.latest or holdings.held) and not orders.may_leave
+        owed = [each for each in holdings.held if each.snapshot.name in orders.latest and not each.is_committed]
+        return not (holdings.problem or orders.may_leave) and any(each.flushed != each.shares for each in owed)
 
     @property
     def may_exit(self) -> bool:
-        return self.ending is not None and not self.is_busy
+        if self.ending is None or self.is_busy:
+            return False
+        return not self.ending.status or self.now >= self.leave_by or not self.is_handing_over
 
 
 def begin(settings: Settings, endpoint: Endpoint, started_at: float, now: float) -> AgentState:
@@ -218,6 +243,7 @@ def step(before: AgentState, event: Input) -> tuple[AgentState, list[Effect]]:
     if state.report.phase is Phase.SAVING:
         _mind_saving(state, effects)
     _mind_wait(state)
+    _mind_store(state)
     _tell(state, effects)
     return state, effects
 
@@ -232,6 +258,10 @@ def _hear(state: AgentState, event: Input, effects: list[Effect]) -> None:
         state.election.follow(event.command.term)
         state.led_at = state.now if event.command.generation else state.led_at
         _amend(state, echo=event.command.stamp)
+        if event.command.orders.is_given or event.command.ending == exits.REPLACED:
+            state.orders, state.ordered_at = event.command.orders, state.now
+    elif isinstance(event, Looked):
+        _amend(state, holdings=event.holdings)
     elif isinstance(event, Disconnected):
         if state.command and state.command.generation == report.generation:
             _amend(state, saw_leader_end=True)
@@ -259,7 +289,8 @@ def _hear(state: AgentState, event: Input, effects: list[Effect]) -> None:
     elif isinstance(event, Signalled) and state.signalled_at is None:
         state.signalled_at = state.now
         # Before the leader's own deadline, which must still record the generation's end.
-        state.drop_at = min(state.drop_at, state.now + state.settings.grace_seconds - 1.5)
+        state.leave_by = state.now + state.settings.grace_seconds - 1.5
+        state.drop_at = min(state.drop_at, state.leave_by)
         before = f" (before that: {state.stop.message})" if state.stop and state.is_busy else ""
         _end(state, Ending(contract.EXIT_STOPPED, Cause(Reason.STOPPED, f"told to stop{before}")))
         _stop(state, Cause(Reason.STOPPED, "this pod was told to stop"), state.settings.save_seconds, effects)
@@ -337,6 +368,7 @@ def _enter(state: AgentState, command: Command, effects: list[Effect]) -> None:
         is_warm=last.is_warm,
         echo=last.echo,
         stacks_asked=last.stacks_asked,
+        holdings=last.holdings,
         generation=command.generation,
         node_rank=command.assignment.node_rank,
         phase=Phase.RUNNING if runs else Phase.IDLE,
@@ -350,11 +382,11 @@ def _enter(state: AgentState, command: Command, effects: list[Effect]) -> None:
 
 
 def _stop(state: AgentState, cause: Cause, grace: float, effects: list[Effect]) -> None:
-    """Once stopping, only a grace of 0 changes anything: a save must not be cut short for less than a fence."""
+    """Once stopping, but to grow, only a grace of 0 changes anything: a save is cut short for no less than a fence."""
     if not state.is_busy:
         return
     deadline = state.now + grace
-    if deadline < state.kill_at and (not state.stop or not grace):
+    if deadline < state.kill_at and (state.stop.reason in ("", Reason.GROWING) or not grace):
         state.kill_at = deadline
         if state.report.phase is Phase.RUNNING:
             effects.append(Stop(deadline))
@@ -429,6 +461,18 @@ def _mind_wait(state: AgentState) -> None:
         # The others may be training, so this pod alone gives up.
         message = f"this pod has found no leader for {settings.meet_seconds:g} s: its network or its volume is cut off"
         _end(state, Ending(contract.EXIT_NODE_FAULT, Cause(Reason.NODE_FAULT, message)))
+
+
+def _mind_store(state: AgentState) -> None:
+    orders, progress = state.orders, state.observation.progress
+    if not state.command and (state.ending or state.now - state.ordered_at > LEADERLESS_SECONDS):
+        held = (each for each in state.report.holdings.held if each.snapshot.name in orders.latest)
+        keys = [Share(each.snapshot, number).key for each in held for number in each.shares]
+        state.orders = orders._replace(copies=(), flushes=tuple(dict.fromkeys([*orders.flushes, *keys])))
+    if progress:
+        # A script may go through an earlier loop first, whose steps are others.
+        saved, in_memory = (min(step, progress.step) for step in (orders.saved, orders.in_memory))
+        _amend(state, progress=progress._replace(saved=max(progress.saved, saved), in_memory=in_memory))
 
 
 def _conclude_results(state: AgentState, error: str) -> None:

@@ -18,11 +18,11 @@ STEADY_SECONDS = 3600.0
 
 
 def has_progressed(tally: Tally, progress: Progress) -> bool:
-    """Only a checkpoint counts. A script that runs long and prints may still crash at the same place for ever.
+    """Only what is saved counts. A script that runs long and prints may still crash at the same place for ever.
 
     One that was resumed from counts too, if the leader that saw it saved did not live to record that.
     """
-    return progress.saved > min(progress.resumed, tally.progress.saved)
+    return progress.kept > min(progress.resumed, tally.progress.kept)
 
 
 def after_generation(tally: Tally, progress: list[Progress]) -> Tally:

@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple, Union
@@ -15,7 +16,7 @@ from torchgang_runtime.events import Cause, Membership, Reason
 from torchgang_runtime.lease import Kind, Tally
 from torchgang_runtime.progress import Progress
 
-from . import budgets, exits, members
+from . import budgets, exits, members, replicas
 from .exits import Ending
 from .keeper import ANSWER_SECONDS, Keeper, LeaseRead, ReadLease, RecordWritten, VolumeFailed, WriteRecord
 from .protocol import (
@@ -26,6 +27,7 @@ from .protocol import (
     Certainty,
     Command,
     Failure,
+    Orders,
     Phase,
     Report,
     Tick,
@@ -105,6 +107,7 @@ class Coordinator:
     now: float
     since: float  # the stage began
     leads_since: float
+    plan: replicas.Plan
     stage: Stage = Stage.RENDEZVOUS
     peers: dict[int, Peer] = field(default_factory=dict)  # by pod
     participants: dict[int, Participant] = field(default_factory=dict)  # by pod, in the order of their ranks
@@ -124,6 +127,7 @@ class Coordinator:
     ending: Ending | None = None
     retire_by: float | None = None
     announced: Command | None = None
+    ordered: Mapping[int, Orders] = field(default_factory=dict)
 
     @property
     def is_deposed(self) -> bool:
@@ -144,7 +148,7 @@ class Coordinator:
 
 def begin(keeper: Keeper, now: float, waiting_since: float) -> Coordinator:
     """An elected leader goes on with the wait that its pod was in, so that a change of leader puts off no time-out."""
-    return Coordinator(keeper.settings, keeper, now, waiting_since, now)
+    return Coordinator(keeper.settings, keeper, now, waiting_since, now, replicas.Plan(now))
 
 
 def step(before: Coordinator, event: Input) -> tuple[Coordinator, list[Effect]]:
@@ -203,6 +207,8 @@ def _hear(state: Coordinator, connection: int, report: Report) -> list[Effect]:
 def _lose(state: Coordinator, pod: int, *, is_silent: bool) -> None:
     peer = state.peers[pod]
     state.peers = {other: each for other, each in state.peers.items() if other != pod}
+    # Its orders are not those of the pod that replaces it.
+    state.plan = state.plan._replace(orders={other: each for other, each in state.plan.orders.items() if other != pod})
     participant, report = _participant(state, peer.report), peer.report
     if participant is None or state.stage not in (Stage.RUNNING, Stage.STOPPING):
         return
@@ -252,20 +258,55 @@ def _decide(state: Coordinator) -> None:
     if state.stage in (Stage.RUNNING, Stage.STOPPING):
         _note_progress(state)
         _supervise(state)
-        if all(_is_over(state, each) for each in state.participants.values()):
-            _conclude(state)
+    _plan_snapshots(state)
+    # The lease is kept for as long as pods that are leaving flush.
+    if state.stage in (Stage.RUNNING, Stage.STOPPING) and not _ranks_may_run(state) and not state.plan.is_handing_over:
+        _conclude(state)
+        _plan_snapshots(state)
     if state.stage is Stage.FINISHING:
         _finish(state)
     elif state.stage is Stage.RENDEZVOUS:
         _rendezvous(state)
+    elif state.stage is Stage.ENDED and state.plan.is_handing_over and state.ending != exits.DEPOSED:
+        state.since = state.now
     elif state.stage is Stage.ENDED:
-        state.keeper.release(state.tally)  # one that was on its way to the volume
+        state.keeper.release(state.tally._replace(progress=state.progress))
     if state.settings.elects_leader:
         _note_membership(state)
 
 
+def _plan_snapshots(state: Coordinator) -> None:
+    reports = {pod: peer.report for pod, peer in state.peers.items()}
+    ranked: Collection[int] = state.participants
+    if state.stage is Stage.RENDEZVOUS:
+        ready = list(filter(_is_available, reports.values()))
+        ranked = [each.pod for each in members.choose(_sized(state), ready)] if ready else []
+    first = next(iter(state.participants.values()), None)
+    situation = replicas.Situation(
+        state.now,
+        reports,
+        ranked,
+        generation=state.keeper.generation if _ranks_may_run(state) else 0,
+        started_from=first.assignment.snapshots if first else (),
+        token=state.keeper.token,
+        is_ending=state.ending not in (None, exits.DEPOSED),
+    )
+    state.plan = replicas.plan(state.plan, state.settings, situation)
+    if given_up := next((each.holdings.problem for each in reports.values() if each.holdings.has_given_up), ""):
+        ending = Ending(contract.EXIT_WRONG_SETTINGS, Cause(Reason.VOLUME, given_up))
+        if state.stage in (Stage.RUNNING, Stage.STOPPING):
+            state.ending = state.ending or ending
+            _stop(state, Cause(Reason.VOLUME, "a checkpoint cannot be written"), ABORT_SECONDS)
+        elif state.stage is not Stage.ENDED:
+            _end(state, ending)
+
+
+def _sized(state: Coordinator) -> Settings:
+    return members.for_ranks(state.settings, state.tally.progress.needs_ranks)
+
+
 def _rendezvous(state: Coordinator) -> None:
-    settings, keeper = state.settings, state.keeper
+    settings, keeper = _sized(state), state.keeper
     if state.retire_by is not None:
         keeper.release(state.tally)
         return
@@ -284,6 +325,10 @@ def _rendezvous(state: Coordinator) -> None:
     state.gathered_at = state.now if state.gathered_at is None else state.gathered_at
     chosen = members.choose(settings, list(ready.values()))
     patience = members.patience(settings, list(reports.values()), keeper.last_size, has_led=bool(keeper.generation))
+    lack_caches = state.now - state.gathered_at < members.CACHES_SECONDS and state.plan.lack_caches
+    if not state.plan.is_at_hand or (lack_caches and any(each.pod in lack_caches for each in chosen)):
+        state.cause = _flush_problem(state) or Cause(Reason.HANDOVER, "the pods are handing over what they hold")
+        return
     if keeper.holds:
         _start(state, chosen[: keeper.nodes])
         return
@@ -322,16 +367,19 @@ def _start(state: Coordinator, chosen: list[Report]) -> None:
     if ending := ending or budgets.ending_after_kills(state.settings, state.tally):
         _end(state, ending)
         return
-    assigned = members.assign(state.settings, chosen, has_failed_at_start=state.tally.has_failed_at_start)
+    shared = Assignment(has_failed_at_start=state.tally.has_failed_at_start, snapshots=state.plan.start_from)
+    assigned = members.assign(state.settings, chosen, shared)
+    state.plan = replicas.Plan(*state.plan[:3])
     state.participants = {report.pod: Participant(report, assignment, state.now) for report, assignment in assigned}
     state.lost = {pod: started_at for pod, started_at in state.lost.items() if pod not in state.participants}
-    state.watchdog, state.growth = Watchdog(warned_at=state.now), members.Growth()
+    state.watchdog, state.growth = Watchdog(warned_at=state.now), members.Growth(began_at=state.now)
     _enter(state, Stage.RUNNING)
 
 
 def _note_progress(state: Coordinator) -> None:
     # Only rank 0 knows what is saved, and it is on the first pod that has workers.
     state.progress = _own_progress(state) or state.progress
+    state.growth = state.growth.timing(state.now, _own_progress(state))
     checkpoints = sum(each.checkpoints for each in _reports(state))
     has_saved = checkpoints > state.growth.checkpoints
     if has_saved:
@@ -358,8 +406,14 @@ def _supervise(state: Coordinator) -> None:
         pod = min(everyone, key=lambda each: each.echo).report.pod
         state.lost = {**state.lost, pod: state.participants[pod].report.started_at}
         _stop(state, Cause(Reason.POD_LOST, f"pod {pod} has gone silent"), 0.0)
+    elif needs := _other_size(state):
+        _stop(state, Cause(Reason.HANDOVER, f"what is saved fits only {needs} ranks"), ABORT_SECONDS)
     elif state.stage is Stage.STOPPING:
-        return
+        # A stop to grow waits for a step and a save of any length, but not for one that has failed or hangs.
+        idle = min((each.idle_seconds for each in _reports(state) if each.phase is Phase.RUNNING), default=0.0)
+        has_ended = any(each.phase is not Phase.RUNNING for each in _reports(state))
+        if has_ended or _first_failure(state) or idle > state.settings.stall_seconds:
+            state.grace = min(state.grace, state.settings.save_seconds)
     elif failure := _first_failure(state):
         # A fatal error is said once, as the run's last words.
         cause = Cause(failure.reason, f"{failure.who} has met an error") if failure.is_fatal else failure.cause
@@ -378,10 +432,12 @@ def _supervise(state: Coordinator) -> None:
 
 def _grow(state: Coordinator, running: list[Report]) -> None:
     waiting = [peer.report for peer in state.peers.values() if not _participant(state, peer.report)]
-    state.growth = state.growth.noting(state.now, list(filter(_is_available, waiting)))
+    state.growth = state.growth.noting(state.now, list(filter(_is_available, waiting)), state.plan.lack_caches)
     if state.growth.is_due(state.settings, state.now, running):
         message = f"taking in {name_pods(state.growth.warm)}"
-        _stop(state, Cause(Reason.GROWING, message), state.settings.save_seconds)
+        settings = state.settings
+        grace = settings.save_seconds + (settings.meet_seconds if _own_progress(state) else 0)
+        _stop(state, Cause(Reason.GROWING, message), grace)
 
 
 def _stop_for_leaving(state: Coordinator, leaving: list[Participant]) -> None:
@@ -400,7 +456,7 @@ def _stop(state: Coordinator, cause: Cause, grace: float) -> None:
         _enter(state, Stage.STOPPING)
         state.cause, state.grace = cause, grace
     elif weight(cause) > weight(state.cause):
-        state.cause = cause
+        state.cause, state.grace = cause, min(state.grace, state.settings.save_seconds)
 
 
 def _conclude(state: Coordinator) -> None:
@@ -409,6 +465,9 @@ def _conclude(state: Coordinator) -> None:
         _enter(state, Stage.FINISHING)
         return
     failure, progress = _first_failure(state), [each.progress for each in _reports(state) if each.progress]
+    if needs := _other_size(state):
+        progress = [state.tally.progress._replace(needs_ranks=needs)]
+        state.progress = progress[0]
     state.tally, state.restart = budgets.after_generation(state.tally, progress), Cause()
     if failure.is_fatal:
         state.ending = state.ending or Ending(contract.EXIT_WRONG_SETTINGS, failure.cause)
@@ -424,15 +483,29 @@ def _conclude(state: Coordinator) -> None:
             failure, progress, state.growth.checkpoints, state.lasted
         )
         state.tally = state.tally._replace(has_failed_at_start=at_start)
-    state.keeper.release(state.tally)
+    _end_generation(state)
+
+
+def _end_generation(state: Coordinator) -> None:
     if state.ending:
         _end(state, state.ending)
     else:
+        state.keeper.release(state.tally)
         _enter(state, Stage.RENDEZVOUS)
 
 
 def _finish(state: Coordinator) -> None:
-    """Every pod has put its results on the volume. The marker may follow, unless the lease was lost meanwhile."""
+    """Every pod has put its results on the volume. The marker follows the last flush, unless the lease was lost."""
+    # Ranks that have run out of room drop their snapshots, and save to the volume.
+    if any(each.step > state.progress.saved for each in state.plan.lost):
+        state.restart = Cause(Reason.POD_LOST, "the last snapshot was lost before it was on the volume")
+        state.tally = state.tally._replace(kills=state.tally.kills + 1)
+        _end_generation(state)
+        return
+    if len(state.plan.owed) > len(state.plan.lost):
+        state.since = state.now
+        state.cause = _flush_problem(state) or Cause(Reason.HANDOVER, "writing the last checkpoint to the volume")
+        return
     if state.keeper.has_read_since(state.since):
         state.keeper.write(Kind.FINISHED)
     state.cause = state.keeper.obstacle(state.now)
@@ -447,10 +520,12 @@ def _give_up_on_volume(state: Coordinator) -> None:
 
 
 def _end(state: Coordinator, ending: Ending) -> None:
-    state.keeper.release(state.tally._replace(progress=state.progress))
     state.keeper.note_ending(ending)
     state.ending = ending
     _enter(state, Stage.ENDED)
+    _plan_snapshots(state)
+    if not state.plan.is_handing_over:
+        state.keeper.release(state.tally._replace(progress=state.progress))
 
 
 def _enter(state: Coordinator, stage: Stage) -> None:
@@ -500,8 +575,15 @@ def _command(state: Coordinator) -> Command:
 def _held_up(state: Coordinator) -> Cause:
     pods = [each.pod for each in _reports(state) if each.is_held_up]
     return (
-        Cause(Reason.VOLUME, f"the output volume does not give {name_pods(pods)} its checkpoint") if pods else Cause()
+        Cause(Reason.VOLUME, f"the output volume does not give {name_pods(pods)} its checkpoint")
+        if pods
+        else _flush_problem(state)
     )
+
+
+def _flush_problem(state: Coordinator) -> Cause:
+    problem = next(filter(None, (peer.report.holdings.problem for peer in state.peers.values())), "")
+    return Cause(Reason.VOLUME, problem) if problem else Cause()
 
 
 def _send(state: Coordinator, command: Command, pod: int) -> Send:
@@ -514,16 +596,15 @@ def _send(state: Coordinator, command: Command, pod: int) -> Send:
     elif command.generation:
         command = _wait(state, Cause(Reason.HANDOVER, "waiting for the other pods' workers to end"))
     command = command._replace(acknowledged=peer.report.sent_at, stamp=state.now, progress=state.progress)
-    return Send(peer.connection, command)
+    return Send(peer.connection, command._replace(orders=state.plan.orders.get(pod, Orders())))
 
 
 def _announce(state: Coordinator) -> list[Send]:
     """Each report is answered anyway, but a new action must not wait for that."""
-    command, last = _command(state), state.announced
-    state.announced = command
-    if command == last or (last and command.action is last.action is Action.WAIT):
-        return []
-    return [_send(state, command, pod) for pod in state.peers]
+    command, last, orders, ordered = _command(state), state.announced, state.plan.orders, state.ordered
+    state.announced, state.ordered = command, orders
+    is_same = command == last or (last and command.action is last.action is Action.WAIT)
+    return [_send(state, command, pod) for pod in state.peers if not is_same or orders.get(pod) != ordered.get(pod)]
 
 
 # Questions about the participants.
@@ -562,6 +643,19 @@ def _first_failure(state: Coordinator) -> Failure:
 
 def _has_crashed(state: Coordinator) -> bool:
     return bool(failure := _first_failure(state)) and failure.certainty is Certainty.PRIMARY
+
+
+def _other_size(state: Coordinator) -> int:
+    """The number of ranks that this generation's have found they must be."""
+    size = next(iter(state.participants.values())).assignment.world_size
+    return next(
+        (each.progress.needs_ranks for each in _reports(state) if each.progress.needs_ranks not in (0, size)), 0
+    )
+
+
+def _ranks_may_run(state: Coordinator) -> bool:
+    is_in_generation = state.stage in (Stage.RUNNING, Stage.STOPPING)
+    return is_in_generation and not all(_is_over(state, each) for each in state.participants.values())
 
 
 def _is_over(state: Coordinator, participant: Participant) -> bool:

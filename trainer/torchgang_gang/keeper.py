@@ -94,6 +94,13 @@ class Keeper:
         holder = self.lease.holder
         return holder.nodes if holder and holder.job == self.settings.job else 0
 
+    @property
+    def token(self) -> int:
+        """For the flushes of snapshots, which outlive generations: the newest, unless that is another Job's."""
+        holder = self.lease.holder
+        is_ours = holder is not None and holder.job == self.settings.job
+        return max(self.generation, self.lease.generation) if is_ours or self.generation >= self.lease.generation else 0
+
     def stuck_seconds(self, now: float) -> float:
         return now - min(each for each in (now, self.busy_since, self.failing_since) if each is not None)
 

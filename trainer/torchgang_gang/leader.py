@@ -45,6 +45,7 @@ class Leader:
         keeper = Keeper(settings, os.urandom(8).hex(), listener.getsockname()[1], term)
         self.state = coordinator.begin(keeper, time.monotonic(), since)
         self._listener = listener
+        listener.setblocking(False)
         loop.watch(self._listener, self._accept)
         self._volume = Background(loop)
         self._records: dict[str, Record] = {}  # each is read once, but for our own, which a rival may replace
@@ -150,8 +151,7 @@ def _runs(process: int) -> bool:
     return False
 
 
-def listen(settings: Settings) -> socket.socket:
-    port = 0 if settings.elects_leader else settings.port
+def listen(settings: Settings, port: int) -> socket.socket:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 2 * (settings.nodes + SPARE_CONNECTIONS)
     if 0 < soft < wanted:
@@ -167,5 +167,4 @@ def listen(settings: Settings) -> socket.socket:
         )
     except (OSError, OverflowError) as error:
         raise Exit(f"cannot listen on port {port}: {error}. Set {contract.PORT}.") from None
-    listener.setblocking(False)
     return listener

@@ -43,7 +43,8 @@ class Link:
         self._dial_thread, self._volume_thread = Background(loop), Background(loop)
         self._leader: Leader | None = None
         if settings.pod == LEADER and not settings.elects_leader:
-            self._leader = Leader(settings, experiment, loop, listen(settings), 0, time.monotonic(), conclude)
+            listener = listen(settings, settings.port)
+            self._leader = Leader(settings, experiment, loop, listener, 0, time.monotonic(), conclude)
 
     @property
     def is_steady(self) -> bool:
@@ -160,7 +161,7 @@ class Link:
 
     def _stand(self, term: int, waiting_since: float) -> None:
         with contextlib.ExitStack() as stack:
-            listener = stack.enter_context(listen(self._settings))
+            listener = stack.enter_context(listen(self._settings, 0))
             record = leader_record(self._settings, listener.getsockname()[1])
             if volume.create(
                 self._directory / lease.Kind.LEADER.file(term, self._settings.job), encode(record).encode()

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from torchgang_runtime.events import Membership
+from torchgang_runtime.progress import Progress
 
 from .keeper import ANSWER_SECONDS
 from .protocol import Assignment, Report
@@ -15,7 +16,15 @@ from .settings import Settings
 REGROUP_SECONDS = 1.0  # for the pods to find a new leader
 TOGETHER_SECONDS = 3.0  # pods that arrive within this cause one pause
 FRESH_SECONDS = 5.0  # for so long after a checkpoint, a stop loses little
+CACHES_SECONDS = 20.0  # for a new pod to get the others' compiled kernels
 MOST_MISSING = 16
+
+
+def for_ranks(settings: Settings, ranks: int) -> Settings:
+    """Of a run whose state fits only that many: the pods beyond them are spares."""
+    pods, rest = divmod(ranks, settings.processes or 1)
+    fits = not rest and settings.min_nodes <= pods <= settings.full_size
+    return settings._replace(min_nodes=pods, spares=settings.nodes - pods) if fits else settings
 
 
 def patience(settings: Settings, there: list[Report], last_size: int, *, has_led: bool) -> float:
@@ -40,7 +49,7 @@ def choose(settings: Settings, ready: list[Report]) -> list[Report]:
     return (warm if can_go_on else ranked)[: settings.full_size]
 
 
-def assign(settings: Settings, chosen: list[Report], *, has_failed_at_start: bool) -> list[tuple[Report, Assignment]]:
+def assign(settings: Settings, chosen: list[Report], shared: Assignment) -> list[tuple[Report, Assignment]]:
     """In the order of their ranks."""
     reports = _in_order(chosen)
     # The leader's agent may reach it by loopback, which is of no use to the others.
@@ -48,14 +57,13 @@ def assign(settings: Settings, chosen: list[Report], *, has_failed_at_start: boo
     endpoints = tuple(
         each.endpoint._replace(address=leader) if each.pod == settings.pod else each.endpoint for each in reports
     )
-    shared = Assignment(
+    shared = shared._replace(
         nodes=len(endpoints),
         world_size=sum(each.processes for each in endpoints),
         master_address=endpoints[0].address,
         master_port=endpoints[0].store_port,
         peers=endpoints if settings.framework != "pytorch" else (),
         forks=all(each.forks for each in endpoints),
-        has_failed_at_start=has_failed_at_start,
     )
     first_ranks = itertools.accumulate((each.processes for each in endpoints), initial=0)
     return [
@@ -93,18 +101,36 @@ class Growth(NamedTuple):
     changed_at: float = 0.0
     checkpoints: int = 0  # that a script has saved by itself, in this generation
     saved_at: float = 0.0
+    lack_caches: bool = False
+    began_at: float = 0.0
+    first_step: tuple[float, int] | None = None  # when the generation was first seen to have taken one, and which
 
-    def noting(self, now: float, waiting: list[Report]) -> Growth:
+    def noting(self, now: float, waiting: list[Report], lack_caches: Collection[int]) -> Growth:
         warm = tuple(each.pod for each in waiting if each.is_warm)
-        cold = len(waiting) - len(warm)
-        return self if (warm, cold) == (self.warm, self.cold) else self._replace(warm=warm, cold=cold, changed_at=now)
+        cold, noted = len(waiting) - len(warm), self._replace(lack_caches=any(pod in lack_caches for pod in warm))
+        return noted if (warm, cold) == (self.warm, self.cold) else noted._replace(warm=warm, cold=cold, changed_at=now)
+
+    def timing(self, now: float, progress: Progress) -> Growth:
+        if self.first_step and progress.step >= self.first_step[1]:
+            return self
+        return self._replace(first_step=(now, progress.step) if progress.step > progress.resumed else None)
 
     def is_due(self, settings: Settings, now: float, running: list[Report]) -> bool:
-        fills_the_gang = len(running) + len(self.warm) >= settings.full_size
-        if not fills_the_gang and (not self.warm or self.cold or now - self.changed_at < TOGETHER_SECONDS):
+        size = min(len(running) + len(self.warm), settings.full_size)
+        if size < settings.full_size and (not self.warm or self.cold or now - self.changed_at < TOGETHER_SECONDS):
+            return False
+        if self.lack_caches and now - self.changed_at < CACHES_SECONDS:
             return False
         if progress := next(filter(None, (each.progress for each in running)), None):
             # What follows the last step may not be saved on a signal.
-            return progress.is_training
+            return progress.is_training and not progress.needs_ranks and self._pays(now, progress, len(running) / size)
         # Such a script goes back to its last checkpoint, or to its beginning.
         return bool(self.checkpoints) and now - self.saved_at < FRESH_SECONDS
+
+    def _pays(self, now: float, progress: Progress, share: float) -> bool:
+        """The pause is taken to be as long as this generation's start, and the speed to grow with the pods."""
+        if not self.first_step or progress.step <= self.first_step[1]:
+            return False
+        stepped_at, step = self.first_step
+        left = (progress.total - progress.step + progress.later) * (now - stepped_at) / (progress.step - step)
+        return not progress.total or progress.later < 0 or left * (1 - share) > stepped_at - self.began_at

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from torchgang_runtime.events import Cause, Membership, Reason, Straggler
 from torchgang_runtime.progress import Progress
+from torchgang_runtime.snapshots import Snapshot
 
 from .exits import Ending
 
@@ -97,6 +98,47 @@ class Trace(NamedTuple):
     is_communicating: bool = False  # by its frames
 
 
+class Held(NamedTuple):
+    """What one pod has of a snapshot."""
+
+    snapshot: Snapshot
+    shares: tuple[int, ...]
+    flushing: tuple[int, ...] = ()  # those that it writes to the volume, or has written,
+    flushed: tuple[int, ...] = ()  # and the latter
+    is_committed: bool = False
+
+
+class Holdings(NamedTuple):
+    """What a pod's store says of itself."""
+
+    port: int = 0  # 0 if it has none
+    node: str = ""
+    held: tuple[Held, ...] = ()
+    caches: int = 0  # the number of files in its compilers' caches
+    problem: str = ""  # with its flush
+    has_given_up: bool = False  # on that
+
+
+class Copy(NamedTuple):
+    key: str  # of a share, or empty for the compilers' caches
+    address: str
+    port: int
+
+
+class Orders(NamedTuple):
+    """For a pod's store. They stand until the next ones."""
+
+    is_given: bool = False
+    copies: tuple[Copy, ...] = ()
+    flushes: tuple[str, ...] = ()  # keys of shares
+    token: int = 0  # nothing is written once a newer generation than this has had the lease
+    drops: tuple[str, ...] = ()  # names of snapshots,
+    latest: tuple[str, ...] = ()  # and of those to flush if no leader is left
+    may_leave: bool = False  # the pod is leaving, and nothing would be lost with it
+    saved: int = 0
+    in_memory: int = 0
+
+
 class Report(NamedTuple):
     """From an agent."""
 
@@ -124,6 +166,11 @@ class Report(NamedTuple):
     stacks_asked: int = 0  # rises when someone asks this pod for stacks
     stacks_round: int = 0  # which `traces` answer
     traces: tuple[Trace, ...] = ()
+    holdings: Holdings = Holdings()
+
+    @property
+    def is_busy(self) -> bool:
+        return self.phase in (Phase.RUNNING, Phase.SAVING, Phase.FINISHING)
 
 
 class Assignment(NamedTuple):
@@ -138,6 +185,7 @@ class Assignment(NamedTuple):
     peers: tuple[Endpoint, ...] = ()  # by node rank, for TensorFlow and MPI
     forks: bool = False  # every pod can
     has_failed_at_start: bool = False  # the last generation
+    snapshots: tuple[str, ...] = ()  # to start from, one for each directory of checkpoints
 
     @property
     def has_rank_0(self) -> bool:
@@ -175,3 +223,4 @@ class Command(NamedTuple):
     stacks_wanted: int = 0  # the round that is asked for,
     stacks_round: int = 0  # and the one that `stragglers` come from
     stragglers: tuple[Straggler, ...] = ()
+    orders: Orders = Orders()

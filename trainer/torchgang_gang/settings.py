@@ -46,6 +46,7 @@ class Settings(NamedTuple):
     warm_workers: bool
     resume: ResumeRule | None
     has_own_code: bool  # in a directory that goes with the pod
+    flush_seconds: float | None  # between two flushes of a snapshot, if it is set
     gpus: str  # as the driver described them at the start
 
     @property

@@ -114,18 +114,23 @@ def place_of(directory: Path, file: StoredFile) -> Path:
     return Path(os.path.normpath(directory / file.path))
 
 
-def commit(manifest: Manifest, generation: int) -> None:
-    """Makes a written checkpoint count, and prunes. Only the newest generation may, whose number is given."""
+def commit(manifest: Manifest, generation: int, *, has_rivals: bool = False) -> bool:
+    """Makes a written checkpoint count, and prunes. Only the newest generation may, whose number is given.
+
+    False if a rival has come first.
+    """
     path, files = manifest.path, {each.path: [each.size, each.crc] for each in manifest.files.values()}
     fields = {"format": FORMAT, "step": manifest.step, "about": manifest.about, "files": files}
-    path.mkdir(parents=True, exist_ok=True)
-    volume.write_durably(path / MANIFEST, json.dumps(fields | {"seconds": manifest.seconds}, indent=1).encode())
+    content = json.dumps(fields | {"seconds": manifest.seconds}, indent=1).encode()
+    if not volume.create(path / MANIFEST, content, has_rivals=has_rivals):
+        return False
     for directory in (path.with_name(UNCHANGED), path, path.parent):
         # Object stores cannot sync a directory, and have no need to.
         with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
             stack.callback(os.close, descriptor := os.open(directory, os.O_RDONLY))
             os.fsync(descriptor)
     _prune(manifest, generation)
+    return True
 
 
 def checksum(file: Path) -> tuple[int, int]:

@@ -9,6 +9,7 @@
     T.leader-J  where to reach the leader of term T of the elastic Job J; created exclusively, which is the election
     N.status-K  how far N has got and what that has cost, as the pod with node rank K saw it
     gave-up-J   the Job J has given up, and starts no worker again even if its controller makes more pods
+    secret-J-K  what the pods of the Job J prove to each other that they can read. K rises past an empty one
     id          the experiment's random name, for trackers
     finished    the experiment is complete, and its results are whole
 
@@ -45,6 +46,7 @@ class Kind(Enum):
     ENDED = "{number}.ended"
     LEADER = "{number}.leader-{job:08x}"
     RESUME = "{number}.resume"
+    SECRET = "secret-{job:08x}-{number}"
     GAVE_UP = "gave-up-{job:08x}"
     FINISHED = FINISHED
 

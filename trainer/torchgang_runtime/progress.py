@@ -33,6 +33,11 @@ class Progress(NamedTuple):
         return self.pulse > 0
 
     @property
+    def kept(self) -> int:
+        """The newest step that is saved anywhere."""
+        return max(self.saved, self.in_memory)
+
+    @property
     def is_training(self) -> bool:
         """Steps are still to come. A total of 0 is unknown."""
         return bool(self) and not self.has_left and not 0 < self.total <= self.step

@@ -2,7 +2,7 @@
 
 NAME.N/       rank N's share of the snapshot NAME. A file that an earlier share has too is a link to that
 NAME.N.json   seals the share, and lists its files
-NAME.stored   a rank has put the same state on the volume
+NAME.stored   the same state is on the volume
 spare/        files to write over, since fresh pages are ten times slower
 room          the bytes that all this may take, as the launcher sees it
 """
@@ -19,6 +19,8 @@ from typing import NamedTuple
 from .checkpoints import UNCHANGED, Content, StoredFile
 from .codec import decode, encode
 from .volume import names_in, replace_file
+
+USABLE_SHARE = 0.85  # of the memory limit. The rest is for what the workers take before the launcher can give way
 
 
 class Snapshot(NamedTuple):
@@ -84,6 +86,8 @@ class PodMemory:
 
     def drop(self, names: Collection[str]) -> None:
         """Those snapshots, sealed or not. Their files are kept as spares, and so are as many of the earlier ones."""
+        if not names:
+            return
         before = names_in(self._spare)
         for name in sorted(names_in(self.root), reverse=True):
             with contextlib.suppress(OSError):
@@ -97,6 +101,10 @@ class PodMemory:
         if added := len(names_in(self._spare) - before):
             self.free(sorted(before)[added:])
 
+    def discard_unsealed(self, key: str) -> None:
+        if not (self.root / f"{key}.json").exists():
+            shutil.rmtree(self.root / key, ignore_errors=True)
+
     def free(self, spares: Collection[str] | None = None) -> None:
         for name in names_in(self._spare) if spares is None else spares:
             (self._spare / name).unlink(missing_ok=True)
@@ -109,6 +117,15 @@ class PodMemory:
                     found = Path(directory, name).stat()
                     sizes[found.st_ino] = found.st_size
         return sum(sizes.values())
+
+    def note_stored(self, name: str) -> None:
+        (self.root / f"{name}.stored").touch()
+
+    def stored(self) -> set[str]:
+        return {name.removesuffix(".stored") for name in names_in(self.root) if name.endswith(".stored")}
+
+    def note_room(self, room: int) -> None:
+        replace_file(self.root / "room", str(room).encode())
 
     def room(self) -> int:
         with contextlib.suppress(FileNotFoundError):

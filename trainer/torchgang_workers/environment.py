@@ -22,6 +22,7 @@ _RENDEZVOUS = {"NNODES": "1", "NODE_RANK": "0", "MASTER_ADDR": "127.0.0.1", "MAS
 _ALONE = {
     **{prefix + name: value for name, value in _RENDEZVOUS.items() for prefix in ("", "PET_")},
     **{"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "LOCAL_WORLD_SIZE": "1"},
+    contract.SNAPSHOT_DIR: "",
 }
 
 Env = dict[str, str]
@@ -79,7 +80,8 @@ class Environment:
             **{name: fill(text, values, self._params) for name, text in self._templates.items()},
             **{prefix + VARIABLES[name]: value for name, value in facts.items() for prefix in ("", "PET_")},
             "WORLD_SIZE": str(assignment.world_size),
-            "PET_SHUTDOWN_TIMEOUT": str(int(settings.save_seconds)),
+            "PET_SHUTDOWN_TIMEOUT": str(int(settings.meet_seconds + settings.save_seconds)),  # we keep the deadline
+            contract.SNAPSHOTS: " ".join(assignment.snapshots),
             contract.PARAMS: str(directory / "params.json"),
             contract.SAVE_SECONDS: f"{settings.save_seconds:g}",
             contract.GENERATION: str(generation),

@@ -20,7 +20,7 @@ from torchgang_gang.settings import Settings
 from torchgang_runtime.events import Reason
 from torchgang_runtime.latest_metrics import read_metrics
 from torchgang_runtime.log import Log
-from torchgang_runtime.progress import open_progress, read_progress
+from torchgang_runtime.progress import open_progress, read_beat, read_progress
 
 from . import gpus, processes
 from .environment import Environment
@@ -149,7 +149,7 @@ class _Workers:
         self._notes = Notes(directory, settings.pod, self._relay)
         self.stacks = Stacks(directory, self._notes, log)
         self._directory, self._progress_file = directory, open_progress(directory)
-        self._stepped_at = time.monotonic()
+        self._stepped_at, self._beat = time.monotonic(), b""
         self._seen = Observation()
         self._frozen_since: dict[int, float] = {}
         self._kill_at: float | None = None
@@ -234,6 +234,8 @@ class _Workers:
         self._seen = self._seen._replace(metrics=read_metrics(self._directory) or self._seen.metrics)
         if (progress := read_progress(self._progress_file)) != self._seen.progress:
             self._seen, self._stepped_at = self._seen._replace(progress=progress), now
+        if (beat := read_beat(self._progress_file)) != self._beat:
+            self._beat, self._stepped_at = beat, now
 
     def _observation(self) -> Observation:
         is_training = self._seen.progress.is_training

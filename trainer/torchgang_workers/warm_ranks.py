@@ -148,7 +148,7 @@ class _Parent:
             hook.note(self._directory, ".error", error)
 
     def _stop(self, number: int) -> None:
-        self._kill_at = time.monotonic() + float(os.environ[contract.SAVE_SECONDS])
+        self._kill_at = time.monotonic() + float(os.environ["PET_SHUTDOWN_TIMEOUT"])
         self._signal(number)
 
     def _signal(self, number: int) -> None:

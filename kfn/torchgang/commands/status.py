@@ -28,6 +28,9 @@ _COLUMNS = (
     "NETWORK",
     "STEP",
     "PROGRESS",
+    "IN-MEMORY",
+    "ON-VOLUME",
+    "BATCH",
     "LEFT",
     "RESTARTS",
     "AGE",
@@ -106,6 +109,10 @@ def _row(status: Status) -> dict[str, str | Text]:
         "AGE": duration((datetime.now(UTC) - datetime.fromisoformat(status.created)).total_seconds()),
         "EXPERIMENT": status.experiment or "-",
     }
+    if status.memory_step:
+        row |= {"IN-MEMORY": str(status.memory_step), "ON-VOLUME": str(status.saved_step or "-")}
+    if status.global_batch:
+        row["BATCH"] = "{}->{}".format(*status.global_batch)
     if status.network:
         row["NETWORK"] = status.network
     if present := status.membership:

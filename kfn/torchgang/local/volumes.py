@@ -9,6 +9,8 @@ from typing import Any
 from torchgang.errors import InputError
 from torchgang_runtime import contract
 
+from .scratch import in_memory
+
 # Programs reach these without being told, so they cannot be moved: they are this machine's own.
 NOT_MAPPED = ("/tmp", "/dev/shm", "/etc/passwd")
 
@@ -64,6 +66,8 @@ def _mount(volume: Mapping[str, Any], storage: LocalStorage, private: Path) -> P
         raise InputError(
             f"the volume {name} exists only in a cluster. Give it a directory with --volume {name}=DIRECTORY."
         )
+    if (volume.get("emptyDir") or {}).get("medium") == "Memory":
+        private = in_memory(private)
     private.mkdir(parents=True, exist_ok=True)
     for source in volume.get("projected", {}).get("sources", [volume]):
         for key, kind in (("configMap", "ConfigMap"), ("secret", "Secret")):

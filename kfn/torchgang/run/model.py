@@ -143,7 +143,9 @@ class Storage(Block):
 
 class Checkpoints(Block):
     interval_seconds: int | None = Field(default=None, ge=1, le=INT32)
-    """The most work that a sudden death may lose. The default is 60 times what a save takes, and at least 30."""
+    """The time between two checkpoints on the volume. The default follows what one takes, and is at least 30."""
+    in_memory: bool = True
+    """Keep snapshots in the pods' memory, where there is room, so that no recovery waits for the volume."""
     keep: int | None = Field(default=None, ge=2, le=INT32)
     """How many to keep. The default is 3. One is too few, as the newest may be damaged."""
 

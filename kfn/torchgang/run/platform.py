@@ -53,6 +53,7 @@ class GpuTypes(Block):
     label: str
     values: dict[str, list[str]]  # of the label, by the name of the type
     needs: list[GpuNeeds] = Field(default_factory=list)
+    memory: dict[str, str] = Field(default_factory=dict)  # the default for each GPU, by the name of the type
 
 
 class FlexStart(Block):

@@ -34,7 +34,9 @@ class Status:
     network: str | None  # the fast one, once the launcher has found it
     step: int | None
     total_steps: int | None
-    saved_step: int | None
+    saved_step: int | None  # on the volume
+    memory_step: int | None  # safe in the pods' memory
+    global_batch: tuple[int, int] | None  # from what to what a change of size has changed it
     seconds_left: int | None
     restarts: int
     created: str
@@ -132,6 +134,8 @@ def status_of(revision: Revision, pods: Sequence[LivePod], event: Event | None) 
         step=progress.step if progress else None,
         total_steps=progress.total or None,
         saved_step=progress.saved if progress else None,
+        memory_step=(progress.in_memory or None) if state in ("Running", "Pending", "Stopping") else None,
+        global_batch=(progress.batch_before, progress.batch) if progress.batch else None,
         seconds_left=None if left is None else round(left),
         restarts=_restarts(revision, pods, event),
         created=revision.created.isoformat(),

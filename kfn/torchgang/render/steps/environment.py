@@ -22,6 +22,7 @@ SETTINGS = {
 }
 _FIELDS = SETTINGS | {contract.MIN_NODES: "minNodes", contract.SPARES: "spares", contract.RESUME: "resume"}
 _FIELDS |= {contract.INIT_FROM: "initFrom", contract.REOPEN: "reopen", contract.TRIAL: "sweep"}
+_FIELDS |= {contract.SNAPSHOT_DIR: "checkpoints.inMemory"}
 # Set anew at each rendezvous, by the launcher or by torchrun.
 _RENDEZVOUS = {
     *("MASTER_ADDR", "MASTER_PORT", "PET_MASTER_PORT", "NODE_RANK", "NNODES", "NPROC_PER_NODE"),
@@ -38,6 +39,8 @@ def set_environment(draft: Draft) -> None:
         block, key = field.split(".")
         if written[block][key] is not None:
             draft.set_env(name, str(written[block][key]).lower())
+    if not draft.spec.checkpoints.in_memory:
+        draft.set_env(contract.SNAPSHOT_DIR, "")
 
     ours = {entry["name"] for entry in base_container()["env"] if entry["name"].startswith(OUR_VARIABLES)}
     seen = set()

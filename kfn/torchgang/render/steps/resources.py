@@ -9,7 +9,7 @@ from torchgang.errors import suggest
 from torchgang.kube.manifests import Manifest
 from torchgang.kube.quantities import GPU_RESOURCES, quantity
 from torchgang.render.draft import Draft, base_container, base_pod, named
-from torchgang.render.steps.gpus import gpu_count
+from torchgang.render.steps.gpus import gpu_count, gpu_vendor
 from torchgang.run.values import amount, checked_size
 from torchgang_runtime import contract
 
@@ -19,10 +19,13 @@ _ELASTIC = ("cpu", "memory", "ephemeral-storage")
 def set_resources(draft: Draft) -> None:
     resources = draft.container.setdefault("resources", {})
     shared_memory = (named(draft.pod["volumes"], "shm") or {}).get("emptyDir", {})
-    if (gpus := gpu_count(draft)) > 1 and draft.spec.gpu.count:
+    gpu, known = draft.spec.gpu, draft.platform.gpu_types.get(gpu_vendor(draft) or "")
+    if (gpus := gpu_count(draft)) and (gpu.count or gpu.type):
+        of_type = {"memory": known.memory[gpu.type]} if known and gpu.type in known.memory else {}
         for section, defaults in base_container()["resources"].items():
-            _scale_defaults(resources.get(section, {}), defaults, gpus)
-        _scale_defaults(shared_memory, (named(base_pod()["volumes"], "shm") or {})["emptyDir"], gpus)
+            _scale_defaults(resources.get(section, {}), defaults, defaults | of_type, gpus)
+        defaults = (named(base_pod()["volumes"], "shm") or {})["emptyDir"]
+        _scale_defaults(shared_memory, defaults, defaults, gpus)
     if draft.spec.shared_memory:
         shared_memory["sizeLimit"] = draft.spec.shared_memory
 
@@ -38,11 +41,11 @@ def set_resources(draft: Draft) -> None:
         draft.set_env(contract.CPUS, str(max(1, int(amount(wanted.limits["cpu"])))))
 
 
-def _scale_defaults(values: Manifest, defaults: Manifest, gpus: int) -> None:
+def _scale_defaults(values: Manifest, defaults: Manifest, per_gpu: Manifest, gpus: int) -> None:
     """base/ is sized for one GPU. A value that differs from it was chosen, and stays."""
     for name in ("cpu", "memory", "sizeLimit"):
         if name in defaults and values.get(name) == defaults[name]:
-            values[name] = re.sub(r"^\d+", lambda number: str(int(number[0]) * gpus), str(defaults[name]))
+            values[name] = re.sub(r"^\d+", lambda number: str(int(number[0]) * gpus), str(per_gpu[name]))
 
 
 def _fault(name: str, request: str | None, limit: str | None) -> tuple[str, str] | None:

@@ -1,0 +1,184 @@
+"""A pod's store of snapshots: says what it holds, keeps within the pod's memory, and follows the leader's orders."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import itertools
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+from torchgang_gang.event_loop import Background, EventLoop
+from torchgang_gang.leader import listen
+from torchgang_gang.protocol import Copy, Held, Holdings, Orders
+from torchgang_gang.settings import Settings
+from torchgang_runtime import checkpoints, contract, volume
+from torchgang_runtime.checkpoints import Content, StoredFile
+from torchgang_runtime.log import Log
+from torchgang_runtime.snapshots import PodMemory, Share
+
+from .caches import Caches
+from .flush import Flusher
+from .memory import MemoryBudget
+from .transfer import Courier, Receiver
+
+# A large store must give way before the workers have used up the margin.
+LOOK_SECONDS, LARGE_LOOK_SECONDS, LARGE_BYTES = 0.5, 0.1, 1 << 26
+RETRY_SECONDS = 1.0
+COUNT_SECONDS = 10.0
+
+
+class Store:
+    def __init__(self, settings: Settings, experiment: Path, env: Mapping[str, str], secret: bytes, log: Log) -> None:
+        self._settings, self._log = settings, log
+        self._memory = PodMemory(Path(env[contract.SNAPSHOT_DIR]))
+        self._budget, self._caches = MemoryBudget(self._memory.root), Caches(env)
+        self._courier = Courier(secret, settings.silence_seconds)
+        self._flusher = Flusher(settings, experiment, self._memory, log, self.look)
+        self._orders, self.holdings = Orders(), Holdings()
+        self._lock = threading.RLock()
+        self._incoming: collections.Counter[Share] = collections.Counter()  # with the number of its connections
+        self._tried_at: dict[Copy, float] = {}
+        self._warnings: set[str] = set()
+        self._room, self._counted_at = 0, 0.0
+
+    def open(self, loop: EventLoop, tell: Callable[[Holdings], None]) -> None:
+        self._tell, listener = tell, listen(self._settings, 0)
+        self._own = Holdings(listener.getsockname()[1], self._settings.node_name)
+        self._mind_memory()
+        self.tidy()
+        threading.Thread(target=self._courier.serve, args=[listener, self._receiver_for], daemon=True).start()
+        self._threads = [Background(loop, work) for work in (self._watch, self._copy, self._flusher.work)]
+
+    def obey(self, orders: Orders) -> None:
+        if orders != self._orders:
+            self._orders = self._flusher.orders = orders
+            for thread in self._threads:
+                thread.submit(lambda: None)
+
+    def tidy(self) -> None:
+        """While no rank runs. What they have sealed is reported before their end is."""
+        with self._lock:
+            for key in volume.names_in(self._memory.root) - {each.key for each in self._incoming}:
+                if key.startswith("step-") and key.rpartition(".")[2].isdecimal():
+                    self._memory.discard_unsealed(key)
+            self.look()
+
+    def look(self) -> None:
+        with self._lock:
+            stored, flushes, flushed, held = self._memory.stored(), self._orders.flushes, self._flusher.flushed, []
+            for snapshot, group in itertools.groupby(self._memory.shares(), lambda each: each.snapshot):
+                numbers = {each.key: each.number for each in group}
+                begun, done = (tuple(numbers[key] for key in numbers if key in keys) for keys in (flushes, flushed))
+                held.append(Held(snapshot, tuple(numbers.values()), begun, done, snapshot.name in stored))
+            problem, has_given_up = self._flusher.problem()
+            own = self._own._replace(held=tuple(held), caches=self._caches.count)
+            if (holdings := own._replace(problem=problem, has_given_up=has_given_up)) != self.holdings:
+                self.holdings = holdings
+                self._tell(holdings)
+
+    # In the threads of its own.
+
+    def _watch(self) -> float:
+        with self._lock:
+            self._memory.drop(self._orders.drops)
+            size = self._mind_memory()
+            self.look()
+        return LARGE_LOOK_SECONDS if size > LARGE_BYTES else LOOK_SECONDS
+
+    def _mind_memory(self) -> int:
+        memory = self._memory
+        size = memory.size(with_spares=True)
+        room = self._budget.room(size)
+        if abs(room - self._room) > room / 100:
+            self._room = room
+            with contextlib.suppress(OSError):  # it is full, and is about to be emptied
+                memory.note_room(room)
+        if size > room:
+            memory.free()
+            oldest_first = [each.snapshot.name for each in memory.shares()]
+            for name in dict.fromkeys([*oldest_first, *(e.partition(".")[0] for e in volume.names_in(memory.root))]):
+                if name.startswith("step-") and memory.size(with_spares=True) > room:
+                    self._warn("the workers need the memory that snapshots had. Raise resources.limits.memory.")
+                    memory.drop([name])
+                    memory.free()
+        return size
+
+    def _copy(self) -> float:
+        if time.monotonic() - self._counted_at > COUNT_SECONDS:
+            self._counted_at = time.monotonic()
+            self._caches.recount()
+        shares = {each.key: each for each in self._memory.shares()}
+        self._tried_at = {copy: at for copy, at in self._tried_at.items() if copy in self._orders.copies}
+        for copy in self._orders.copies:
+            if copy in self._orders.copies and time.monotonic() - self._tried_at.get(copy, 0.0) > RETRY_SECONDS:
+                self._send(copy, shares.get(copy.key))
+                self._tried_at[copy] = time.monotonic()
+        return RETRY_SECONDS if self._orders.copies else COUNT_SECONDS
+
+    def _send(self, copy: Copy, share: Share | None) -> None:
+        directory = self._memory.root / copy.key
+        try:
+            if share:
+                self._courier.send(share, lambda file: directory / file.name, copy)
+            elif not copy.key:
+                self._courier.send(self._caches.offer(), self._caches.place, copy)
+        except (OSError, ValueError) as error:
+            if share and copy in self._tried_at and copy in self._orders.copies:
+                self._explain(share, copy, error)
+
+    def _explain(self, share: Share, copy: Copy, error: Exception) -> None:
+        """A second failure. The first may have come of a pod that was lost."""
+        with contextlib.suppress(FileNotFoundError):
+            if any(checkpoints.checksum(self._memory.root / share.key / f.name) != f[1:3] for f in share.files):
+                self._log.say(f"warning: dropping the damaged snapshot of step {share.snapshot.step}")
+                self._memory.drop([share.snapshot.name])
+                return
+        why = error if isinstance(error, OSError) else "it has refused, as it does when it has no room"
+        self._warn(f"cannot copy snapshots to the pod at {copy.address}, so a lost pod costs more: {why}")
+
+    def _warn(self, message: str) -> None:
+        if message not in self._warnings:
+            self._warnings.add(message)
+            self._log.say(f"warning: {message}")
+
+    # For other pods.
+
+    def _receiver_for(self, share: Share) -> Receiver:
+        return self if share.snapshot.name else self._caches
+
+    @contextlib.contextmanager
+    def receiving(self, share: Share) -> Iterator[list[StoredFile]]:
+        memory = self._memory
+        try:
+            with self._lock:
+                self._incoming[share] += 1
+                lacking = memory.begin(share)
+                if self._incoming[share] == 1:
+                    self._make_room(share, sum(file.size for file in lacking))
+            yield lacking
+        finally:
+            with self._lock:
+                if all((memory.root / share.key / file.name).exists() for file in share.files):
+                    memory.seal(share)
+                self._incoming -= collections.Counter([share])
+                if share not in self._incoming:
+                    memory.discard_unsealed(share.key)
+                self.look()
+
+    def write(self, share: Share, file: StoredFile, content: Content) -> None:
+        self._memory.write(share, file, content)
+
+    def _make_room(self, share: Share, size: int) -> None:
+        """For what a pod hands over, all give way but the snapshot before."""
+        memory, own = self._memory, share.snapshot
+        older = sorted(
+            {e.snapshot for e in memory.shares() if e.snapshot < own and e.snapshot.directory == own.directory}
+        )
+        for snapshot in [*(older[:-1] if own.urgency else ()), None]:
+            if memory.size(with_spares=False) + size <= self._room:
+                return
+            memory.drop([snapshot.name] if snapshot else [])
+        raise OSError("no room")
