@@ -39,7 +39,7 @@ class StepRecord:
         return statistics.median(b.ended_at - a.ended_at for a, b in itertools.pairwise(self.counted()))
 
     def pauses(self, since: float, until: float) -> list[float]:
-        """Each gap of more than two steps' time at its size, less one's. Steps that are trained again are part of it."""
+        """Each gap of over two steps' time at its size, less one's. Steps that are trained again are part of it."""
         gaps = [(b, b.ended_at - a.ended_at) for a, b in itertools.pairwise(self.counted())]
         sizes = {step.ranks for step, _ in gaps}
         usual = {size: statistics.median_low(gap for step, gap in gaps if step.ranks == size) for size in sizes}

@@ -104,6 +104,8 @@ class Agent:
         if _kernel_fence(self.state) != _kernel_fence(before):
             self._runner.fence.put_off(_kernel_fence(self.state))
         if self._store:
+            progress = self.state.report.progress
+            self._store.is_training = self._are_workers_steady and progress.step > progress.resumed
             self._store.obey(self.state.orders)
         self.narrator.follow(before, self.state, self._link.problem)
         for effect in effects:

@@ -13,11 +13,12 @@ from pathlib import Path
 from torchgang_gang.event_loop import Background, EventLoop
 from torchgang_gang.leader import listen
 from torchgang_gang.protocol import Copy, Held, Holdings, Orders
+from torchgang_gang.replicas import HOLDERS
 from torchgang_gang.settings import Settings
 from torchgang_runtime import checkpoints, contract, volume
-from torchgang_runtime.checkpoints import Content, StoredFile
+from torchgang_runtime.checkpoints import UNCHANGED, Content, StoredFile
 from torchgang_runtime.log import Log
-from torchgang_runtime.snapshots import PodMemory, Share
+from torchgang_runtime.snapshots import LEAST_SPARE_BYTES, PodMemory, Share
 
 from .caches import Caches
 from .flush import Flusher
@@ -42,7 +43,7 @@ class Store:
         self._incoming: collections.Counter[Share] = collections.Counter()  # with the number of its connections
         self._tried_at: dict[Copy, float] = {}
         self._warnings: set[str] = set()
-        self._room, self._counted_at = 0, 0.0
+        self._room, self._counted_at, self.is_training = 0, 0.0, False
 
     def open(self, loop: EventLoop, tell: Callable[[Holdings], None]) -> None:
         self._tell, listener = tell, listen(self._settings, 0)
@@ -50,7 +51,7 @@ class Store:
         self._mind_memory()
         self.tidy()
         threading.Thread(target=self._courier.serve, args=[listener, self._receiver_for], daemon=True).start()
-        self._threads = [Background(loop, work) for work in (self._watch, self._copy, self._flusher.work)]
+        self._threads = [Background(loop, work) for work in (self._watch, self._copy, self._flusher.work, self._stock)]
 
     def obey(self, orders: Orders) -> None:
         if orders != self._orders:
@@ -105,6 +106,26 @@ class Store:
                     memory.drop([name])
                     memory.free()
         return size
+
+    def _stock(self) -> float:
+        """Keeps spares for the next snapshot and a share that is handed over, so that a stop needs no fresh page."""
+        memory, shares = self._memory, self._memory.shares()
+        newest = [each for each in shares if each.snapshot == shares[-1].snapshot]
+        changing = [file.size for each in newest for file in each.files if not file.name.startswith(UNCHANGED)]
+        sizes = sorted(size for size in changing if size >= LEAST_SPARE_BYTES)
+        count = min((HOLDERS + 1) * self._settings.processes, shares[-1].snapshot.shares) if shares else 0
+        wanted = sum(sizes) // max(len(newest), 1) * count
+        memory.free(keep=wanted + 2 * max(sizes, default=0))
+        # Not in a pause, when the ranks need all the speed there is.
+        if (
+            memory.spare_bytes() >= wanted
+            or not self.is_training
+            or memory.size(with_spares=True) + wanted > self._room
+        ):
+            return LOOK_SECONDS
+        with contextlib.suppress(OSError):
+            memory.add_spare(sizes[len(sizes) // 2])
+        return LARGE_LOOK_SECONDS
 
     def _copy(self) -> float:
         if time.monotonic() - self._counted_at > COUNT_SECONDS:

@@ -20,6 +20,7 @@ from .checkpoints import UNCHANGED, Content, StoredFile
 from .codec import decode, encode
 from .volume import names_in, replace_file
 
+LEAST_SPARE_BYTES = 1 << 22
 USABLE_SHARE = 0.85  # of the memory limit. The rest is for what the workers take before the launcher can give way
 
 
@@ -71,10 +72,10 @@ class PodMemory:
 
     def write(self, share: Share, file: StoredFile, content: Content) -> None:
         draft = self.root / share.key / f".{os.urandom(4).hex()}"
-        for name in sorted(names_in(self._spare), key=lambda name: abs(int(name.split("-")[0]) - file.size)):
+        spares = names_in(self._spare) if file.size >= LEAST_SPARE_BYTES else ()
+        for name in sorted(spares, key=lambda name: abs(int(name.split("-")[0]) - file.size)):
             with contextlib.suppress(FileNotFoundError):  # another writer has taken it
-                if int(name.split("-")[0]) <= 2 * file.size:
-                    (self._spare / name).rename(draft)
+                (self._spare / name).rename(draft)
                 break
         with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as stream:
             content(stream.write)
@@ -85,29 +86,36 @@ class PodMemory:
         replace_file(self.root / f"{share.key}.json", encode(share).encode())
 
     def drop(self, names: Collection[str]) -> None:
-        """Those snapshots, sealed or not. Their files are kept as spares, and so are as many of the earlier ones."""
-        if not names:
-            return
-        before = names_in(self._spare)
-        for name in sorted(names_in(self.root), reverse=True):
+        """Those snapshots, sealed or not. Their files become spares."""
+        for name in sorted(names_in(self.root), reverse=True) if names else ():
             with contextlib.suppress(OSError):
                 if (path := self.root / name).name.partition(".")[0] in names and not path.is_dir():
                     path.unlink()
                 elif name.partition(".")[0] in names:
                     for file, found in ((file, file.stat()) for file in list(path.iterdir())):
-                        if found.st_nlink == 1 and found.st_size >> 16 and not file.name.startswith("."):
+                        if found.st_nlink == 1 and found.st_size >= LEAST_SPARE_BYTES and not file.name.startswith("."):
                             file.rename(self._spare / f"{found.st_size}-{found.st_ino}")
                     shutil.rmtree(path)
-        if added := len(names_in(self._spare) - before):
-            self.free(sorted(before)[added:])
 
     def discard_unsealed(self, key: str) -> None:
         if not (self.root / f"{key}.json").exists():
             shutil.rmtree(self.root / key, ignore_errors=True)
 
-    def free(self, spares: Collection[str] | None = None) -> None:
-        for name in names_in(self._spare) if spares is None else spares:
-            (self._spare / name).unlink(missing_ok=True)
+    def spare_bytes(self) -> int:
+        return sum(int(name.split("-")[0]) for name in names_in(self._spare))
+
+    def add_spare(self, size: int) -> None:
+        draft, zeros = self.root / ".spare", bytes(1 << 20)
+        with draft.open("wb", 0) as file:
+            for _ in range(size >> 20):
+                file.write(zeros)
+        draft.rename(self._spare / f"{size}-{draft.stat().st_ino}")
+
+    def free(self, keep: int = 0) -> None:
+        """The spares beyond so many bytes, the smallest first."""
+        for size, name in sorted(((int(name.split("-")[0]), name) for name in names_in(self._spare)), reverse=True):
+            if (keep := keep - size) < 0:
+                (self._spare / name).unlink(missing_ok=True)
 
     def size(self, *, with_spares: bool) -> int:
         sizes = {}
