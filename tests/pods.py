@@ -1,12 +1,14 @@
 """Real launchers on loopback, with the test in the place of the Job controller."""
 
 import contextlib
+import functools
 import json
 import os
 import signal
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 from unittest import mock
 
@@ -21,6 +23,7 @@ HELD_TRAIN = ["torchrun", str(SCRIPTS / "held_train.py")]
 
 def _launch(command):
     """The launcher, where PyTorch is imported already. So its warm process can be a fork too."""
+    from launcher.flush import Flusher
     from launcher.main import main
     from torchgang_workers import stacks, warm, warm_server
 
@@ -40,8 +43,17 @@ def _launch(command):
     # The ranks' stacks begin in the tests' own files.
     is_own = stacks.is_users_own
     stacks.is_users_own = lambda file: is_own(file) and ("/tests/scripts/" in file or not file.startswith(str(ROOT)))
+    Flusher._write = functools.partialmethod(_write_unless_held_up, Flusher._write)
     warm.subprocess = mock.Mock(Popen=fork_server)
     sys.exit(main(command))
+
+
+def _write_unless_held_up(flusher, write, share, path):
+    """The file `no-flush` in the data directory stands for a volume that takes hours over a checkpoint."""
+    while Path(os.environ["TORCHGANG_DATA_DIR"], "no-flush").exists():
+        flusher._go_on(share)
+        time.sleep(0.05)
+    write(flusher, share, path)
 
 
 def _is_alive(pid):

@@ -315,7 +315,7 @@ def test_a_mistake_in_the_settings_is_not_retried(tmp_path, command, settings, w
 
 
 def test_the_command_gets_its_rendezvous_and_its_text_unchanged(tmp_path):
-    code = "import os, sys; print(sys.argv[1:], [os.environ[n] for n in ('WORLD_SIZE', 'PET_SHUTDOWN_TIMEOUT')])"
+    code = "import os, sys; print(sys.argv[1:], [os.environ[n] for n in ('WORLD_SIZE', 'TORCHGANG_SAVE_SECONDS')])"
     command = [sys.executable, "-c", code, "--rank={{node_rank}}/{{nodes}}", "{{other}} $HOME é"]
     with Pods(tmp_path, 2, command, PET_NPROC_PER_NODE="gpu") as pods:
         pods.start(0, CUDA_VISIBLE_DEVICES="0,1,2").start(1, CUDA_VISIBLE_DEVICES="")

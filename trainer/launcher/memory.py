@@ -12,7 +12,7 @@ from torchgang_runtime import contract
 from torchgang_runtime.snapshots import USABLE_SHARE
 from torchgang_workers import processes
 
-_GROUPS = Path("/sys/fs/cgroup")
+_GROUPS, _OWN_GROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 class MemoryBudget:
@@ -48,7 +48,7 @@ def _limit_files() -> list[Path]:
     """Of cgroup v2 or v1, with a namespace for groups or without."""
     files = []
     with contextlib.suppress(FileNotFoundError):
-        for _, kind, path in (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()):
+        for _, kind, path in (line.split(":", 2) for line in _OWN_GROUPS.read_text().splitlines()):
             if name := {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(kind):
                 files += [_GROUPS / kind / name, _GROUPS / kind / path.lstrip("/") / name]
     return [file for file in files if file.exists()]

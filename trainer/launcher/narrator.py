@@ -87,10 +87,11 @@ class Narrator:
                 f"{last.saved} may be lost. Raise terminationGracePeriodSeconds, or use a faster volume."
             )
         is_first = own and not before.report.progress and state.assignment.node_rank == 0
-        if is_first and last.saved <= own.resumed < last.in_memory and not own.has_left:
+        has_no_snapshot = state.report.holdings.port and not state.assignment.snapshots
+        if is_first and has_no_snapshot and own.resumed < last.step and not own.has_left:
             self._log.say(
-                f"warning: more pods were lost than the snapshots' copies cover, so the run goes back from step "
-                f"{last.step} to step {own.resumed}"
+                f"warning: the pods that are left have no whole snapshot, so the run goes back from step {last.step} "
+                f"to step {own.resumed}, which is the volume's newest"
             )
 
     def _learn(self, state: AgentState) -> None:
