@@ -49,8 +49,11 @@ def _launch(command):
 
 
 def _write_unless_held_up(flusher, write, share, path):
-    """The file `no-flush` in the data directory stands for a volume that takes hours over a checkpoint."""
-    while Path(os.environ["TORCHGANG_DATA_DIR"], "no-flush").exists():
+    """The file `no-flush` in the data directory stands for a volume that takes hours, and `no-flush-N` for pod N's."""
+    files = [
+        Path(os.environ["TORCHGANG_DATA_DIR"], "no-flush" + end) for end in ("", f"-{os.environ['PET_NODE_RANK']}")
+    ]
+    while any(map(Path.exists, files)):
         flusher._go_on(share)
         time.sleep(0.05)
     write(flusher, share, path)

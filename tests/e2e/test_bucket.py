@@ -1,5 +1,6 @@
 """Runs whose output volume is a real S3 server, mounted anew for each pod."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -71,13 +72,17 @@ def test_of_two_that_create_one_name_at_once_one_wins(bucket, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("script", "params"),
-    [("trainer/train.py", TINY | {"epochs": 3}), ("examples/fsdp/src/train.py", {"steps": 60})],
-    ids=["trainer", "fsdp"],
+    ("script", "params", "in_memory"),
+    [("trainer/train.py", TINY | {"epochs": 6}, False), ("examples/fsdp/src/train.py", {"steps": 120}, True)],
+    ids=["trainer, saved by the ranks", "fsdp, flushed by the launchers"],
 )
-def test_evictions_and_a_kill_in_mid_save_end_with_an_undisturbed_runs_weights(bucket, tmp_path, script, params):
+def test_evictions_and_a_kill_in_mid_save_end_with_an_undisturbed_runs_weights(
+    bucket, tmp_path, script, params, in_memory
+):
     command = ["torchrun", str(SCRIPTS / "halting_saver.py"), str(ROOT / script)]
     settings = {"params": params, "TORCHGANG_DATA_DIR": write_fashion_mnist(tmp_path), "TORCHGANG_RUN": tmp_path.name}
+    settings |= {} if in_memory else {"TORCHGANG_SNAPSHOT_DIR": ""}
+    halt = tmp_path / ("no-flush-0" if in_memory else "halt")
     with Pods(tmp_path / "calm", 2, command, **settings) as calm:
         assert calm.start().wait() == [0, 0]
     (tmp_path / "hold").touch()
@@ -87,12 +92,12 @@ def test_evictions_and_a_kill_in_mid_save_end_with_an_undisturbed_runs_weights(b
         assert pods[1].evict() == 143
         start(pods, bucket, 1)
         wait_until(lambda: (now := pods[0].progress(2)) and now.saved > pods[0].progress(1).step + 1, "a timed save")
-        (tmp_path / "halt").touch()
-        wait_until((tmp_path / "halted").exists, "half a checkpoint")
+        halt.touch()
         experiment = bucket.mount() / tmp_path.name / "experiment"
-        wait_until(lambda: b"generation 2" in read_all(experiment / "logs/pod-0"), "the log of a pod that still runs")
-        pods[0].kill()
+        wait_until(lambda: is_in_live_log(b"generation 2", experiment / "logs/pod-0"), "the log of a running pod")
         newest = max(wait_until(lambda: torn_in(experiment), "the torn checkpoint"))
+        pods[0].kill()
+        halt.unlink()
         start(pods, bucket, 0)
         pods[0].wait_for_step(3, int(newest.name.split("-")[1]) + 1)
         assert [pods[0].evict(), pods[1].evict()] == [143, 143]
@@ -109,7 +114,7 @@ def test_evictions_and_a_kill_in_mid_save_end_with_an_undisturbed_runs_weights(b
         assert f"resumed from step {step}\n" in next_one.log
     assert b"the run has finished" in read_all(experiment / "logs/pod-1")
     reports = (experiment / "reports.jsonl").read_text().splitlines()
-    assert [json.loads(line)["began"] for line in reports] == list(range(60))
+    assert [json.loads(line)["began"] for line in reports] == list(range(120))
     if script == "trainer/train.py":
         # A checkpoint holds the mean of the ranks' running losses, so a report across a resume is rounded otherwise.
         losses = pytest.approx([each["loss"] for each in read_metrics(undisturbed)], rel=1e-5)
@@ -121,11 +126,17 @@ def read_all(directory):
     return b"".join(file.read_bytes() for file in sorted(directory.glob("*")))
 
 
+def is_in_live_log(text, directory):
+    """Mountpoint fails a read of a file that its writer replaces at that moment."""
+    with contextlib.suppress(OSError):
+        return text in read_all(directory)
+
+
 def torn_in(experiment):
     return [each for each in experiment.glob("checkpoints/step-*-g2-*") if not (each / "manifest.json").exists()]
 
 
-def test_packages_are_installed_once_and_go_as_one_archive(bucket, tmp_path):
+def test_packages_are_installed_once_and_go_as_archives(bucket, tmp_path):
     write_wheel(tmp_path / "wheels", "extra")
     lines = json.dumps(["--no-index", f"--find-links {tmp_path}/wheels", "extra"])
     command = ["python3", "-c", "import extra"]
@@ -134,7 +145,8 @@ def test_packages_are_installed_once_and_go_as_one_archive(bucket, tmp_path):
         assert pods.wait() == [0, 0]
     assert sum("torchgang: installing" in pod.log for pod in pods.all) == 1
     stored = sorted(path.suffix for path in bucket.mount().glob(".packages/**/*") if path.is_file())
-    assert stored == [".done", ".tar"]
+    # One for the list of requirements, which points at one for the packages that it resolves to.
+    assert stored == [".done", ".done", ".needs", ".tar", ".tar"]
 
 
 def test_an_unchanged_scripts_files_are_kept_and_resumed_from_under_a_new_leader(bucket, tmp_path):

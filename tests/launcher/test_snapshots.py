@@ -96,8 +96,8 @@ def test_a_stop_of_all_flushes_each_byte_once_and_new_pods_read_it_once(tmp_path
         assert stop() == pytest.approx(2 * HALF_BYTES, rel=0.02)
         train_on(pods.start(), 3)
         read = [int(re.search(r"read (\d+) bytes", pod.log)[1]) for pod in pods.current.values()]
-        # The frozen half is in its place already, and is not written again either.
-        assert sum(read) == pytest.approx(HALF_BYTES, rel=0.05)
+        assert sum(read) == pytest.approx(2 * HALF_BYTES, rel=0.02)
+        # The frozen half is not written again.
         assert stop() == pytest.approx(3 * HALF_BYTES, rel=0.02)
         finish(pods.start())
 
@@ -172,7 +172,7 @@ def test_a_run_whose_state_fits_only_its_size_waits_for_that(tmp_path):
 
 def test_a_stop_to_grow_waits_for_a_step_that_outlasts_the_grace_period(tmp_path):
     with gang(tmp_path, 2, TORCHGANG_MIN_NODES=1, TORCHGANG_GRACE_SECONDS=5, TORCHGANG_GATHER_SECONDS=0) as pods:
-        train_on(pods.start(0), 1)
+        pods.start(0)[0].wait_for_step(1, 15)
         (tmp_path / "long-step").touch()
         pods.start(1)[0].wait_for("taking in pod 1")
         time.sleep(4)

@@ -1,9 +1,8 @@
 """Runs the script that it is given, steered by files in the data directory. Each step is reported.
 
-While `hold` is there, steps are slow. Once `halt` is there, rank 0 writes half of its next save and waits to be killed.
+While `hold` is there, steps are slow. Once `halt` is there, rank 0 writes a file of its next save and no more.
 """
 
-import io
 import os
 import runpy
 import sys
@@ -13,9 +12,10 @@ from pathlib import Path
 import torch
 
 from torchgang_loop import Loop
+from torchgang_runtime import checkpoints
 
 DATA = Path(os.environ["TORCHGANG_DATA_DIR"])
-backward, save, steps = torch.Tensor.backward, torch.save, Loop.steps
+backward, write_file, steps = torch.Tensor.backward, checkpoints.write_file, Loop.steps
 
 
 def slow_backward(*arguments, **options):
@@ -23,14 +23,11 @@ def slow_backward(*arguments, **options):
     return backward(*arguments, **options)
 
 
-def halting_save(value, stream, **options):
-    if not isinstance(stream, io.BytesIO) and os.environ["RANK"] == "0" and (DATA / "halt").exists():
-        save(value, whole := io.BytesIO(), **options)
-        stream.write(whole.getvalue()[: whole.tell() // 2])
-        stream.flush()
-        (DATA / "halt").rename(DATA / "halted")
+def halting_write(directory, file, content, on_block):
+    written = write_file(directory, file, content, on_block)
+    if os.environ["RANK"] == "0" and (DATA / "halt").exists():
         time.sleep(600)
-    save(value, stream, **options)
+    return written
 
 
 def reported_steps(loop, *arguments, **options):
@@ -39,7 +36,7 @@ def reported_steps(loop, *arguments, **options):
         yield step
 
 
-torch.Tensor.backward, torch.save, Loop.steps = slow_backward, halting_save, reported_steps
+torch.Tensor.backward, checkpoints.write_file, Loop.steps = slow_backward, halting_write, reported_steps
 del sys.argv[0]
 sys.path.insert(0, str(Path(sys.argv[0]).parent))
 runpy.run_path(sys.argv[0], run_name="__main__")

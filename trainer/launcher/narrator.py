@@ -102,7 +102,7 @@ class Narrator:
         # A new leader may know less than this pod, which was there.
         if command and command.progress and (command.action is not Action.WAIT or not self._progress):
             self._progress = command.progress
-        if own and (state.is_busy or own.step > self._progress.step or state.assignment.node_rank == 0):
+        if own and (state.is_busy or own.step >= self._progress.step or state.assignment.node_rank == 0):
             saved = own.saved if state.assignment.node_rank == 0 else max(own.saved, self._progress.saved)
             self._progress = own._replace(saved=saved)
 
