@@ -22,6 +22,7 @@ from torchgang_runtime import contract, events
 
 PODS = 3
 SHAPES = {"a spare": {"nodes": 2, "spares": 1}, "a minimum": {"nodes": 3, "minNodes": 2}}
+LARGE = {"env": {"BENCH_KIND": "fsdp"}, "resources": {"requests": {"cpu": "250m"}, "limits": {"memory": "4Gi"}}}
 EVICTIONS = 8
 SILENCE_SECONDS = float(contract.DEFAULTS[contract.SILENCE_SECONDS])
 WARM_SECONDS = 15
@@ -29,7 +30,7 @@ TARGETS = {"eviction": 2, "SIGKILL": 3, "silent loss": SILENCE_SECONDS + 2}
 
 
 class Training:
-    def __init__(self, space: Any, scratch: Path, spec: dict[str, int]) -> None:
+    def __init__(self, space: Any, scratch: Path, spec: dict[str, Any]) -> None:
         self.space, self._nodes, self.record = space, spec["nodes"], StepRecord(space.data)
         (scratch / "src").mkdir(parents=True)
         for name in ("train.py", "work.py"):
@@ -103,12 +104,28 @@ def measure(run: Training) -> dict[str, list[tuple[float, int]]]:
     return results
 
 
+def evict_from_a_large_model(space: Any, scratch: Path) -> bool:
+    """Whether that went by the pods' memory, within their limit, and lost no step."""
+    run = Training(space, scratch, SHAPES["a minimum"] | LARGE | {"checkpoints": {}})
+    wait_until(lambda: run.record.trains_on(PODS), "training", seconds=400, pause=3)
+    time.sleep(WARM_SECONDS)
+    began = time.time()
+    space.evict(space.pods()[1])
+    wait_until(lambda: run.record.trains_on(PODS, after=began + 10), "the replacement", seconds=400, pause=3)
+    pauses, lost, log = run.record.pauses(began, time.time()), run.record.repeated(), space.logs()
+    print(f"With 600 MB in pods of 4Gi: {' + '.join(f'{each:.1f}' for each in pauses)} s; {lost} steps lost.")
+    return log.count("came from the pods' memory") == 2 and "warning" not in log and not lost
+
+
 def main() -> None:
     has_missed = False
     with tempfile.TemporaryDirectory() as scratch, running_lab() as lab:
         lab.dress_nodes()
-        for name in sys.argv[1:] or SHAPES:
+        for name in sys.argv[1:] or [*SHAPES, "large"]:
             with lab.namespace(quiet=True) as space:
+                if name == "large":
+                    has_missed |= not evict_from_a_large_model(space, Path(scratch, name))
+                    continue
                 results = measure(Training(space, Path(scratch, name), SHAPES[name]))
             for kind, each in results.items():
                 pauses, lost = [pause for pause, _ in each], sum(steps for _, steps in each)

@@ -80,11 +80,30 @@ def test_gpus_size_the_processes_and_the_default_resources(tmp_path):
     rendered = render(tmp_path, platform="gke", gpu={"count": 8, "type": "A100-40GB"})
 
     assert rendered.container["resources"] == {
-        "requests": {"cpu": "16", "memory": "64Gi", "ephemeral-storage": "10Gi"},
-        "limits": {"memory": "64Gi", "nvidia.com/gpu": 8},
+        "requests": {"cpu": "16", "memory": "512Gi", "ephemeral-storage": "10Gi"},
+        "limits": {"memory": "512Gi", "nvidia.com/gpu": 8},
     }
     assert (rendered.env["PET_NPROC_PER_NODE"], rendered.volumes["shm"]["emptyDir"]["sizeLimit"]) == ("8", "16Gi")
     assert rendered.selection == [{"cloud.google.com/gke-accelerator": ["nvidia-tesla-a100"]}]
+
+
+@pytest.mark.parametrize(
+    ("spec", "memory"),
+    [
+        ({"gpu": {"count": 8}}, "64Gi"),
+        ({"gpu": {"type": "h100"}}, "176Gi"),
+        ({"gpu": {"count": 2, "type": "l4"}}, "16Gi"),
+        ({"gpu": {"count": 8, "type": "h100"}, "resources": {"limits": {"memory": "100Gi"}}}, "100Gi"),
+    ],
+)
+def test_the_default_memory_follows_the_gpu_type(tmp_path, spec, memory):
+    resources = render(tmp_path, platform="gke", **spec).container["resources"]
+    assert resources["requests"]["memory"] == resources["limits"]["memory"] == memory
+
+
+def test_snapshots_can_be_turned_off(tmp_path):
+    assert render(tmp_path).env["TORCHGANG_SNAPSHOT_DIR"]
+    assert not render(tmp_path, checkpoints={"inMemory": False}).env["TORCHGANG_SNAPSHOT_DIR"]
 
 
 @pytest.mark.parametrize("platform", ["gke", "eks", "aks", "onprem"])
@@ -92,6 +111,7 @@ def test_no_node_counts_as_two_gpu_types(platform):
     for vendor in package.read(f"overlays/{platform}/platform.yaml")["spec"]["gpuTypes"].values():
         values = [value for values in vendor["values"].values() for value in values]
         assert len(values) == len(set(values)) > 0
+        assert vendor["memory"].keys() <= vendor["values"].keys()
 
 
 @pytest.mark.parametrize("platform", ["gke", "eks", "aks", "onprem"])

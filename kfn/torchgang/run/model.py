@@ -314,7 +314,7 @@ class Spec(Block):
     env_from: list[Annotated[Piece, kubernetes_type("core.v1.EnvFromSource")]] = []
     """As in a container: whole Secrets or ConfigMaps."""
     resources: Resources = Field(default_factory=Resources)
-    """For each pod. The default is 2 CPUs and 8Gi for each GPU."""
+    """For each pod. The default is 2 CPUs and 8Gi for each GPU, or the memory that suits `gpu.type`."""
     shared_memory: Size | None = None
     """The size of /dev/shm, which counts as memory when used. The default is 2Gi for each GPU."""
 
