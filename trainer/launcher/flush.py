@@ -117,7 +117,9 @@ class Flusher:
     def _listing(self, path: Path, names: set[str], number: int) -> Share | None:
         for name in sorted(name for name in names if name.startswith(f"{number}~") and name.endswith(_LISTING)):
             with contextlib.suppress(FileNotFoundError):
-                if share := decode(Share, (path / name).read_bytes()):
+                share = decode(Share, (path / name).read_bytes())
+                # The commit of a later step may have pruned a part of it.
+                if share and names.issuperset(file.path for file in share.files if "/" not in file.path):
                     return share
         return None
 

@@ -153,7 +153,8 @@ def _prune(newest: Manifest, generation: int) -> None:
     for path in set(_all(directory)) - {each.path for each in kept}:
         # A damaged one stays until it is older than all that are kept, in case someone wants to look at it.
         is_damaged = path not in sound and MANIFEST in volume.names_in(path)
-        if is_ours_and_before(path.name, kept[0].step if is_damaged else newest.step + (path in sound)):
+        is_over = path in sound or f"-g{generation}-" not in path.name
+        if is_ours_and_before(path.name, kept[0].step if is_damaged else newest.step + is_over):
             # The manifest goes first, so that a kill in the middle leaves no damaged checkpoint.
             with contextlib.suppress(OSError):
                 (path / MANIFEST).unlink()
