@@ -124,21 +124,21 @@ def test_a_new_pod_gets_the_others_compiled_kernels_and_the_gang_knows_when(open
         file.write_bytes(CONTENT)
         os.utime(file, (time.time() - age + 3600 * (not age),) * 2)
     (old, _), (new, _) = open_store("old"), open_store("new")
-    old._copy(), old.look()
+    old._share_caches(), old.look()
     assert plan().lack_caches == (1,)
     old.obey(plan().orders[0])
-    old._copy(), new.look()
+    old._share_caches(), new.look()
     assert plan().lack_caches == ()
     copied = [each for each in (tmp_path / "new-home").rglob("*") if each.is_file()]
     assert [(each.name, each.read_bytes()) for each in copied] == [("kernel.cubin", CONTENT)]
 
 
-def test_a_replica_goes_to_another_machine():
+def test_a_replica_goes_to_a_pod_of_its_own_on_another_machine():
     held = {pod: (Held(SHARE.snapshot._replace(shares=4), (pod,)),) for pod in range(4)}
     reports = {pod: Report("", pod, 0, holdings=Holdings(pod + 1, f"node{pod // 2}", held[pod])) for pod in range(4)}
     situation = replicas.Situation(0, reports, range(4), 1, (), 1, False)
     orders = replicas.plan(replicas.Plan(0), SETTINGS._replace(nodes=4), situation).orders
-    assert [(copy.port - 1) // 2 for pod in range(4) for copy in orders[pod].copies] == [1, 1, 0, 0]
+    assert [copy.port - 1 for pod in range(4) for copy in orders[pod].copies] == [2, 3, 0, 1]
 
 
 @pytest.mark.parametrize(
@@ -158,3 +158,23 @@ def test_a_gang_grows_once_it_has_trained_and_if_the_pause_is_won_back(progress,
     growth = members.Growth(warm=(2,)).timing(30, progress._replace(step=min(progress.step, 101)))
     running = [Report("", pod, 0, progress=progress._replace(pulse=1)) for pod in range(2)]
     assert growth.is_due(SETTINGS._replace(nodes=3, min_nodes=2), 39, running) is grows
+
+
+def plan_for(*held, before=None, started_from=()):
+    reports = {0: Report("", 0, 0, holdings=Holdings(1, "", held))}
+    return replicas.plan(
+        before or replicas.Plan(0), SETTINGS, replicas.Situation(0, reports, [0], 2, started_from, 2, False)
+    )
+
+
+def test_a_generation_that_takes_no_snapshot_owes_the_volume_the_one_it_started_from():
+    assert plan_for(Held(SHARE.snapshot, (0,)), started_from=("step-1",)).owed == {"checkpoints": SHARE.snapshot}
+
+
+def test_the_saved_step_of_one_loop_is_not_taken_for_the_next_ones():
+    first = Held(Snapshot(2, 1, "step-1000", 1000, 1, "first"), (0,), is_committed=True)
+    second = Held(Snapshot(2, 2, "step-100", 100, 1, "second"), (0,))
+    both = plan_for(first, second)
+    assert (both.orders[0].saved, both.orders[0].in_memory) == (0, 100)
+    after_a_loss = plan_for(first, before=both)
+    assert (after_a_loss.orders[0].saved, after_a_loss.lost) == (0, (second.snapshot,))

@@ -11,7 +11,7 @@ import json
 import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +19,13 @@ from torchgang_gang.keeper import ANSWER_SECONDS
 from torchgang_gang.protocol import Orders
 from torchgang_gang.settings import Settings
 from torchgang_runtime import checkpoints, contract, lease, volume
-from torchgang_runtime.checkpoints import MANIFEST, WHOLE, Manifest
+from torchgang_runtime.checkpoints import MANIFEST, UNCHANGED, WHOLE, Manifest
 from torchgang_runtime.codec import decode, encode
 from torchgang_runtime.log import Log
-from torchgang_runtime.snapshots import PodMemory, Share
+from torchgang_runtime.snapshots import FLUSHING, STORED, PodMemory, Share
 
 RETRY_SECONDS = 0.5
+RECHECK_SECONDS = 10.0  # for a share that is written. Only the first one's pod keeps looking for the others
 FENCE_SECONDS = 1.0  # between two looks at the lease
 SLOW_FLUSH_SECONDS = 60.0
 _LISTING = ".listing"
@@ -46,7 +47,7 @@ class Flusher:
         self.flushed: frozenset[str] = frozenset()  # keys of shares
         self._error, self._is_lasting = "", False
         self._advanced_at: float | None = None
-        self._began_at, self._fenced_at = 0.0, -math.inf
+        self._began_at, self._checked_at, self._fenced_at = 0.0, 0.0, -math.inf
         self._torn_since: dict[Path, float] = {}
 
     def problem(self) -> tuple[str, bool]:
@@ -58,15 +59,20 @@ class Flusher:
         return problem, self._is_lasting or stuck > self._settings.meet_seconds
 
     def work(self) -> float | None:
-        shares, stored = {each.key: each for each in self._memory.shares()}, self._memory.stored()
+        shares, stored = {each.key: each for each in self._memory.shares()}, self._memory.marked(STORED)
         self.flushed = self.flushed.intersection(shares)
         due = [shares[key] for key in self.orders.flushes if key in shares and shares[key].snapshot.name not in stored]
+        for name in self._memory.marked(FLUSHING) - {share.snapshot.name for share in due}:
+            (self._memory.root / f"{name}{FLUSHING}").unlink(missing_ok=True)
         if not due or self._is_lasting:
             self._advanced_at, self._error = None, self._error if self._is_lasting else ""
             return None
         if self._advanced_at is None:
             self._advanced_at = self._began_at = time.monotonic()
-        pause = 0.0 if any(share.key not in self.flushed for share in due) else RETRY_SECONDS
+        if time.monotonic() - self._checked_at < RECHECK_SECONDS:
+            due = [share for share in due if share.key not in self.flushed or not share.number]
+        else:
+            self._checked_at = time.monotonic()
         try:
             with contextlib.suppress(_Withdrawn), volume.writing_to(self._experiment):
                 for share in due:
@@ -75,20 +81,21 @@ class Flusher:
         except contract.SettingsError as error:
             self._error, self._is_lasting = str(error), True
         except OSError as error:
-            self._error, pause = f"the output volume fails: {error}", RETRY_SECONDS
+            self._error = f"the output volume fails: {error}"
         self._on_change()
-        return pause
+        return RETRY_SECONDS
 
     def _flush(self, share: Share) -> None:
         snapshot = share.snapshot
         path = Path(os.path.normpath(self._experiment.resolve() / snapshot.directory / snapshot.name))
         self._go_on(share)
+        self._memory.mark(snapshot.name, FLUSHING)
         names = volume.names_in(path)
-        if MANIFEST not in names and not self._listing(path, names, share.number):
+        if MANIFEST not in names and not self._listed(path, names, {share.number}):
             self._write(share, path)
             names = volume.names_in(path)
         if self._commit(share, path, names):
-            self._memory.note_stored(snapshot.name)
+            self._memory.mark(snapshot.name, STORED)
         self.flushed |= {share.key}
 
     def _write(self, share: Share, path: Path) -> None:
@@ -114,14 +121,15 @@ class Flusher:
         listing = encode(share._replace(files=tuple(files))).encode()
         volume.create(path / f"{share.number}~{mark}{_LISTING}", listing, has_rivals=False)
 
-    def _listing(self, path: Path, names: set[str], number: int) -> Share | None:
-        for name in sorted(name for name in names if name.startswith(f"{number}~") and name.endswith(_LISTING)):
+    def _listed(self, path: Path, names: set[str], numbers: Container[int]) -> dict[int, Share]:
+        """Those whose files are all there: the commit of a later step may have pruned some."""
+        there = names | {f"../{UNCHANGED}/{name}" for name in volume.names_in(path.with_name(UNCHANGED))}
+        shares: dict[int, Share] = {}
+        for name in sorted(name for name in names if name.endswith(_LISTING) and int(name.split("~")[0]) in numbers):
             with contextlib.suppress(FileNotFoundError):
-                share = decode(Share, (path / name).read_bytes())
-                # The commit of a later step may have pruned a part of it.
-                if share and names.issuperset(file.path for file in share.files if "/" not in file.path):
-                    return share
-        return None
+                if (share := decode(Share, (path / name).read_bytes())) and there >= {f.path for f in share.files}:
+                    shares.setdefault(share.number, share)
+        return shares
 
     def _commit(self, own: Share, path: Path, names: set[str]) -> bool:
         """Whether it is a checkpoint by now."""
@@ -136,10 +144,10 @@ class Flusher:
         snapshot = own.snapshot
         if len({name.partition("~")[0] for name in names if name.endswith(_LISTING)}) < snapshot.shares:
             return False
-        shares = list(filter(None, (self._listing(path, names, number) for number in range(snapshot.shares))))
+        shares = self._listed(path, names, range(snapshot.shares))
         if len(shares) < snapshot.shares:
             return False
-        files = {file.name: file for share in shares for file in share.files}
+        files = {file.name: file for share in shares.values() for file in share.files}
         seconds = round(time.monotonic() - self._began_at, 3)
         self._fenced_at -= FENCE_SECONDS
         self._go_on(own)

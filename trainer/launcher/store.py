@@ -18,7 +18,7 @@ from torchgang_gang.settings import Settings
 from torchgang_runtime import checkpoints, contract, volume
 from torchgang_runtime.checkpoints import UNCHANGED, Content, StoredFile
 from torchgang_runtime.log import Log
-from torchgang_runtime.snapshots import LEAST_SPARE_BYTES, PodMemory, Share
+from torchgang_runtime.snapshots import FLUSHING, LEAST_SPARE_BYTES, STORED, PodMemory, Share
 
 from .caches import Caches
 from .flush import Flusher
@@ -41,6 +41,7 @@ class Store:
         self._orders, self.holdings = Orders(), Holdings()
         self._lock = threading.RLock()
         self._incoming: collections.Counter[Share] = collections.Counter()  # with the number of its connections
+        self._admitted: dict[Share, int] = {}  # with the bytes that it needs
         self._tried_at: dict[Copy, float] = {}
         self._warnings: set[str] = set()
         self._room, self._counted_at, self.is_training = 0, 0.0, False
@@ -51,7 +52,10 @@ class Store:
         self._mind_memory()
         self.tidy()
         threading.Thread(target=self._courier.serve, args=[listener, self._receiver_for], daemon=True).start()
-        self._threads = [Background(loop, work) for work in (self._watch, self._copy, self._flusher.work, self._stock)]
+        self._threads = [
+            Background(loop, work)
+            for work in (self._watch, self._copy, self._share_caches, self._flusher.work, self._stock)
+        ]
 
     def obey(self, orders: Orders) -> None:
         if orders != self._orders:
@@ -69,7 +73,12 @@ class Store:
 
     def look(self) -> None:
         with self._lock:
-            stored, flushes, flushed, held = self._memory.stored(), self._orders.flushes, self._flusher.flushed, []
+            stored, flushes, flushed, held = (
+                self._memory.marked(STORED),
+                self._orders.flushes,
+                self._flusher.flushed,
+                [],
+            )
             for snapshot, group in itertools.groupby(self._memory.shares(), lambda each: each.snapshot):
                 numbers = {each.key: each.number for each in group}
                 begun, done = (tuple(numbers[key] for key in numbers if key in keys) for keys in (flushes, flushed))
@@ -98,8 +107,10 @@ class Store:
             with contextlib.suppress(OSError):  # it is full, and is about to be emptied
                 memory.note_room(room)
         if size > room:
+            self.look()  # so that the leader knows what goes missing
             memory.free()
-            oldest_first = [each.snapshot.name for each in memory.shares()]
+            flushing = memory.marked(FLUSHING)
+            oldest_first = sorted((each.snapshot.name for each in memory.shares()), key=flushing.__contains__)
             for name in dict.fromkeys([*oldest_first, *(e.partition(".")[0] for e in volume.names_in(memory.root))]):
                 if name.startswith("step-") and memory.size(with_spares=True) > room:
                     self._warn("the workers need the memory that snapshots had. Raise resources.limits.memory.")
@@ -127,27 +138,30 @@ class Store:
             memory.add_spare(sizes[len(sizes) // 2])
         return LARGE_LOOK_SECONDS
 
-    def _copy(self) -> float:
+    def _copy(self) -> float | None:
+        shares = {each.key: each for each in self._memory.shares()}
+        self._tried_at = {copy: at for copy, at in self._tried_at.items() if copy in self._orders.copies}
+        for copy in (each for each in self._orders.copies if each.key in shares):
+            if copy in self._orders.copies and time.monotonic() - self._tried_at.get(copy, 0.0) > RETRY_SECONDS:
+                self._send(copy, shares[copy.key])
+                self._tried_at[copy] = time.monotonic()
+        return RETRY_SECONDS if self._orders.copies else None
+
+    def _share_caches(self) -> float:
         if time.monotonic() - self._counted_at > COUNT_SECONDS:
             self._counted_at = time.monotonic()
             self._caches.recount()
-        shares = {each.key: each for each in self._memory.shares()}
-        self._tried_at = {copy: at for copy, at in self._tried_at.items() if copy in self._orders.copies}
-        for copy in self._orders.copies:
-            if copy in self._orders.copies and time.monotonic() - self._tried_at.get(copy, 0.0) > RETRY_SECONDS:
-                self._send(copy, shares.get(copy.key))
-                self._tried_at[copy] = time.monotonic()
-        return RETRY_SECONDS if self._orders.copies else COUNT_SECONDS
+        offer = None
+        for copy in (each for each in self._orders.copies if not each.key):
+            with contextlib.suppress(OSError, ValueError):  # that pod then compiles for itself
+                self._courier.send(offer := offer or self._caches.offer(), self._caches.place, copy)
+        return COUNT_SECONDS
 
-    def _send(self, copy: Copy, share: Share | None) -> None:
-        directory = self._memory.root / copy.key
+    def _send(self, copy: Copy, share: Share) -> None:
         try:
-            if share:
-                self._courier.send(share, lambda file: directory / file.name, copy)
-            elif not copy.key:
-                self._courier.send(self._caches.offer(), self._caches.place, copy)
+            self._courier.send(share, lambda file: self._memory.root / share.key / file.name, copy)
         except (OSError, ValueError) as error:
-            if share and copy in self._tried_at and copy in self._orders.copies:
+            if copy in self._tried_at and copy in self._orders.copies:
                 self._explain(share, copy, error)
 
     def _explain(self, share: Share, copy: Copy, error: Exception) -> None:
@@ -177,8 +191,9 @@ class Store:
             with self._lock:
                 self._incoming[share] += 1
                 lacking = memory.begin(share)
-                if self._incoming[share] == 1:
-                    self._make_room(share, sum(file.size for file in lacking))
+                if share not in self._admitted:
+                    self._make_room(share, sum(self._admitted.values()) + (size := sum(file.size for file in lacking)))
+                    self._admitted[share] = size
             yield lacking
         finally:
             with self._lock:
@@ -187,18 +202,20 @@ class Store:
                 self._incoming -= collections.Counter([share])
                 if share not in self._incoming:
                     memory.discard_unsealed(share.key)
+                    self._admitted.pop(share, None)
                 self.look()
 
     def write(self, share: Share, file: StoredFile, content: Content) -> None:
         self._memory.write(share, file, content)
 
     def _make_room(self, share: Share, size: int) -> None:
-        """For what a pod hands over, all give way but the snapshot before."""
+        """For what a pod hands over, all give way but the snapshot before and one that is being flushed."""
         memory, own = self._memory, share.snapshot
         older = sorted(
             {e.snapshot for e in memory.shares() if e.snapshot < own and e.snapshot.directory == own.directory}
         )
-        for snapshot in [*(older[:-1] if own.urgency else ()), None]:
+        others = [each for each in older[:-1] if own.urgency and each.name not in memory.marked(FLUSHING)]
+        for snapshot in [*others, None]:
             if memory.size(with_spares=False) + size <= self._room:
                 return
             memory.drop([snapshot.name] if snapshot else [])

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import math
 import os
 import shutil
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent import futures
 from enum import Enum
 from pathlib import Path
@@ -18,7 +19,7 @@ from typing import Any, NamedTuple
 from torchgang_runtime import checkpoints, contract, volume
 from torchgang_runtime.checkpoints import UNCHANGED, Content, Manifest, StoredFile
 from torchgang_runtime.lease import exit_if_superseded, own_generation
-from torchgang_runtime.snapshots import USABLE_SHARE, PodMemory, Share, Snapshot
+from torchgang_runtime.snapshots import FLUSHING, STORED, USABLE_SHARE, PodMemory, Share, Snapshot
 
 from .control_group import ControlGroup
 from .storage import Storage
@@ -27,12 +28,13 @@ from .storage import Storage
 MEMORY_SHARE, VOLUME_SHARE = 0.03, 1 / 60
 LEAST_SECONDS = 2.0
 POLL_SECONDS = 0.05
+PATIENCE_SECONDS = 30.0  # for the launchers to make room
 
 
 class Occasion(Enum):
     TIMER = "timer"
     ASKED = "the script's own, which is flushed at once"
-    STOP = "as before, and there is no time to wait for room"
+    STOP = "as before, and there is no time for the volume"
     HELD = "the ranks are about to write it to the volume themselves"
 
 
@@ -53,7 +55,8 @@ class Draft(NamedTuple):
 class Saver(Storage):
     def __init__(self, directory: Path, control: ControlGroup, pulse: Callable[[], None]) -> None:
         super().__init__(directory, control, pulse)
-        self._saved_at, self._memory_seconds = time.monotonic(), 0.0
+        self._saved_at = self._taken_at = time.monotonic()
+        self._memory_seconds = 0.0
         self._snapshots, self.attempts, self.has_room = 0, 0, bool(self.memory)
         self._sealing: threading.Thread | None = None
 
@@ -97,14 +100,18 @@ class Saver(Storage):
             for file in memory.begin(share):
                 memory.write(share, file, draft.contents[file.name])
                 self.pulse()
+            if occasion is not Occasion.TIMER:
+                _seal(memory, share)
         except OSError:  # it is full after all, or the launcher has had to empty it
             has_failed = 1
         if self.control.largest(has_failed)[0]:
             self._drop([draft.name])
             return None
-        self._sealing = threading.Thread(target=_seal, args=(memory, share))
-        self._sealing.start()
-        self._saved_at, self._snapshots = time.monotonic(), self._snapshots + 1
+        if occasion is Occasion.TIMER:
+            self._sealing = threading.Thread(target=_try_to_seal, args=(memory, share))
+            self._sealing.start()
+        self._saved_at = self._taken_at = time.monotonic()
+        self._snapshots += 1
         # Only the first ones must fill fresh pages.
         writing = self._saved_at - began
         writing = min(writing, sum(each.size for each in files) / 3e9) if self._snapshots <= 3 else writing
@@ -151,7 +158,7 @@ class Saver(Storage):
         self.wait()
         for share in self._own_shares():
             if self.memory and share.snapshot.step == draft.step:
-                self.memory.note_stored(share.snapshot.name)
+                self.memory.mark(share.snapshot.name, STORED)
         self._drop({share.snapshot.name for share in self._own_shares() if share.snapshot.step < draft.step})
         return True
 
@@ -175,26 +182,35 @@ class Saver(Storage):
         still = sum(size for name, size in draft.sizes.items() if name.startswith(UNCHANGED))
         unit = int(os.environ.get("LOCAL_WORLD_SIZE", "1")) * (1 + (int(os.environ.get(contract.NODES, "1")) > 1))
         changing, still = (unit * each for each in self.control.largest(sum(draft.sizes.values()) - still, still))
-        deadline = time.monotonic() + (60 if occasion is Occasion.ASKED else 0)
-        while True:
-            room, is_over = memory.room(), time.monotonic() >= deadline
-            new = changing + still * (not self.files_at_hand())
-            short, is_full, has_waited = self.control.largest(
-                2 * changing + still - room, memory.size(with_spares=False) + new > room, is_over
+        new = changing + still * (not self.files_at_hand())
+        short, has_waited = self.control.largest(
+            2 * changing + still - memory.room(), time.monotonic() - self._taken_at > PATIENCE_SECONDS
+        )
+        if short > 0 and self.has_room:
+            self.control.say(
+                "warning: the pods have no room for snapshots, so the state is saved to the volume, and a lost pod "
+                f"costs more. {math.ceil(short / USABLE_SHARE / 2**30)}Gi more in resources.limits.memory would do."
             )
-            if short > 0 and self.has_room:
-                self.control.say(
-                    f"warning: the pods have no room for snapshots, so the state is saved to the volume, and a lost "
-                    f"pod costs more. {math.ceil(short / USABLE_SHARE / 2**30)}Gi more in resources.limits.memory "
-                    "would do."
-                )
-            self.has_room = short <= 0
-            if short > 0 or not is_full or has_waited:
-                break
-            time.sleep(POLL_SECONDS)
-        if self.has_room and is_full and occasion is not Occasion.TIMER:
-            self._drop([each.name for each in sorted({share.snapshot for share in self._own_shares()})[:-1]])
-        return (not is_full or occasion is not Occasion.TIMER) if self.has_room else None
+        self.has_room = short <= 0
+        if not self.has_room:
+            return None
+        turns = self._dispensable(memory, occasion) if has_waited or occasion is not Occasion.TIMER else ()
+        for names in itertools.chain([None], turns):
+            if names is not None:
+                self._drop(names)
+                self.control.barrier()
+            if not self.control.largest(memory.size(with_spares=False) + new > memory.room())[0]:
+                return True
+        return False if occasion is Occasion.TIMER else None
+
+    def _dispensable(self, memory: PodMemory, occasion: Occasion) -> Iterator[Collection[str]]:
+        """Names of snapshots, from those that are missed the least."""
+        stored, flushing = (set[str]().union(*self.control.gather(memory.marked(each))) for each in (STORED, FLUSHING))
+        own = [each.snapshot.name for each in self._own_shares()]
+        yield set(own) - (flushing - stored or set(own[-1:]))
+        yield stored
+        if occasion is Occasion.STOP:
+            yield own
 
     def _commit(self, manifest: Manifest, grace: float) -> None:
         with contextlib.ExitStack() as undo:
@@ -213,9 +229,13 @@ class Saver(Storage):
 
 def _seal(memory: PodMemory, share: Share) -> None:
     known = {file.name: file for each in memory.shares() for file in each.files if file.name.startswith(UNCHANGED)}
+    files = (
+        known.get(f.name) or StoredFile(f.name, *checkpoints.checksum(memory.root / share.key / f.name))
+        for f in share.files
+    )
+    memory.seal(share._replace(files=tuple(files)))
+
+
+def _try_to_seal(memory: PodMemory, share: Share) -> None:
     with contextlib.suppress(OSError):  # the launcher has needed the memory
-        files = (
-            known.get(f.name) or StoredFile(f.name, *checkpoints.checksum(memory.root / share.key / f.name))
-            for f in share.files
-        )
-        memory.seal(share._replace(files=tuple(files)))
+        _seal(memory, share)

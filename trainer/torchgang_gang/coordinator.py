@@ -276,6 +276,8 @@ def _decide(state: Coordinator) -> None:
 
 
 def _plan_snapshots(state: Coordinator) -> None:
+    if not state.keeper.generation and not state.keeper.lease.generation:
+        return  # until a new leader has read the lease, its predecessor's orders stand
     reports = {pod: peer.report for pod, peer in state.peers.items()}
     ranked: Collection[int] = state.participants
     if state.stage is Stage.RENDEZVOUS:
@@ -497,7 +499,8 @@ def _end_generation(state: Coordinator) -> None:
 def _finish(state: Coordinator) -> None:
     """Every pod has put its results on the volume. The marker follows the last flush, unless the lease was lost."""
     # Ranks that have run out of room drop their snapshots, and save to the volume.
-    if any(each.step > state.progress.saved for each in state.plan.lost):
+    saved = {state.plan.newest.directory: state.progress.saved}
+    if any(each.step > saved.get(each.directory, -1) for each in state.plan.lost):
         state.restart = Cause(Reason.POD_LOST, "the last snapshot was lost before it was on the volume")
         state.tally = state.tally._replace(kills=state.tally.kills + 1)
         _end_generation(state)

@@ -5,6 +5,7 @@ They follow from what the pods say they hold, so a new leader comes to the same 
 
 from __future__ import annotations
 
+import bisect
 import collections
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -36,7 +37,8 @@ class Plan(NamedTuple):
     flush_seconds: float | None = None  # what the last one took
     orders: Mapping[int, Orders] = {}  # by pod
     start_from: tuple[str, ...] = ()
-    saved: int = 0
+    newest: Snapshot = Snapshot()  # seen in this generation. Its directory's steps are the ones to show
+    saved: Mapping[str, int] = {}  # by directory
     owed: Mapping[str, Snapshot] = {}  # by directory: the generation's newest, until it is on the volume
     lost: tuple[Snapshot, ...] = ()  # those of them that are not whole
     is_at_hand: bool = True  # the pods that will have ranks can have the newest state
@@ -63,7 +65,7 @@ def plan(before: Plan, settings: Settings, situation: Situation) -> Plan:
 class _Planner:
     def __init__(self, before: Plan, settings: Settings, situation: Situation) -> None:
         self._settings, self._situation = settings, situation
-        self._plan = Plan(*before[:3], saved=before.saved, owed=before.owed)
+        self._plan = Plan(*before[:3], newest=before.newest, saved=before.saved, owed=before.owed)
         self._pods = {pod: each for pod, each in sorted(situation.reports.items()) if each.holdings.port}
         self._staying = {pod for pod, each in self._pods.items() if not (each.is_leaving or situation.is_ending)}
         self._ranked = self._staying & set(situation.ranked)
@@ -71,11 +73,11 @@ class _Planner:
         self._flushes: dict[int, list[str]] = collections.defaultdict(list)
         self._drops: set[str] = set()
         self._latest: list[str] = []
-        self._in_memory = 0
+        self._in_memory: dict[str, int] = {}
+        self._rings: dict[bool, tuple[list[tuple[str, int]], int]] = {}
 
     def run(self) -> Plan:
         directories = self._find()
-        # The last is the one that is being trained on, and its steps are the ones to show.
         for found in directories.values():
             self._plan_directory(found)
         whole = {each.snapshot for found in directories.values() for each in found if each.is_among(self._pods)}
@@ -99,7 +101,7 @@ class _Planner:
                     each.holders.setdefault(number, []).append(pod)
         directories: dict[str, list[_Whereabouts]] = {}
         for snapshot in sorted(found):
-            directories[snapshot.directory] = [*directories.pop(snapshot.directory, ()), found[snapshot]]
+            directories.setdefault(snapshot.directory, []).append(found[snapshot])
         return directories
 
     def _plan_directory(self, found: list[_Whereabouts]) -> None:
@@ -128,7 +130,7 @@ class _Planner:
 
         latest = floor if generation and safe else newest.snapshot
         self._latest += [latest.name] if latest > stored and token else []
-        self._in_memory = floor.step if self._staying else newest.snapshot.step
+        self._in_memory[newest.snapshot.directory] = floor.step if self._staying else newest.snapshot.step
         self._note(
             start_from=(*self._plan.start_from, *[e.snapshot.name for e in whole if e.is_among(self._ranked)][-1:])
         )
@@ -154,12 +156,17 @@ class _Planner:
     def _note_stored(self, newest: Snapshot, stored: Snapshot) -> None:
         plan, now = self._plan, self._situation.now
         owed = dict(plan.owed)
-        if newest.generation == self._situation.generation:
+        if newest.generation == self._situation.generation or (
+            self._situation.generation and newest.name in self._situation.started_from
+        ):
             owed[newest.directory] = max(newest, owed.get(newest.directory, newest))
         if stored >= owed.get(newest.directory, stored):
             owed.pop(newest.directory, None)
-        self._note(owed=owed, saved=stored.step or plan.saved)
-        if stored.step and stored.step != plan.saved and plan.flush_began_at is not None:
+        before = plan.saved.get(newest.directory, 0)
+        self._note(
+            owed=owed, saved={**plan.saved, newest.directory: stored.step or before}, newest=max(newest, plan.newest)
+        )
+        if stored.step > before and plan.flush_began_at is not None:
             self._note(flushed_at=now, flush_began_at=None, flush_seconds=now - plan.flush_began_at)
 
     def _choose_flush(self, unsaved: list[_Whereabouts], newest: _Whereabouts) -> list[_Whereabouts]:
@@ -197,15 +204,15 @@ class _Planner:
                 self._order(Share(found.snapshot, number).key, holders[-1], self._partner(holders, pool))
 
     def _partner(self, holders: list[int], pool: set[int]) -> int | None:
-        """The next in the ring that would not go with the same machine."""
-        source, nodes = holders[-1], self._settings.nodes
-        ring = (pod % nodes for pod in range(source + 1, source + nodes))
-        first = None
-        for pod in (pod for pod in ring if pod in pool and pod not in holders):
-            if self._pods[pod].holdings.node != self._pods[source].holdings.node:
-                return pod
-            first = pod if first is None else first
-        return first
+        """So far on in a ring of the pods that it is on another machine, and no other pod's partner."""
+        if (key := pool is self._ranked) not in self._rings:
+            ring = sorted((self._pods[pod].holdings.node, pod) for pod in pool)
+            most = max(collections.Counter(node for node, _ in ring).values(), default=0)
+            self._rings[key] = ring, min(most, len(ring) // 2)
+        ring, stride = self._rings[key]
+        first = bisect.bisect_left(ring, (self._pods[holders[-1]].holdings.node, holders[-1])) + stride
+        pods = (ring[(first + further) % len(ring)][1] for further in range(len(ring)))
+        return next((pod for pod in pods if pod not in holders), None)
 
     def _share_caches(self) -> None:
         donors = [each for each in self._pods.values() if each.generation and each.pod in self._staying]
@@ -234,8 +241,8 @@ class _Planner:
             drops=tuple(name for name in own if name in self._drops),
             latest=tuple(self._latest),
             may_leave=report.is_leaving and not report.is_busy and not is_needed,
-            saved=plan.saved,
-            in_memory=self._in_memory,
+            saved=plan.saved.get(plan.newest.directory, 0),
+            in_memory=self._in_memory.get(plan.newest.directory, 0),
         )
 
     def _note(self, **fields: object) -> None:

@@ -74,7 +74,8 @@ def write_files(
     """One writer's share of a checkpoint. `mark` tells its files from those of another that writes the same share."""
     earlier = _sound(path.parent) if any(name.startswith(UNCHANGED) for name in contents) else []
     newest = next(filter(None, map(read_manifest, reversed(earlier))), None)
-    known, files = newest.files if newest else {}, []
+    there, files = volume.names_in(path.with_name(UNCHANGED)) if newest else (), []
+    known = {name: file for name, file in (newest.files if newest else {}).items() if Path(file.path).name in there}
     for name, content in contents.items():
         if not name.startswith(UNCHANGED):
             files.append(write_file(path, StoredFile(name, path=f"{mark}~{name}" if mark else name), content, on_block))

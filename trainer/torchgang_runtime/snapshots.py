@@ -3,6 +3,7 @@
 NAME.N/       rank N's share of the snapshot NAME. A file that an earlier share has too is a link to that
 NAME.N.json   seals the share, and lists its files
 NAME.stored   the same state is on the volume
+NAME.flushing the launcher is writing it there
 spare/        files to write over, since fresh pages are ten times slower
 room          the bytes that all this may take, as the launcher sees it
 """
@@ -20,6 +21,7 @@ from .checkpoints import UNCHANGED, Content, StoredFile
 from .codec import decode, encode
 from .volume import names_in, replace_file
 
+STORED, FLUSHING = ".stored", ".flushing"
 LEAST_SPARE_BYTES = 1 << 22
 USABLE_SHARE = 0.85  # of the memory limit. The rest is for what the workers take before the launcher can give way
 
@@ -126,11 +128,11 @@ class PodMemory:
                     sizes[found.st_ino] = found.st_size
         return sum(sizes.values())
 
-    def note_stored(self, name: str) -> None:
-        (self.root / f"{name}.stored").touch()
+    def mark(self, name: str, mark: str) -> None:
+        (self.root / f"{name}{mark}").touch()
 
-    def stored(self) -> set[str]:
-        return {name.removesuffix(".stored") for name in names_in(self.root) if name.endswith(".stored")}
+    def marked(self, mark: str) -> set[str]:
+        return {name.removesuffix(mark) for name in names_in(self.root) if name.endswith(mark)}
 
     def note_room(self, room: int) -> None:
         replace_file(self.root / "room", str(room).encode())
