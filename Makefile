@@ -32,8 +32,8 @@ run: install ## train on Fashion-MNIST with two ranks, on this machine
 test: install .venv/.dev $(FOR_TEST) ## the tests that need no cluster or other server
 	.venv/bin/pytest $(ELSEWHERE:%=--ignore tests/%) --numprocesses $(WORKERS) --dist loadgroup $(ARGS)
 
-slow: install .venv/.dev $(FOR_TEST) ## the tests that install packages, or run the manual's commands that train
-	.venv/bin/pytest tests/install --numprocesses 2 --dist loadfile $(ARGS)
+slow: install .venv/.dev $(FOR_TEST) ## the tests that install packages, or run the manual's commands that train, such as the drills
+	.venv/bin/pytest tests/install tests/drills/test_transformer.py --numprocesses 2 --dist loadfile $(ARGS)
 
 e2e: install .venv/.dev $(FOR_E2E) ## train on a real two-node cluster, started here (Linux, root)
 	.venv/bin/pytest tests/e2e --verbose --durations 0 --durations-min 20 $(ARGS)
@@ -45,13 +45,13 @@ lab: install .venv/.dev .tools/cluster/.installed ## a shell beside a test clust
 	.venv/bin/python -m tests.lab $(ADDONS)
 
 drill: install .venv/.dev ## evict and kill the examples of users' own loops; downloads a small model
-	.venv/bin/pytest tests/drills --verbose $(ARGS)
+	.venv/bin/pytest tests/drills/test_examples.py --verbose $(ARGS)
 
 images: install .venv/.dev ## run the Dockerfiles' steps with no Docker; downloads what they do
 	.venv/bin/pytest tests/images --verbose $(ARGS)
 
 gpu: install .venv/.dev ## test and benchmark the CUDA path; needs an NVIDIA GPU
-	.venv/bin/pytest tests/gpu $(ARGS)
+	DRILL_GPUS=1 .venv/bin/pytest tests/gpu tests/drills/test_transformer.py $(ARGS)
 	@.venv/bin/python scripts/fashion_mnist.py data
 	PYTHONPATH=trainer:trainer/classifier .venv/bin/torchrun --module bench.gpu
 

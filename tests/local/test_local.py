@@ -175,9 +175,11 @@ def test_continue_passes_over_an_experiment_that_has_nothing_to_go_on_from(tmp_p
 
 
 def test_a_drill_reports_the_steps_that_each_fault_cost(tmp_path):
-    done = run([*own_script(tmp_path, SCRIPTS / "counter.py"), "--drill", "evict,kill,evict", "--drill-seed", "1"])
+    command = own_script(tmp_path, SCRIPTS / "counter.py", env={"STARTS_SLOWLY": "1"})
+    done = run([*command, "--drill", "evict,kill,evict", "--drill-seed", "1"])
     assert done.returncode == 0, done.stderr
     faults = re.findall(r"drill: pod (\d) (\w+) at step (\d+): (\d+) steps lost, [\d.]+ s lost", done.stdout)
+    assert "before any step, and will be again" in done.stderr
     assert [kind for _, kind, _, _ in faults] == ["evicted", "killed", "evicted"]
     # The script saves only when told to stop, and pod 0 does the saving.
     killed_pod, since_the_save = faults[1][0], int(faults[1][2]) - int(faults[0][2])
@@ -205,6 +207,13 @@ def test_a_gpu_run_on_a_machine_with_none_is_told_the_flag(tmp_path):
     command = own_script(tmp_path, "", nodes=1, gpu={"count": 1})
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
     assert "this machine has none. To run on the CPU, add --set gpu.count=0" in done.stderr
+
+
+@pytest.mark.parametrize(("gpus", "seen"), [("3,3", ["3 pod-0", "3 pod-1"]), ("3,5", ["3 None", "5 None"])])
+def test_pods_that_share_a_gpu_are_two_hosts_to_nccl(tmp_path, monkeypatch, gpus, seen):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", gpus)
+    script = "from os import getenv; print('sees', getenv('CUDA_VISIBLE_DEVICES'), getenv('NCCL_HOSTID'))"
+    assert sorted(re.findall(r"sees (.*)", run(own_script(tmp_path, script, gpu={"count": 1})).stderr)) == seen
 
 
 @pytest.mark.parametrize(

@@ -18,8 +18,8 @@ if os.environ["NODE_RANK"] != "0":
 
 checkpoint = Path(os.environ["TORCHGANG_OUTPUT_DIR"], "step")
 first = int(checkpoint.read_text()) if checkpoint.exists() else 0
-if os.environ["TORCHGANG_GENERATION"] == "1":
-    print("a long start, in which no fault must fall")
+if "STARTS_SLOWLY" in os.environ and os.environ["TORCHGANG_GENERATION"] == "1":
+    print("a long start, in which a fault does not count")
     time.sleep(3.5)
 progress = ProgressFile(first, TOTAL)
 for step in range(first + 1, TOTAL + 1):

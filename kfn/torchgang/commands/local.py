@@ -50,6 +50,19 @@ def _check_seconds(ctx: click.Context, param: click.Parameter, seconds: float) -
     return seconds
 
 
+drill_option = click.option(
+    "--drill",
+    default="",
+    metavar="evict,kill,...",
+    callback=_parse_drill,
+    help="Evict or kill a pod for each word, and report the steps and seconds lost.",
+)
+seed_option = click.option("--drill-seed", default=0, help="Decides which pods the drill strikes, and when.")
+verify_option = click.option(
+    "--verify", is_flag=True, help="Also run undisturbed, and fail unless the drill has changed no bit."
+)
+
+
 @click.command("local", short_help="Run a Run's pods as processes on this machine.")
 @path_argument
 @set_option
@@ -64,14 +77,8 @@ def _check_seconds(ctx: click.Context, param: click.Parameter, seconds: float) -
     callback=_parse_volumes,
     help="Let a directory stand for another volume of the pod. May be repeated.",
 )
-@click.option(
-    "--drill",
-    default="",
-    metavar="evict,kill,...",
-    callback=_parse_drill,
-    help="Evict or kill a pod for each word, and report the steps and seconds lost.",
-)
-@click.option("--drill-seed", default=0, show_default=True, help="Decides which pods the drill strikes, and when.")
+@drill_option
+@seed_option
 @click.option(
     "--replace-after",
     default=0.0,
@@ -79,7 +86,7 @@ def _check_seconds(ctx: click.Context, param: click.Parameter, seconds: float) -
     callback=_check_seconds,
     help="How long a lost pod stays away. By default it is replaced at once.",
 )
-@click.option("--verify", is_flag=True, help="Also run undisturbed, and fail unless the drill has changed no bit.")
+@verify_option
 def command(
     path: Path,
     overrides: tuple[str, ...],
@@ -96,15 +103,21 @@ def command(
 
     The same command again resumes.
     """
-    if verify and continues:
-        raise click.UsageError("--verify compares with a run from step 0, which --continue is not. Leave one out.")
+    start = starter(drill, drill_seed, replace_after, verify=verify, continues=continues)
     history = functools.partial(earlier_here, output_dir) if continues else None
     objects, large_code = render_sendable(functools.partial(render_request, path), overrides, history, say)
-    start = functools.partial(
-        run_verified if verify else run_locally, drill_kinds=drill, drill_seed=drill_seed, replace_after=replace_after
-    )
     storage = LocalStorage(objects=objects, data_dir=data_dir, output_dir=output_dir, volume_dirs=volume_dirs)
     run_here(storage, large_code, start)
+
+
+def starter(
+    drill: list[str], seed: int = 0, replace_after: float = 0, *, verify: bool, continues: bool
+) -> Callable[[LocalStorage], Outcome]:
+    if verify and continues:
+        raise click.UsageError("--verify compares with a run from step 0, which --continue is not. Leave one out.")
+    return functools.partial(
+        run_verified if verify else run_locally, drill_kinds=drill, drill_seed=seed, replace_after=replace_after
+    )
 
 
 def earlier_here(output_dir: Path, run: str, _: object) -> list[Earlier]:
@@ -112,7 +125,7 @@ def earlier_here(output_dir: Path, run: str, _: object) -> list[Earlier]:
 
 
 def run_here(
-    storage: LocalStorage, large_code: list[list[SourceFile]], start: Callable[[LocalStorage], Outcome] = run_locally
+    storage: LocalStorage, large_code: list[list[SourceFile]], start: Callable[[LocalStorage], Outcome]
 ) -> None:
     data_dir, output_dir = storage.data_dir, storage.output_dir
     for directory in (data_dir, output_dir):

@@ -9,7 +9,15 @@ import click
 
 from torchgang.cluster.actions.submit import earlier_experiments
 from torchgang.commands.init import name_after
-from torchgang.commands.local import DIRECTORY, earlier_here, run_here
+from torchgang.commands.local import (
+    DIRECTORY,
+    drill_option,
+    earlier_here,
+    run_here,
+    seed_option,
+    starter,
+    verify_option,
+)
 from torchgang.commands.shared.cluster_options import say, with_kubectl
 from torchgang.commands.shared.options import continue_option, set_option
 from torchgang.commands.shared.volume_options import platform_type
@@ -60,6 +68,9 @@ _FLAGS = {
 @click.option("--local", is_flag=True, help="Run the pods as processes on this machine.")
 @click.option("--data-dir", type=DIRECTORY, help="With --local: stands for the data PVC. The default is data.")
 @click.option("--output-dir", type=DIRECTORY, help="With --local: stands for the output PVC. The default is output.")
+@drill_option
+@seed_option
+@verify_option
 @click.option("--print", "prints", is_flag=True, help="Only print the Run, as a file for this directory.")
 @with_kubectl
 def command(
@@ -81,6 +92,9 @@ def command(
     local: bool,
     data_dir: Path | None,
     output_dir: Path | None,
+    drill: list[str],
+    drill_seed: int,
+    verify: bool,
     prints: bool,
 ) -> None:
     """Send this directory to the cluster, run SCRIPT under torchrun, follow its log, and exit as the run does.
@@ -90,6 +104,9 @@ def command(
     """
     if not local and (data_dir or output_dir):
         raise click.UsageError("--data-dir and --output-dir are for a local run. Add --local.")
+    if not local and (drill or verify):
+        raise click.UsageError("--drill and --verify are for a local run. Add --local.")
+    start = starter(drill, drill_seed, verify=verify, continues=continues)
     if local and detach:
         raise click.UsageError("a local run cannot be detached. Leave out --detach.")
     if prints and continues:
@@ -128,7 +145,8 @@ def command(
     if found and document.value["spec"].get("requirements") == [found]:
         say(f"The requirements come from {found.split()[-1]}. `--set requirements=null` does without them.")
     if local:
-        run_here(LocalStorage(objects=objects, data_dir=data_dir, output_dir=output_dir, volume_dirs={}), large_code)
+        storage = LocalStorage(objects=objects, data_dir=data_dir, output_dir=output_dir, volume_dirs={})
+        run_here(storage, large_code, start)
     else:
         if not document.value["spec"].keys() & {"platform", "gpu"}:
             say("No --platform is given, so this trains on the CPU, in pods and volumes sized for a laptop.")

@@ -32,6 +32,12 @@ class Display:
         self.generation_of: dict[int, int] = {}  # the last that each pod has taken part in
         self.first_output_at: dict[int, float] = {}  # of the script, by generation
         self.progress: dict[int, Progress] = {}  # of the pod that got furthest, by generation
+        self._given_a_checkpoint = 0  # the last generation in which the launcher has put back a script's own
+
+    def has_resumed_after(self, generation: int) -> bool:
+        """From a step or a checkpoint, and not from the start. A script that reports its steps is judged by those."""
+        steps = [each.resumed for number, each in list(self.progress.items()) if number > generation]
+        return any(steps) if steps else self._given_a_checkpoint > generation
 
     def __enter__(self) -> Self:
         if self._on_terminal:
@@ -52,6 +58,8 @@ class Display:
             self._on_terminal and line.startswith("torchgang: progress: ")
         ):
             return
+        if line.startswith("torchgang: resuming from "):
+            self._given_a_checkpoint = self.generation_of.get(pod, 0)
         if not line.startswith("torchgang: "):
             self.first_output_at.setdefault(self.generation, time.monotonic())
         if self._on_terminal and (metrics := _METRICS.search(line)):

@@ -4,6 +4,7 @@ import random
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from torchgang_runtime.progress import Progress
 
@@ -13,6 +14,13 @@ from .display import Display
 KINDS = {"evict": "evicted", "kill": "killed"}
 
 
+class RunLength(NamedTuple):
+    """Of an undisturbed run. A script may know only where its present epoch ends, or not even that."""
+
+    steps: int = 0  # 0 if it reports none
+    seconds: float = 0  # from its first output
+
+
 @dataclass(kw_only=True)
 class InjectedFault:
     kind: str
@@ -20,6 +28,7 @@ class InjectedFault:
     share: float  # how far into the run it falls, where the script says how far it is
     delay: float  # where not, how many seconds after the script's first output
     struck_at: float | None = None
+    was_blind: bool = False  # struck before the script had reported any progress
     generation: int = 0
     step: int | None = None
     steps_lost: int | None = None
@@ -35,12 +44,10 @@ class InjectedFault:
 
 
 class Drill:
-    """`total_steps` is the whole run's, or 0. A script may know only where its present epoch ends, or not even that."""
-
     def __init__(
-        self, kinds: Sequence[str], seed: int, controller: Controller, display: Display, total_steps: int
+        self, kinds: Sequence[str], seed: int, controller: Controller, display: Display, length: RunLength | None
     ) -> None:
-        self._controller, self._display, self._total_steps = controller, display, total_steps
+        self._controller, self._display, self._total_steps = controller, display, length.steps if length else 0
         chance = random.Random(seed)
         self.faults = [
             InjectedFault(
@@ -48,17 +55,25 @@ class Drill:
                 pod=chance.randrange(controller.size),
                 # One in each slice of the run, and none so late that it would miss.
                 share=0.8 * (position + chance.uniform(0.1, 0.9)) / len(kinds),
-                delay=chance.uniform(0.5, 3),
+                delay=chance.uniform(0.5, 3) * (length.seconds / 4 / len(kinds) if length else 1),
             )
             for position, kind in enumerate(kinds)
         ]
         self._generation = 0
         self._printing_since: float | None = None
 
+    @property
+    def has_seen_a_resume(self) -> bool:
+        return any(each.struck_at and self._display.has_resumed_after(each.generation) for each in self.faults)
+
     def poll(self) -> None:
         now, progress = time.monotonic(), self._display.progress
         self._generation = self._display.generation
         self._printing_since = self._display.first_output_at.get(self._generation)
+        for early in (each for each in self.faults if each.was_blind and progress):
+            if (back := self._controller.running.get(early.pod)) and not back.evicted:
+                self._display.say(f"drill: pod {early.pod} was {KINDS[early.kind]} before any step, and will be again")
+                early.was_blind, early.struck_at, early.seconds_lost = False, None, None
         fault = next((fault for fault in self.faults if fault.seconds_lost is None), None)
         if fault and fault.struck_at is not None:
             self._measure(fault, progress, now - fault.struck_at)
@@ -74,12 +89,12 @@ class Drill:
     def _is_due(self, fault: InjectedFault, progress: Mapping[int, Progress], now: float) -> bool:
         if current := progress.get(self._generation):
             return current.step > current.resumed and current.step >= fault.share * (self._total_steps or current.total)
-        if progress or self._printing_since is None or now - self._printing_since <= fault.delay:
+        if progress or self._total_steps or self._printing_since is None:
             return False
-        return not any(pod.will_report_progress for pod in self._controller.running.values())
+        return now - self._printing_since > fault.delay
 
     def _strike(self, fault: InjectedFault, now: float) -> None:
-        fault.struck_at, fault.generation = now, self._generation
+        fault.struck_at, fault.generation, fault.was_blind = now, self._generation, not self._display.progress
         self._display.say(f"drill: pod {fault.pod} is {KINDS[fault.kind]}")
         pod = self._controller.running[fault.pod]
         # Both stand for what a cluster marks as a disruption: a drain, and the loss of the node.

@@ -80,6 +80,8 @@ class Machine:
             "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
             "CUDA_VISIBLE_DEVICES": self._gpus_of(number),
         }
+        if _shares_gpus():  # NCCL refuses two ranks of one host on one GPU
+            local |= {"NCCL_HOSTID": f"pod-{number}", "NCCL_SOCKET_IFNAME": "lo"}
         if container.get("args", [])[:1] == ["torchrun"] and not shutil.which("torchrun", path=local["PATH"]):
             raise InputError("a local run needs PyTorch beside torchgang. Add it with: pip install 'torchgang[train]'")
         inherited = {name: value for name, value in os.environ.items() if INHERITED.fullmatch(name)}
@@ -91,10 +93,17 @@ class Machine:
     def _gpus_of(self, number: int) -> str:
         """Each pod gets GPUs of its own. One that this machine lacks fails in the script, as a broken one would."""
         first = sum(gpus_of(group.container) for group, _ in self.pods[:number])
-        allowed = [each for each in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if each]
-        limited = "CUDA_VISIBLE_DEVICES" in os.environ
+        allowed, limited = _allowed_gpus(), "CUDA_VISIBLE_DEVICES" in os.environ
         wanted = range(first, first + gpus_of(self.pods[number][0].container))
         return ",".join(allowed[gpu] if gpu < len(allowed) else "-1" if limited else str(gpu) for gpu in wanted)
+
+
+def _allowed_gpus() -> list[str]:
+    return [each for each in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if each]
+
+
+def _shares_gpus() -> bool:
+    return len(set(_allowed_gpus())) < len(_allowed_gpus())
 
 
 def has_gpus() -> bool:

@@ -2,9 +2,7 @@
 
 import contextlib
 import ctypes
-import functools
 import io
-import re
 import signal
 import subprocess
 import sys
@@ -22,16 +20,14 @@ from .machine import Invocation
 from .scratch import Scratch
 
 PR_SET_PDEATHSIG = 1
-_OUR_DIRECTORIES = ("launcher", "torchgang_gang", "torchgang_workers", *contract.WORKERS_PACKAGES)
 _LONGEST_LINE = 1 << 16
-_USES_THE_LOOP = re.compile(rb"torchgang_loop\b.*\b(Loop|huggingface|ProgressFile)\b")
 
 
 class LocalPod:
     def __init__(
         self, number: int, launch: Invocation, scratch: Scratch, grace: float, log: Callable[[int, str], None]
     ) -> None:
-        self.number, self._scratch, self._grace, self._log = number, scratch.path, grace, log
+        self.number, self._grace, self._log = number, grace, log
         self._marker = launch.env[contract.TERMINATION_LOG]
         self._kill_at: float | None = None
         self.evicted = False
@@ -58,12 +54,6 @@ class LocalPod:
     def termination_message(self) -> str:
         """The part that is for people."""
         return Path(self._marker).read_text(errors="replace").partition(f"\n{events.PREFIX}")[0]
-
-    @functools.cached_property
-    def will_report_progress(self) -> bool:
-        """Whether the code that came with the manifests uses the loop, which it may reach only after a long start."""
-        sources = (file for file in self._scratch.glob("root/**/*.py") if file.parent.name not in _OUR_DIRECTORIES)
-        return any(_USES_THE_LOOP.search(file.read_bytes()) for file in sources if file.is_file())
 
     def terminate(self) -> None:
         """As the kubelet does: SIGTERM to the first process only, and SIGKILL to all after the grace period."""

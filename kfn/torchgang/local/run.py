@@ -17,7 +17,7 @@ from torchgang.workloads.gang import Gang
 
 from .controller import Controller
 from .display import Display
-from .drill import Drill, InjectedFault
+from .drill import Drill, InjectedFault, RunLength
 from .machine import has_gpus
 from .scratch import scratch_directory
 from .volumes import LocalStorage
@@ -33,7 +33,8 @@ class Outcome:
     directory: Path | None
     trained: bool  # false when the experiment had finished before
     untrained: tuple[str, ...]  # what has changed since then
-    steps: int  # 0 if the script reports none
+    length: RunLength
+    has_resumed: bool  # after a fault, and from a step or a checkpoint
     verified: str | None = None  # what the comparison with an undisturbed run has found to be the same
     faults: Sequence[InjectedFault]
     was_interrupted: bool
@@ -45,7 +46,7 @@ def run_locally(
     drill_kinds: Sequence[str] = (),
     drill_seed: int = 0,
     replace_after: float = 0,
-    total_steps: int = 0,
+    length: RunLength | None = None,
 ) -> Outcome:
     gang = _as_one(read_gangs(storage.objects, uid=str(uuid.uuid4())))
     _check_volume_names(gang, storage)
@@ -61,7 +62,7 @@ def run_locally(
         )
         if any(gpus_of(group.container) for group in gang.groups) and not has_gpus():
             display.say(f"warning: the pods ask for GPUs, and this machine has none. {_WITHOUT_GPUS}")
-        drill = Drill(drill_kinds, drill_seed, controller, display, total_steps)
+        drill = Drill(drill_kinds, drill_seed, controller, display, length)
         try:
             controller.start()
             while not controller.is_over:
@@ -82,7 +83,11 @@ def run_locally(
         directory=display.directory,
         trained=display.generation > 0,
         untrained=display.untrained,
-        steps=max((each.step for each in display.progress.values()), default=0),
+        length=RunLength(
+            max((each.step for each in display.progress.values()), default=0),
+            (now := time.monotonic()) - display.first_output_at.get(display.generation, now),
+        ),
+        has_resumed=drill.has_seen_a_resume,
         faults=drill.faults,
         was_interrupted=bool(interrupts),
     )

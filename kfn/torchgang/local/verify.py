@@ -18,12 +18,16 @@ _ADVICE = (
     "Put all that changes into the Loop's state, read the data through loop.batches or loop.order, and seed the "
     "first weights."
 )
+_NO_RESUME = (
+    "nothing was verified: the run was not seen to resume from a step after any fault. Use torchgang_loop, or name the "
+    "script's checkpoints in `resume`. If it had saved nothing yet, drill with evict or with another --drill-seed."
+)
 
 
 def run_verified(
     storage: LocalStorage, *, drill_kinds: Sequence[str], drill_seed: int = 0, replace_after: float = 0
 ) -> Outcome:
-    """As run_locally, and a failure unless a fault has struck and has changed no bit."""
+    """As run_locally, and a failure unless the run has resumed after a fault, which has changed no bit."""
     if not drill_kinds:
         raise InputError("--verify compares a drilled run with an undisturbed one. Add --drill evict,kill.")
     root = storage.volume_dirs.get("output", storage.output_dir)
@@ -35,11 +39,7 @@ def run_verified(
 
         def drill(where: LocalStorage) -> Outcome:
             return run_locally(
-                where,
-                drill_kinds=drill_kinds,
-                drill_seed=drill_seed,
-                replace_after=replace_after,
-                total_steps=calm.steps,
+                where, drill_kinds=drill_kinds, drill_seed=drill_seed, replace_after=replace_after, length=calm.length
             )
 
         print("verify: now the drill", file=sys.stderr)
@@ -47,7 +47,7 @@ def run_verified(
         if not outcome.failure and not outcome.trained:
             print("verify: the experiment had finished, so the drill runs in a directory of its own", file=sys.stderr)
             drilled = drill(_without_results(storage, root, Path(scratch, "drilled")))
-        outcome = replace(outcome, failure=drilled.failure, faults=drilled.faults)
+        outcome = replace(outcome, failure=drilled.failure, faults=drilled.faults, has_resumed=drilled.has_resumed)
         return outcome if outcome.failure else _judge(outcome, drilled.directory, calm.directory)
 
 
@@ -56,6 +56,8 @@ def _judge(outcome: Outcome, drilled: Path | None, calm: Path | None) -> Outcome
         return replace(outcome, failure="nothing was verified: the pods have no experiment directory of their own.")
     if all(fault.struck_at is None for fault in outcome.faults):
         return replace(outcome, failure="nothing was verified: the run ended before any fault. Let it train longer.")
+    if not outcome.has_resumed:
+        return replace(outcome, failure=_NO_RESUME)
     # Another process, since this one never imports torch.
     command = [sys.executable, "-P", "-m", "torchgang_loop.compare", str(drilled), str(calm)]
     done = subprocess.run(command, capture_output=True, text=True)
