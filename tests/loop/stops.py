@@ -1,4 +1,4 @@
-"""Runs a training script undisturbed, and again with stops, within one set of rank processes."""
+"""Runs a training script undisturbed, and again with stops."""
 
 import contextlib
 import functools
@@ -8,6 +8,7 @@ import io
 import itertools
 import random
 import signal
+import warnings
 from typing import NamedTuple
 from unittest import mock
 
@@ -17,6 +18,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.utils.data import Dataset
 
+from tests.ranks import on_ranks
 from torchgang_loop import folder_use, vote
 
 
@@ -27,7 +29,7 @@ class Ended(NamedTuple):
     printed: str
 
 
-def start_until_done(script, folder, stops=()):
+def start_once(script, folder, stops=()):
     """`script(folder, tick)` calls `tick(step)` in each step. At the steps `stops`, one rank gets SIGTERM."""
     trained, printed = [], io.StringIO()
 
@@ -37,18 +39,57 @@ def start_until_done(script, folder, stops=()):
             signal.raise_signal(signal.SIGTERM)
 
     vote.SLOW_STEP_SECONDS = 0  # so that a stop falls on the very step
-    for count in range(len(stops) + 1):
-        # A new process has other random numbers, and none of the last one's objects.
-        torch.seed(), random.seed(), np.random.seed()
-        gc.collect()
-        folder_use._finished.clear()
-        groups = itertools.cycle(_groups())
+    # A new process has other random numbers, and none of the last one's objects.
+    torch.seed(), random.seed(), np.random.seed()
+    gc.collect()
+    folder_use._finished.clear()
+    groups = itertools.cycle(_groups())
+    try:
+        with contextlib.redirect_stdout(printed), mock.patch.object(dist, "new_group", side_effect=groups):
+            return Ended(script(folder, tick), trained, 0, printed.getvalue())
+    except SystemExit as exit:
+        assert exit.code == 143
+        return Ended(None, trained, 1, printed.getvalue())
+
+
+def _joined(starts):
+    trained = [step for each in starts for step in each.trained]
+    return Ended(starts[-1].result, trained, len(starts) - 1, "".join(each.printed for each in starts))
+
+
+def start_until_done(script, folder, stops=()):
+    """Within this process."""
+    starts = [start_once(script, folder, stops)]
+    while starts[-1].stops:
+        assert len(starts) <= len(stops), "stopped more often than it was told to"
+        starts.append(start_once(script, folder, stops))
+    return _joined(starts)
+
+
+def in_new_processes(ranks, make_cases, directory, server="torch"):
+    """For each rank, as `calm_and_rough(make_cases(), directory)`. No process sees two starts of one run."""
+    cases = make_cases()
+    starts = {(name, place): [] for name in cases for place in range(2)}
+    while left := [key for key, own in starts.items() if not own or own[-1][0].stops]:
+        assert all(len(starts[key]) <= len(cases[key[0]][1]) * key[1] for key in left), "stopped too often"
+        by_rank = on_ranks(ranks, _start_each, make_cases, left, directory, server=server)
+        for key, ends in zip(left, zip(*by_rank, strict=True), strict=True):
+            starts[key].append(ends)
+    return [
+        {name: [_joined([each[rank] for each in starts[name, place]]) for place in range(2)] for name in cases}
+        for rank in range(ranks)
+    ]
+
+
+def _start_each(make_cases, keys, directory):
+    warnings.simplefilter("ignore", UserWarning)
+    cases, ends = make_cases(), []
+    for name, place in keys:
         try:
-            with contextlib.redirect_stdout(printed), mock.patch.object(dist, "new_group", side_effect=groups):
-                return Ended(script(folder, tick), trained, count, printed.getvalue())
-        except SystemExit as exit:
-            assert exit.code == 143
-    raise AssertionError("stopped more often than it was told to")
+            ends.append(start_once(cases[name][0], directory / name / str(place), cases[name][1] * place))
+        except Exception as error:
+            raise AssertionError(name) from error
+    return ends
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""The loops that people write, each on three ranks with stops at several places."""
+"""The loops that people write, each on three ranks with stops at several places, and each start in new processes."""
 
 import contextlib
 import gc
@@ -18,13 +18,13 @@ from tqdm import tqdm
 from tests.loop.stops import (
     Samples,
     assert_exact,
-    calm_and_rough,
     digest,
+    in_new_processes,
     learn,
     loss_of,
     network,
     sample,
-    start_until_done,
+    start_once,
     wrap,
 )
 from tests.ranks import on_ranks
@@ -444,14 +444,6 @@ def indices_seen(folder, tick):
     return seen
 
 
-def stop_once(script, folder, step):
-    def only_the_first_start(folder, tick):
-        with contextlib.suppress(SystemExit):
-            return script(folder, tick)
-
-    return start_until_done(only_the_first_start, folder, [step]).result
-
-
 RESIZED = {
     "per_rank": per_rank,
     "stream": partial(batches, LOADERS["stateful stream"]),
@@ -463,30 +455,28 @@ RESIZED = {
 }
 
 
+def all_cases():
+    return INEXACT | CASES
+
+
 def on_three(directory):
     warnings.simplefilter("ignore", UserWarning)
-    ends = calm_and_rough(INEXACT | CASES, directory)
-    return ends | {"before": {name: stop_once(script, directory / name, 1) for name, script in RESIZED.items()}}
+    return {name: start_once(script, directory / name, [1]).result for name, script in RESIZED.items()}
 
 
 def on_two(directory):
     ends = {}
     for name, script in RESIZED.items():
         try:
-            ends[name] = start_until_done(script, directory / name)
+            ends[name] = start_once(script, directory / name)
         except SettingsError as error:
             ends[name] = str(error)
     return ends
 
 
 @pytest.fixture(scope="module")
-def directory(tmp_path_factory):
-    return tmp_path_factory.mktemp("loops")
-
-
-@pytest.fixture(scope="module")
-def ends(directory):
-    return on_ranks(3, on_three, directory, server="trainers")
+def ends(tmp_path_factory):
+    return in_new_processes(3, all_cases, tmp_path_factory.mktemp("loops"), "trainers")
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -523,8 +513,8 @@ def test_the_parts_of_one_model_share_their_samples_and_seeds(ends):
     assert (len(set(weights)), len(set(inputs))) == (3, 1)
 
 
-def test_on_another_number_of_ranks_a_loop_goes_on_or_says_why_not(ends, directory):
-    resized = on_ranks(2, on_two, directory)
+def test_on_another_number_of_ranks_a_loop_goes_on_or_says_why_not(tmp_path):
+    stopped, resized = on_ranks(3, on_three, tmp_path), on_ranks(2, on_two, tmp_path)
     for each in resized:
         assert "'own' differs between the 3 ranks" in each["per_rank"]
         assert "the place in the data differs between the 3 ranks" in each["stream"]
@@ -532,6 +522,6 @@ def test_on_another_number_of_ranks_a_loop_goes_on_or_says_why_not(ends, directo
         assert each["fsdp"].trained == each["fsdp1"].trained == [2, 3, 4]
         assert each["no_sync"].trained == list(range(2, 9))
     assert resized[0]["no_sync"].result == resized[1]["no_sync"].result
-    before = [index for each in ends for index in each["before"]["indices"]]
+    before = [index for each in stopped for index in each["indices"]]
     after = [index for each in resized for index in each["indices"].result]
     assert (len(before), sorted(before + after)) == (12, list(range(36)))

@@ -247,18 +247,29 @@ def test_a_resume_that_ends_before_it_has_reached_its_checkpoint_fails(tmp_path,
 def left_out(kind, folder):
     optimizer = torch.optim.Adam((model := nn.Linear(1, 1)).parameters())
     schedule, scaler = torch.optim.lr_scheduler.StepLR(optimizer, 1), torch.amp.GradScaler("cpu")
-    state = {"model": model, "Adam": optimizer, "more": {"StepLR": [schedule], "GradScaler": scaler}}
+    average = torch.optim.swa_utils.AveragedModel(model)
+    state = {"model": model, "Adam": optimizer, "AveragedModel": average}
+    state["more"] = {"StepLR": [schedule], "GradScaler": scaler}
     state.pop(kind, None), state["more"].pop(kind, None)
     loop = Loop(state, folder=folder)
-    for _ in enumerate(loop.steps(2), start=loop.step):
-        scaler.scale(model(torch.ones(1))).backward(), scaler.step(optimizer), scaler.update(), schedule.step()
+    for _ in enumerate(loop.steps(1), start=loop.step):
+        scaler.scale(model(torch.ones(1))).backward()
 
 
-@pytest.mark.parametrize("kind", ["Adam", "StepLR", "GradScaler", ""])
-def test_what_is_left_out_of_the_state_is_named_at_the_first_step(tmp_path, capsys, kind):
+@pytest.mark.parametrize("kind", ["Adam", "StepLR", "GradScaler", "AveragedModel", ""])
+def test_what_is_left_out_of_the_state_is_named_at_the_first_step_before_it_has_been_used(tmp_path, capsys, kind):
     gc.collect()
     left_out(kind, tmp_path)
     assert re.findall(r"warning: (?:a (\w+) is not in)?", capsys.readouterr().out) == [kind] * bool(kind)
+
+
+def test_a_model_that_is_left_out_and_a_scheduler_that_is_made_later_are_named_once(tmp_path, capsys):
+    left_out("model", tmp_path / "model")
+    assert "warning: Adam trains parameters that are not in the Loop's state" in capsys.readouterr().out
+    optimizer = torch.optim.SGD((model := nn.Linear(1, 1)).parameters())
+    loop = Loop({"model": model, "optimizer": optimizer}, folder=tmp_path)
+    _ = [torch.optim.lr_scheduler.StepLR(optimizer, 1) for step in loop.steps(70) if step == 3]
+    assert capsys.readouterr().out.count("warning: a StepLR is not in") == 1
 
 
 def uneven(folder):

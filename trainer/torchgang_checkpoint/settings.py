@@ -23,7 +23,7 @@ _OWN = -1
 
 class UserSettings:
     """A part of the state: the optimizers' and schedulers' settings as the script gave them, the parameters that are
-    frozen, and those that each of an optimizer's groups has."""
+    frozen, the modules in eval mode, and the parameters of each of an optimizer's groups."""
 
     def __init__(self, objects: Mapping[str, Any], say: Callable[[str], None]) -> None:
         self._say, self._said = say, set[str]()
@@ -40,6 +40,9 @@ class UserSettings:
             each for each in objects.values() if isinstance(each, (nn.Module, torch.Tensor)) and not is_flat(each)
         )
         self._parameters = [parameter for each in owners for parameter in parameters_of(each)]
+        modules = (each for part in objects.values() if isinstance(part, nn.Module) for each in part.modules())
+        self.flags: list[tuple[Any, str]] = [(each, "requires_grad") for each in self._parameters]
+        self.flags += [(each, "training") for each in modules]
         self._created = self._restored = self._read()
         self._entered: dict[str, Any] = {}  # as the script had them when it first asked for work
         self._saved: dict[str, Any] = {}
@@ -113,9 +116,9 @@ class UserSettings:
             first, own_first, frozen = map(
                 set, (self._saved["entered"]["frozen"], self._entered["frozen"], self._saved["frozen"])
             )
-            for place, parameter in enumerate(self._parameters):
-                if (place in first) == (place in own_first) and parameter.requires_grad == (place in frozen):
-                    parameter.requires_grad_(place not in frozen)
+            for place, (owner, flag) in enumerate(self.flags):
+                if (place in first) == (place in own_first) and getattr(owner, flag) == (place in frozen):
+                    setattr(owner, flag, place not in frozen)
 
     def _run_again(self, optimizer: str, schedulers: Mapping[str, Any], saved: Mapping[Setting, Any]) -> None:
         """Takes the new schedule to the checkpoint's step."""
@@ -152,7 +155,7 @@ class UserSettings:
             self._optimizers[key[0]].param_groups[key[1]][key[2]] = copy.deepcopy(value)
 
     def _frozen(self) -> list[int]:
-        return [place for place, each in enumerate(self._parameters) if not each.requires_grad]
+        return [place for place, each in enumerate(self.flags) if not getattr(*each)]
 
     def _members(self, optimizer: Any) -> list[list[int]]:
         places = {id(each): place for place, each in enumerate(self._parameters)}

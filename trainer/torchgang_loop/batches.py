@@ -28,6 +28,7 @@ class Position:
         self.epoch, self.place = 0, Place()
         self.size: list[int] = []  # the ranks and the batch size that the place was counted with
         self.loader_state: Callable[[], dict[str, Any]] | None = None  # while the loader is exactly at the place
+        self.state_now: Callable[[], dict[str, Any]] = dict  # also with a batch in hand that was not trained on
 
     def begin(self, epoch: int) -> None:
         self.epoch, self.place, self.loader_state = epoch, Place(), None
@@ -38,7 +39,7 @@ class Position:
 
     def note_break(self) -> None:
         if state := self.loader_state() if self.loader_state else self.place.loader_state:
-            self.place.loader_state, self.loader_state = {**state, "was_left": True}, None
+            self.place.loader_state, self.loader_state = {**state, "left_at": self.state_now()}, None
 
     def state_dict(self) -> dict[str, Any]:
         if self.loader_state:
@@ -90,7 +91,7 @@ class Batches:
                     return
                 position.begin(position.epoch + 1)
         finally:
-            position.loader_state = None
+            position.loader_state, position.state_now = None, dict
             self._driver.stream.end_epoch()
             self._reader.close()
 
@@ -98,7 +99,7 @@ class Batches:
         position, place = self._position, self._position.place
         if self._length is None or place.batch < self._length:
             batches = self._reader.read(position.epoch, dataclasses.replace(place))
-            place.loader_state = place.loader_state or self._reader.state()
+            place.loader_state, position.state_now = place.loader_state or self._reader.state(), self._reader.state
         while self._length is None or place.batch < self._length:
             position.loader_state = None
             batch = next(batches, _END)
@@ -107,7 +108,8 @@ class Batches:
                 self._end_early(batches, int(batch is not _END))
                 break
             yield batch
-        if not place.batch and not place.samples_before:
+        was_used_up = self._reader.carries_state_between_epochs and position.epoch  # as by a break at its last batch
+        if not place.batch and not place.samples_before and not was_used_up:
             raise SettingsError(
                 f"the loader has no batch in epoch {position.epoch} on at least one rank. Give every rank some data, "
                 "and pass the DataLoader itself, not an iterator over it."

@@ -8,6 +8,8 @@ from collections.abc import Collection, Generator, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
+import torch
+
 from torchgang_checkpoint import export
 from torchgang_checkpoint.control_group import ControlGroup
 from torchgang_checkpoint.first_weights import load_first_weights
@@ -28,6 +30,8 @@ from .replay import Replay, Where
 from .reports import Reports
 from .streams import Stream
 from .vote import Decision, Vote
+
+_LOOKS_AFTER = {8**power for power in range(10)}  # steps. A script may make its scheduler, say, in a later phase
 
 
 class Driver:
@@ -50,6 +54,8 @@ class Driver:
         self.state = State(state, {BATCHES: self.position, STREAM: self.stream}, bookkeeping, self._saver)
         wrappers = wrappers_of(state.values())
         self.data = data_parallel(group, self.state.objects, wrappers, self.state.shapes, self.control)
+        # After a pass under no_sync, DDP leaves out its broadcast of the buffers.
+        self.state.settings.flags += [(each, "require_forward_param_sync") for each in wrappers]
         if exact:
             use_exact_kernels(self.control.say)
             for wrapper in wrappers:
@@ -62,6 +68,7 @@ class Driver:
             load_first_weights(self.state, self._saver)
         self.replay = Replay(checkpoint, self.state, self.folder, self.control)
         self.is_in_call = self.counts_from_step = False
+        self._said: set[str] = set()
         self.step = self._resumed = checkpoint.step if checkpoint else 0
         self.progress.note(resumed=self.step)
         self.reports = Reports(self.folder, self.step)
@@ -118,10 +125,10 @@ class Driver:
                     end_of_step()
                     self._end_step(source, save_every)
 
-    def _traces(self) -> list[object]:
-        """What a backward pass or an update changes. Without it, a loop was left before its step, and not after."""
-        own = [(each._version, id(each.grad), getattr(each.grad, "_version", 0)) for each in self._watched]
-        return [*own, self.state.gradients.updates] if own else []
+    def _traces(self) -> list[int]:
+        """What autograd's recording or an update changes. Without that, a loop was left before its step."""
+        own = [each._version for each in self._watched]
+        return [*own, self.state.gradients.updates, torch.autograd._get_sequence_nr()] if own else []
 
     def _leave(self, source: Source, *, has_trained: bool) -> None:
         self._vote.after_step(is_leaving=True)
@@ -136,10 +143,13 @@ class Driver:
         source.advance()
         self._note_total(source)
         self._note_progress()
-        if self.step == self._resumed + 1 and self.control.rank == 0:
-            first_seed = self._seed_for("step", self._resumed) if isinstance(source, Steps) else None
-            for mistake in mistakes(self.state.objects, first_seed, counts_from_step=self.counts_from_step):
-                self.control.say(f"warning: {mistake}")
+        if self.step - self._resumed in _LOOKS_AFTER and self.control.rank == 0:
+            is_first = isinstance(source, Steps) and self.step == self._resumed + 1
+            seed = self._seed_for("step", self._resumed) if is_first else None
+            for mistake in mistakes(self.state.objects, seed, counts_from_step=self.counts_from_step):
+                if mistake not in self._said:
+                    self._said.add(mistake)
+                    self.control.say(f"warning: {mistake}")
         self._act(self._vote.after_step(), is_asked=bool(save_every and self.step % save_every == 0))
 
     def _act(self, decision: Decision, *, is_asked: bool = False) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
 import functools
 import itertools
 import sys
@@ -250,8 +249,8 @@ class StatefulReader(Reader):
         return copy.deepcopy({"loader": self._reading.state_dict(), "counts": self._counts})
 
     def go_on_from(self, place: Place) -> None:
-        if "was_left" in place.loader_state and self.carries_state_between_epochs:
-            self.read(0, dataclasses.replace(place, batch=sum(place.loader_state["counts"])))
+        if (left_at := place.loader_state.get("left_at")) and self.carries_state_between_epochs:
+            self.read(0, Place(sum(left_at["counts"]), loader_state=left_at))
 
     def close(self) -> None:
         self._reading = None

@@ -1,4 +1,4 @@
-"""What would make a resume inexact, as far as it can be seen after a process's first step."""
+"""What would make a resume inexact, as far as it can be seen after a step."""
 
 from __future__ import annotations
 
@@ -10,10 +10,11 @@ from typing import Any
 
 import torch
 from torch.optim.lr_scheduler import LRScheduler
+from torch.optim.swa_utils import AveragedModel
 from torch.utils.data import BatchSampler
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from torchgang_checkpoint.parts import parameters_of
+from torchgang_checkpoint.parts import inner_optimizer, parameters_of
 
 _COUNTERS = (enumerate, itertools.islice, zip)
 _NOT_EXACT = "so a resume will not be exact"
@@ -21,15 +22,21 @@ _NOT_EXACT = "so a resume will not be exact"
 
 def mistakes(objects: Mapping[str, Any], first_seed: int | None, *, counts_from_step: bool) -> Iterator[str]:
     """`first_seed` is that step's, in a loop that should read no DataLoader. The script must be asking for the next."""
-    kinds = (LRScheduler, torch.optim.Optimizer, torch.amp.GradScaler, *_COUNTERS, _BaseDataLoaderIter)
+    kinds = (LRScheduler, torch.optim.Optimizer, torch.amp.GradScaler, AveragedModel, *_COUNTERS, _BaseDataLoaderIter)
     found = [each for each in gc.get_objects() if issubclass(type(each), kinds)]
-    saved = set(map(id, _within(objects.values(), 3)))
+    held = list(_within(objects.values(), 3))
+    saved = {id(each) for part in held for each in (part.modules() if isinstance(part, torch.nn.Module) else [part])}
     trained = {id(each) for part in objects.values() for each in parameters_of(part)}
+    weights = {id(each) for part in held if not inner_optimizer(part) for each in parameters_of(part)}
+    for name, optimizer in ((name, each) for name, each in objects.items() if inner_optimizer(each)):
+        if not weights.issuperset(map(id, parameters_of(optimizer))):
+            yield f"{name} trains parameters that are not in the Loop's state, {_NOT_EXACT}. Add their model."
     for each in (each for each in found if id(each) not in saved):
         is_ours = not trained.isdisjoint(map(id, parameters_of(getattr(each, "optimizer", each))))
-        has_state = isinstance(each, LRScheduler) or any(getattr(each, "state", {}).values())
         is_wrapper = isinstance(each, torch.optim.Optimizer) and id(getattr(each, "optimizer", each)) in saved
-        if (is_ours and has_state and not is_wrapper) or getattr(each, "_scale", None) is not None:
+        if _has_state(each) and (
+            isinstance(each, (AveragedModel, torch.amp.GradScaler)) or (is_ours and not is_wrapper)
+        ):
             yield f"a {type(each).__name__} is not in the Loop's state, {_NOT_EXACT}. Add it."
     counters = (each for each in found if type(each) in _COUNTERS[counts_from_step:] and _is_asking(each))
     for name in {type(each).__name__ for each in counters}:
@@ -44,6 +51,13 @@ def mistakes(objects: Mapping[str, Any], first_seed: int | None, *, counts_from_
             f"a DataLoader is read beside loop.steps, {_NOT_EXACT} if it feeds the training. Write "
             "`for batch in loop.batches(loader, epochs=N)`."
         )
+
+
+def _has_state(part: Any) -> bool:
+    """Or will have, after the first update."""
+    if not isinstance(part, torch.optim.Optimizer):
+        return isinstance(part, (LRScheduler, AveragedModel)) or getattr(part, "_scale", None) is not None
+    return any(part.state.values()) or any(each.get(key) for each in part.param_groups for key in ("betas", "momentum"))
 
 
 def _is_asking(counter: object) -> bool:
@@ -68,10 +82,11 @@ def _within(values: Iterable[Any], depth: int) -> Iterator[Any]:
         yield each
         own = each.values() if isinstance(each, dict) else each if isinstance(each, (list, tuple)) else ()
         # A scheduler refers to its optimizer, and does not save it.
-        if depth and not isinstance(each, torch.nn.Module):
+        if depth and not isinstance(each, (torch.nn.Module, torch.Tensor)):
             held = [
                 item
                 for name, item in getattr(each, "__dict__", {}).items()
                 if not (isinstance(each, LRScheduler) and name == "optimizer")
+                and not (isinstance(each, torch.optim.Optimizer) and name == "param_groups")
             ]
             yield from _within([*own, *held][:64], depth - 1)
