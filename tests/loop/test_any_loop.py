@@ -18,7 +18,7 @@ from torch.distributed.fsdp import fully_shard
 from torch.optim.swa_utils import AveragedModel
 from torch.utils.data import DataLoader
 
-from tests.loop.stops import Samples, digest, in_new_processes, loss_of, network, wrap
+from tests.loop.stops import digest, in_new_processes, loss_of, network, wrap
 from tests.loop.test_loops import LOADERS, Reshuffled
 from torchgang_loop import Loop
 
@@ -27,7 +27,7 @@ EPOCHS, STEPS = 3, 4
 DATA = {name: LOADERS[name] for name in ("shuffle", "own generator", "list", "iterable", "stateful stream")} | {
     "steps": lambda: None,
     "reshuffled": lambda: DataLoader(Reshuffled(), 3),
-    "shared": lambda: DataLoader(Samples(24), 3, sampler=torch.utils.data.DistributedSampler(Samples(24))),
+    "shared": LOADERS["DistributedSampler"],
 }
 PARTS = {
     "wrapper": ["ddp", "ddp", "views", "fsdp"],

@@ -1,11 +1,12 @@
-"""The loops that people write, each on three ranks with stops at several places, and each start in new processes."""
+"""The loops that people write, each with stops at several places, and each start in new processes."""
 
 import contextlib
 import gc
 import itertools
 import random
+import re
 import warnings
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -45,7 +46,10 @@ class Stream(IterableDataset):
 
     def indices(self):
         worker = get_worker_info()
-        own = range(dist.get_rank() * 100, dist.get_rank() * 100 + 12 + self.more * (dist.get_rank() == 2))
+        own = range(
+            dist.get_rank() * 100,
+            dist.get_rank() * 100 + 12 + self.more * (dist.get_rank() == dist.get_world_size() - 1 > 0),
+        )
         return own[worker.id :: worker.num_workers] if worker else own
 
     def __iter__(self):
@@ -77,7 +81,8 @@ def stateful(dataset, **options):
 
 
 def distributed(**options):
-    return DataLoader(Samples(), 3, sampler=DistributedSampler(Samples()), **options)
+    samples = Samples(12 * dist.get_world_size() - 2)
+    return DataLoader(samples, 3, sampler=DistributedSampler(samples), **options)
 
 
 # Each has four batches in an epoch.
@@ -266,14 +271,16 @@ class Endless(StatefulStream):
 
 
 def prepared(library):
-    loader = DataLoader(Samples(36), 3, shuffle=True)
+    samples = Samples(12 * dist.get_world_size())
     if library == "fabric":
         from lightning.fabric.wrappers import _FabricDataLoader
 
-        return _FabricDataLoader(DataLoader(Samples(36), 3, sampler=DistributedSampler(Samples(36))))
+        return _FabricDataLoader(DataLoader(samples, 3, sampler=DistributedSampler(samples)))
     from accelerate.data_loader import prepare_data_loader
 
-    return prepare_data_loader(loader, None, 3, dist.get_rank(), rng_types=[])
+    return prepare_data_loader(
+        DataLoader(samples, 3, shuffle=True), None, dist.get_world_size(), dist.get_rank(), rng_types=[]
+    )
 
 
 def cut_epochs(folder, tick, *, cut, make_loader=distributed):
@@ -433,6 +440,19 @@ INEXACT = {
     "unreduced": (partial(sharded_accumulation, no_sync=True), (0,)),
 }
 
+# The order of sums shows only from three ranks on. Where the ranks all do the same, and exchange nothing else, one does.
+ON_THREE = r"DistributedSampler$|accumulation|ddp\.module|Zero|between ranks|parallel|pipeline|^un"
+ON_TWO = r"iterable|stream|FSDP|break$|break in|Accelerate|around batches|phases under loop|Sampler and|islice"
+
+
+def ranks_for(name):
+    return 3 if re.search(ON_THREE, name) else 2 if re.search(ON_TWO, name) else 1
+
+
+def on(ranks, *values):
+    """Those that share a fixture stay with one worker."""
+    return pytest.param(ranks, *values, marks=pytest.mark.xdist_group(f"loops on {ranks}"))
+
 
 def indices_seen(folder, tick):
     seen = []
@@ -455,8 +475,8 @@ RESIZED = {
 }
 
 
-def all_cases():
-    return INEXACT | CASES
+def cases_for(ranks):
+    return {name: case for name, case in (INEXACT | CASES).items() if ranks_for(name) == ranks}
 
 
 def on_three(directory):
@@ -475,38 +495,45 @@ def on_two(directory):
 
 
 @pytest.fixture(scope="module")
-def ends(tmp_path_factory):
-    return in_new_processes(3, all_cases, tmp_path_factory.mktemp("loops"), "trainers")
+def ends_on(tmp_path_factory):
+    return cache(
+        lambda ranks: in_new_processes(ranks, partial(cases_for, ranks), tmp_path_factory.mktemp("loops"), "trainers")
+    )
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_a_loop_ends_with_the_undisturbed_bits_wherever_the_stops_fall(ends, name):
-    assert_exact(ends, name, CASES[name][1])
+@pytest.mark.parametrize(("ranks", "name"), [on(ranks_for(name), name) for name in CASES])
+def test_a_loop_ends_with_the_undisturbed_bits_wherever_the_stops_fall(ends_on, ranks, name):
+    assert_exact(ends_on(ranks), name, CASES[name][1])
 
 
-def test_these_networks_do_show_ddps_first_step(ends):
-    calm, rough = ends[0]["unsettled"]
+@pytest.mark.xdist_group("loops on 3")
+def test_these_networks_do_show_ddps_first_step(ends_on):
+    calm, rough = ends_on(3)[0]["unsettled"]
     assert calm.result != rough.result
 
 
-def test_a_stop_waits_until_fsdp_has_reduced_its_gradients(ends):
-    calm, rough = ends[0]["unreduced"]
+@pytest.mark.xdist_group("loops on 3")
+def test_a_stop_waits_until_fsdp_has_reduced_its_gradients(ends_on):
+    calm, rough = ends_on(3)[0]["unreduced"]
     assert (calm.result, calm.trained) == (rough.result, rough.trained)
     assert "step 3 is saved" in rough.printed
 
 
-@pytest.mark.parametrize("name", ["islice", "zip"])
-def test_what_cuts_an_epoch_short_loses_no_step_and_is_told_that_it_counts_anew(ends, name):
-    calm, rough = ends[0][name]
+@pytest.mark.parametrize(("ranks", "name"), [on(2, "islice"), on(1, "zip")])
+def test_what_cuts_an_epoch_short_loses_no_step_and_is_told_that_it_counts_anew(ends_on, ranks, name):
+    calm, rough = ends_on(ranks)[0][name]
     assert (calm.trained, rough.result) == (list(range(9)), calm.result)
     assert calm.printed.startswith(f"warning: {name} counts from 0 again")
 
 
-def test_the_batches_that_a_longer_rank_has_left_are_counted(ends):
-    assert "3 batches of another rank were not trained on" in ends[0]["uneven"][0].printed
+@pytest.mark.xdist_group("loops on 3")
+def test_the_batches_that_a_longer_rank_has_left_are_counted(ends_on):
+    assert "3 batches of another rank were not trained on" in ends_on(3)[0]["uneven"][0].printed
 
 
-def test_the_parts_of_one_model_share_their_samples_and_seeds(ends):
+@pytest.mark.xdist_group("loops on 3")
+def test_the_parts_of_one_model_share_their_samples_and_seeds(ends_on):
+    ends = ends_on(3)
     assert all(each["tensor parallel"][0].result == ends[0]["tensor parallel"][0].result for each in ends)
     assert len(ends[0]["tensor parallel"][0].result[1]) == 4
     weights, inputs = zip(*(each["pipeline"][0].result for each in ends), strict=True)
