@@ -6,7 +6,7 @@ import itertools
 import random
 import re
 import warnings
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 import pytest
@@ -81,7 +81,7 @@ def stateful(dataset, **options):
 
 
 def distributed(**options):
-    samples = Samples(12 * dist.get_world_size() - 2)
+    samples = Samples(11 * dist.get_world_size() + dist.get_world_size() // 2)
     return DataLoader(samples, 3, sampler=DistributedSampler(samples), **options)
 
 
@@ -496,9 +496,17 @@ def on_two(directory):
 
 @pytest.fixture(scope="module")
 def ends_on(tmp_path_factory):
-    return cache(
-        lambda ranks: in_new_processes(ranks, partial(cases_for, ranks), tmp_path_factory.mktemp("loops"), "trainers")
-    )
+    known = {}
+
+    def ends(ranks):
+        if ranks not in known:
+            known[ranks] = None
+            directory = tmp_path_factory.mktemp("loops")
+            known[ranks] = in_new_processes(ranks, partial(cases_for, ranks), directory, "trainers")
+        assert known[ranks], "these loops have failed in an earlier test"
+        return known[ranks]
+
+    return ends
 
 
 @pytest.mark.parametrize(("ranks", "name"), [on(ranks_for(name), name) for name in CASES])
