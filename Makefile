@@ -33,7 +33,7 @@ test: install .venv/.dev $(FOR_TEST) ## the tests that need no cluster or other 
 	.venv/bin/pytest $(ELSEWHERE:%=--ignore tests/%) --numprocesses $(WORKERS) --dist loadgroup $(ARGS)
 
 slow: install .venv/.dev $(FOR_TEST) ## the tests that install packages, or run the manual's commands that train, such as the drills
-	.venv/bin/pytest tests/install tests/drills/test_transformer.py --numprocesses 2 --dist loadfile $(ARGS)
+	.venv/bin/pytest tests/install tests/drills --ignore tests/drills/test_examples.py --numprocesses 2 --dist loadfile $(ARGS)
 
 e2e: install .venv/.dev $(FOR_E2E) ## train on a real two-node cluster, started here (Linux, root)
 	.venv/bin/pytest tests/e2e --verbose --durations 0 --durations-min 20 $(ARGS)

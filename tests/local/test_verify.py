@@ -1,24 +1,37 @@
-"""`torchgang local --drill … --verify`, on a script with a loader and a call for each epoch."""
+"""`torchgang local --drill … --verify`."""
 
 import re
 
 import pytest
 
-from tests.function.runs import run_program
+from tests.function.runs import run_program, write_files
 from tests.local.test_local import own_script, run
 
 SCRIPT = """
-import os, time, torch, torchgang_loop
+import time, torch, torchgang_loop
 print("a slow start", flush=True), time.sleep(1)
-total, forgotten = torch.zeros(()), torch.zeros(())
-loop = torchgang_loop.Loop({"sums": {"total": total, "forgotten": forgotten}}, exact=False)
-count = 0  # not in the state
+loop = torchgang_loop.Loop({"sums": {"total": (total := torch.zeros(()))}}, exact=False)
 for epoch in loop.epochs(4):
     for batch in loop.batches(torch.utils.data.DataLoader(range(5), shuffle=True)):
         total.mul_(0.5).add_(batch[0])
-        count += "FORGET" in os.environ
-        forgotten.fill_(count)
         time.sleep(0.1)
+"""
+# It reports no steps, and its result depends on how often it has started.
+OWN_SAVES = """
+import json, os, pathlib, struct, time
+directory, generation = pathlib.Path(os.environ["TORCHGANG_OUTPUT_DIR"]), int(os.environ["TORCHGANG_GENERATION"])
+(directory / "count.txt").write_text("1")
+print("trains", flush=True)
+time.sleep(2 * (generation == 1))
+header = json.dumps({"starts": {"dtype": "F32", "shape": [1], "data_offsets": [0, 4]}}).encode()
+(directory / "model.safetensors").write_bytes(struct.pack("<Q", len(header)) + header + struct.pack("<f", generation))
+"""
+FROM_THE_START = """
+import time
+from torchgang_runtime.progress import ProgressFile
+progress = ProgressFile(0, 20)
+for step in range(20):
+    time.sleep(0.05), progress.write(step + 1, 0)
 """
 
 
@@ -28,21 +41,12 @@ def verify(directory, script, **spec):
 
 
 def test_an_exact_script_passes_and_only_its_own_results_stay(tmp_path):
-    (tmp_path / "main.py").write_text(SCRIPT)
-    drill = ["--name", "mine", "--drill", "evict", "--verify", "main.py"]
-    assert "Add --local" in run_program("torchgang", "run", *drill, cwd=tmp_path, text=True).stderr
-    done = run_program("torchgang", "run", "--local", *drill, cwd=tmp_path, text=True)
+    done = verify(tmp_path, SCRIPT)
     assert "before any step" not in done.stderr
     assert done.returncode == 0, done.stderr
     assert int(re.search(r"evicted at step (\d+): 0 steps lost", done.stdout)[1]) > 5, "it struck in the first epoch"
-    assert "verify: all 2 entries of the saved state are the same, bit for bit\n" in done.stdout
+    assert "verify: all 1 entries of the saved state are the same, bit for bit\n" in done.stdout
     assert [each.name for each in (tmp_path / "output").iterdir() if each.is_dir()] == ["mine"]
-
-
-def test_state_that_the_script_forgot_is_named(tmp_path):
-    done = verify(tmp_path, SCRIPT, env={"FORGET": "1"})
-    assert done.returncode == 1
-    assert "the drilled run is not the undisturbed one: sums.forgotten differs at step 20" in done.stderr
 
 
 def test_a_run_that_no_fault_struck_is_not_verified_even_if_it_had_finished(tmp_path):
@@ -55,30 +59,17 @@ def test_a_run_that_no_fault_struck_is_not_verified_even_if_it_had_finished(tmp_
     assert "Add --drill" in run([*command, "--verify"]).stderr
 
 
-OWN_SAVES = """
-import os, pathlib, time
-file = pathlib.Path(os.environ["TORCHGANG_OUTPUT_DIR"], "count.txt")
-if not file.exists():
-    file.write_text("1")
-print("trains", flush=True)
-time.sleep(2 if os.environ["TORCHGANG_GENERATION"] == "1" else 0)
-"""
-FROM_THE_START = """
-import time
-from torchgang_runtime.progress import ProgressFile
-progress = ProgressFile(0, 20)
-for step in range(20):
-    time.sleep(0.05), progress.write(step + 1, 0)
-"""
-
-
 @pytest.mark.parametrize("script", [OWN_SAVES, FROM_THE_START], ids=["no steps", "from step 0"])
 def test_a_script_that_only_starts_again_is_not_verified(tmp_path, script):
-    done = verify(tmp_path, script)
+    write_files(tmp_path, {"main.py": script, "main.sh": "exec python3 main.py"})
+    drill = ["--name", "mine", "--drill", "evict", "--verify", "main.sh"]
+    assert "Add --local" in run_program("torchgang", "run", *drill, cwd=tmp_path, text=True).stderr
+    done = run_program("torchgang", "run", "--local", *drill, cwd=tmp_path, text=True)
     assert "drill: pod 0 is evicted" in done.stderr
     assert (done.returncode, "the run was not seen to resume from a step" in done.stderr) == (1, True)
 
 
-def test_a_script_that_is_given_its_own_checkpoint_has_resumed(tmp_path):
+def test_a_script_that_is_given_its_own_checkpoint_is_compared_and_what_differs_is_named(tmp_path):
     done = verify(tmp_path, OWN_SAVES, resume={"checkpoint": "count.txt"})
-    assert "nothing was verified: the runs have saved neither" in done.stderr
+    assert done.returncode == 1
+    assert "the drilled run is not the undisturbed one: starts differs in model.safetensors, by up to 1" in done.stderr

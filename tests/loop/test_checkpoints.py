@@ -5,8 +5,6 @@ import gzip
 import json
 import random
 import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +12,7 @@ import pytest
 import torch
 from torch import nn
 
+from tests import forks
 from tests.support import SCRIPTS, contents_of
 from torchgang_loop import Loop, SettingsError, load
 from torchgang_runtime import checkpoints, volume
@@ -160,7 +159,7 @@ def test_a_superseded_generation_commits_nothing(tmp_path, monkeypatch, moment):
 
 
 def test_kills_in_the_middle_of_saves_leave_whole_checkpoints_only(tmp_path):
-    done = subprocess.run([sys.executable, SCRIPTS / "killed_saver.py", tmp_path], capture_output=True, text=True)
+    done = forks.run("torch", forks.script, SCRIPTS / "killed_saver.py", tmp_path)
     assert done.returncode == 0, done.stderr
     report = json.loads(done.stdout.splitlines()[-1])
     assert report["signals"] == 8 * [signal.SIGXFSZ]

@@ -440,7 +440,7 @@ INEXACT = {
     "unreduced": (partial(sharded_accumulation, no_sync=True), (0,)),
 }
 
-# The order of sums shows only from three ranks on. Where the ranks all do the same, and exchange nothing else, one does.
+# The order of sums shows only from three ranks on. One is enough for what each rank does by itself.
 ON_THREE = r"DistributedSampler$|accumulation|ddp\.module|Zero|between ranks|parallel|pipeline|^un"
 ON_TWO = r"iterable|stream|FSDP|break$|break in|Accelerate|around batches|phases under loop|Sampler and|islice"
 
@@ -557,6 +557,7 @@ def test_on_another_number_of_ranks_a_loop_goes_on_or_says_why_not(tmp_path):
         assert each["fsdp"].trained == each["fsdp1"].trained == [2, 3, 4]
         assert each["no_sync"].trained == list(range(2, 9))
     assert resized[0]["no_sync"].result == resized[1]["no_sync"].result
+    assert "so the global batch goes from 6 to 4" in resized[0]["indices"].printed
     before = [index for each in stopped for index in each["indices"]]
     after = [index for each in resized for index in each["indices"].result]
     assert (len(before), sorted(before + after)) == (12, list(range(36)))

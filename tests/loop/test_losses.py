@@ -6,8 +6,6 @@ import itertools
 import os
 import re
 import signal
-import subprocess
-import sys
 from datetime import timedelta
 from pathlib import Path
 from types import SimpleNamespace
@@ -20,6 +18,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.utils.data import DataLoader
 
+from tests import forks
 from tests.loop.stops import Samples
 from tests.loop.test_checkpoints import saved_steps, train
 from tests.ranks import on_ranks
@@ -239,7 +238,7 @@ def test_a_resume_that_ends_before_it_has_reached_its_checkpoint_fails(tmp_path,
     with pytest.raises(SystemExit):
         [stop() for _ in loop.steps(5)]
     script = f"import torchgang_loop; list(torchgang_loop.Loop({{}}, folder={str(tmp_path)!r}, exact=False).steps(2))"
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    done = forks.run("torch", exec, script)
     assert done.returncode == 78
     assert "its training is unfinished" in done.stderr
 

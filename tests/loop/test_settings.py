@@ -73,7 +73,8 @@ def kernels():
     lenient, seen = torch.is_deterministic_algorithms_warn_only_enabled, []
     exact.use_exact_kernels(print)
     library, name = torch.library.Library("aten", "IMPL"), "_scaled_dot_product_flash_attention_for_cpu_backward"
-    library.impl(name, lambda _, *tensors, **__: seen.append(lenient()) or tensors[:3], "CPU", allow_override=True)
+    override = {"allow_override": True} if torch.__version__ >= "2.8" else {}
+    library.impl(name, lambda _, *tensors, **__: seen.append(lenient()) or tensors[:3], "CPU", **override)
     torch.nn.functional.scaled_dot_product_attention(*[torch.ones(1, 1, 2, 8, requires_grad=True)] * 3).sum().backward()
     torch.zeros(2).put_(torch.tensor([0]), torch.ones(1))
     seen.append(lenient())

@@ -16,6 +16,7 @@ import train as trainer
 from data import load_data
 from models import build_model
 from params import parse_params
+from tests import forks
 from tests.support import ROOT, TINY, read_metrics, read_scalars, read_summary
 from torchgang_loop import SettingsError, folder_use
 
@@ -61,7 +62,7 @@ def test_a_plain_script_without_tensorboard_leaves_all_its_results(tmp_path, tin
 
 
 def test_it_never_falls_back_to_the_cpu(tmp_path):
-    done = script(tmp_path, CUDA_VISIBLE_DEVICES="")
+    done = forks.run("torch", forks.script, ROOT / "trainer/train.py", cwd=tmp_path, env={"CUDA_VISIBLE_DEVICES": ""})
     assert done.returncode == 78
     (line,) = done.stderr.splitlines()
     assert "cannot use GPU 0" in line
