@@ -7,7 +7,7 @@ BENCH = accuracy loop shards scaling render check launcher pauses goodput electi
 PIP := .venv/bin/python -m pip install --quiet --constraint constraints.txt
 FOR_TEST = .tools/python39/.installed .tools/wheels/.installed
 FOR_E2E = .venv/tensorflow/.installed .tools/cluster/.installed .tools/bucket/.installed .tools/helm3/.installed .tools/helm4/.installed
-ELSEWHERE = e2e controllers gpu drills images install
+ELSEWHERE = e2e controllers gpu drills images install slow
 CONTROLLERS = $(notdir $(wildcard tests/lab/tools/*))
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$(PATH)
 
@@ -33,7 +33,7 @@ test: install .venv/.dev $(FOR_TEST) ## the tests that need no cluster or other 
 	.venv/bin/pytest $(ELSEWHERE:%=--ignore tests/%) --numprocesses $(WORKERS) --dist loadgroup $(ARGS)
 
 slow: install .venv/.dev $(FOR_TEST) ## the tests that install packages, or run the manual's commands that train, such as the drills
-	.venv/bin/pytest tests/install tests/drills --ignore tests/drills/test_examples.py --numprocesses 2 --dist loadfile $(ARGS)
+	.venv/bin/pytest tests/install tests/slow --numprocesses 2 --dist loadfile $(ARGS)
 
 e2e: install .venv/.dev $(FOR_E2E) ## train on a real two-node cluster, started here (Linux, root)
 	.venv/bin/pytest tests/e2e --verbose --durations 0 --durations-min 20 $(ARGS)
@@ -45,13 +45,13 @@ lab: install .venv/.dev .tools/cluster/.installed ## a shell beside a test clust
 	.venv/bin/python -m tests.lab $(ADDONS)
 
 drill: install .venv/.dev ## evict and kill the examples of users' own loops; downloads a small model
-	.venv/bin/pytest tests/drills/test_examples.py --verbose $(ARGS)
+	.venv/bin/pytest tests/drills --verbose $(ARGS)
 
 images: install .venv/.dev ## run the Dockerfiles' steps with no Docker; downloads what they do
 	.venv/bin/pytest tests/images --verbose $(ARGS)
 
 gpu: install .venv/.dev ## test and benchmark the CUDA path; needs an NVIDIA GPU
-	DRILL_GPUS=1 .venv/bin/pytest tests/gpu tests/drills/test_transformer.py $(ARGS)
+	DRILL_GPUS=1 .venv/bin/pytest tests/gpu tests/slow/test_transformer.py $(ARGS)
 	@.venv/bin/python scripts/fashion_mnist.py data
 	PYTHONPATH=trainer:trainer/classifier .venv/bin/torchrun --module bench.gpu
 

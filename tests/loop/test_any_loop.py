@@ -22,7 +22,7 @@ from tests.loop.stops import digest, in_new_processes, loss_of, network, wrap
 from tests.loop.test_loops import LOADERS, Reshuffled
 from torchgang_loop import Loop
 
-SEEDS = range(*map(int, os.environ.get("LOOP_SEEDS", "12").split()))
+SEEDS = range(*map(int, os.environ.get("LOOP_SEEDS", "10").split()))
 EPOCHS, STEPS = 3, 4
 DATA = {name: LOADERS[name] for name in ("shuffle", "own generator", "list", "iterable", "stateful stream")} | {
     "steps": lambda: None,

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import inspect
 import itertools
 import random
 import re
@@ -219,7 +220,8 @@ def per_rank(folder, tick, **options):
     rank = dist.get_rank()
     carry, chance, own = torch.zeros(4, 8), np.random.default_rng(rank), nn.Linear(1, rank + 1)
     nn.init.zeros_(own.weight), nn.init.zeros_(own.bias)
-    model = wrap(network(norm=True), forward_sync_buffers=False)
+    is_renamed = "forward_sync_buffers" in inspect.signature(wrap).parameters
+    model = wrap(network(norm=True), **{"forward_sync_buffers" if is_renamed else "broadcast_buffers": False})
     optimizer = torch.optim.Adam(model.parameters(), 0.01)
     state = {"model": model, "optimizer": optimizer, "carry": carry, "chance": chance, "own": own}
     state |= {"only here": (count := [0])} if rank == 1 else {}
