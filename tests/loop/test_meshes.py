@@ -15,7 +15,7 @@ from torchgang_loop import Loop, load
 def on_a_mesh(kind, folder, tick):
     torch.manual_seed(0)
     mesh = dist.init_device_mesh("cpu", (2, 2), mesh_dim_names=("outer", "inner"))
-    model = nn.Sequential(nn.LayerNorm(8), nn.Dropout(), nn.Linear(8, 6), nn.Linear(6, 2))
+    model = nn.Sequential(nn.LayerNorm(8), nn.Dropout(), nn.Linear(8, 8), nn.Linear(8, 2))
     if kind == "tensors and FSDP":
         parallelize_module(model, mesh["inner"], {"2": ColwiseParallel(), "3": RowwiseParallel()})
     if kind != "by hand":

@@ -128,7 +128,7 @@ class Driver:
     def _traces(self) -> list[int]:
         """What autograd's recording or an update changes. Without that, a loop was left before its step."""
         own = [each._version for each in self._watched]
-        return [*own, self.state.gradients.updates, torch.autograd._get_sequence_nr()] if own else []
+        return [*own, self.state.gradients.updates, torch._C._autograd._get_sequence_nr()] if own else []
 
     def _leave(self, source: Source, *, has_trained: bool) -> None:
         self._vote.after_step(is_leaving=True)

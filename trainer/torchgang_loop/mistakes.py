@@ -14,7 +14,8 @@ from torch.optim.swa_utils import AveragedModel
 from torch.utils.data import BatchSampler
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from torchgang_checkpoint.parts import inner_optimizer, parameters_of
+from torchgang_checkpoint.parts import inner_optimizer, is_a, parameters_of
+from torchgang_checkpoint.tensors import is_dtensor
 
 _COUNTERS = (enumerate, itertools.islice, zip)
 _NOT_EXACT = "so a resume will not be exact"
@@ -25,11 +26,14 @@ def mistakes(objects: Mapping[str, Any], first_seed: int | None, *, counts_from_
     kinds = (LRScheduler, torch.optim.Optimizer, torch.amp.GradScaler, AveragedModel, *_COUNTERS, _BaseDataLoaderIter)
     found = [each for each in gc.get_objects() if issubclass(type(each), kinds)]
     held = list(_within(objects.values(), 3))
-    saved = {id(each) for part in held for each in (part.modules() if isinstance(part, torch.nn.Module) else [part])}
+    modules = [each for part in held if isinstance(part, torch.nn.Module) for each in part.modules()]
+    saved = set(map(id, held + modules))
     trained = {id(each) for part in objects.values() for each in parameters_of(part)}
     weights = {id(each) for part in held if not inner_optimizer(part) for each in parameters_of(part)}
+    # Such a model shows other parameters while they are gathered, as after an evaluation.
+    has_fsdp = any(is_a(each, "torch.distributed.fsdp", "FSDPModule") for each in modules)
     for name, optimizer in ((name, each) for name, each in objects.items() if inner_optimizer(each)):
-        if not weights.issuperset(map(id, parameters_of(optimizer))):
+        if any(id(each) not in weights and not (has_fsdp and is_dtensor(each)) for each in parameters_of(optimizer)):
             yield f"{name} trains parameters that are not in the Loop's state, {_NOT_EXACT}. Add their model."
     for each in (each for each in found if id(each) not in saved):
         is_ours = not trained.isdisjoint(map(id, parameters_of(getattr(each, "optimizer", each))))
