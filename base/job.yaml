@@ -153,6 +153,7 @@ spec:
             - {name: pod-gang, mountPath: /opt/torchgang/torchgang_gang, readOnly: true}
             - {name: pod-workers, mountPath: /opt/torchgang/torchgang_workers, readOnly: true}
             - {name: pod-checkpoint, mountPath: /opt/torchgang/torchgang_checkpoint, readOnly: true}
+            - {name: pod-trainers, mountPath: /opt/torchgang/torchgang_trainers, readOnly: true}
             - {name: pod-snapshots, mountPath: /torchgang/snapshots}
       volumes:
         - {name: launcher, configMap: {name: launcher}}
@@ -168,5 +169,6 @@ spec:
         - {name: pod-gang, configMap: {name: pod-gang}}
         - {name: pod-workers, configMap: {name: pod-workers}}
         - {name: pod-checkpoint, configMap: {name: pod-checkpoint}}
+        - {name: pod-trainers, configMap: {name: pod-trainers}}
         # No sizeLimit, which would evict the pod: the launcher keeps it within what the memory limit leaves.
         - {name: pod-snapshots, emptyDir: {medium: Memory}}

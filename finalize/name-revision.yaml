@@ -30,6 +30,11 @@ replacements:
       - select: {labelSelector: torchgang.dev/role=revision}
         fieldPaths: [data.pod-checkpoint]
         options: {create: true}
+  - source: {kind: ConfigMap, name: pod-trainers, fieldPath: data}
+    targets:
+      - select: {labelSelector: torchgang.dev/role=revision}
+        fieldPaths: [data.pod-trainers]
+        options: {create: true}
   - source: {kind: ConfigMap, name: loop, fieldPath: data}
     targets:
       - select: {labelSelector: torchgang.dev/role=revision}

@@ -16,6 +16,7 @@ PACKAGES = {
     "torchgang_workers": ("pod-workers", "launcher"),
     "torchgang_loop": ("loop", "loop"),
     "torchgang_checkpoint": ("pod-checkpoint", "loop"),
+    "torchgang_trainers": ("pod-trainers", "loop"),
     "torchgang_runtime": ("pod-runtime", "pod-runtime"),
 }
 

@@ -129,7 +129,6 @@ configMapGenerator:
       - torchgang_loop/streams.py
       - torchgang_loop/tensorboard.py
       - torchgang_loop/tree_sum.py
-      - torchgang_loop/vote.py
   - name: pod-checkpoint
     options:
       labels: {torchgang.dev/role: loop}
@@ -152,6 +151,18 @@ configMapGenerator:
       - torchgang_checkpoint/targets.py
       - torchgang_checkpoint/tensors.py
       - torchgang_checkpoint/values.py
+      - torchgang_checkpoint/vote.py
+  - name: pod-trainers
+    options:
+      labels: {torchgang.dev/role: loop}
+    files:
+      - torchgang_trainers/__init__.py
+      - torchgang_trainers/attachment.py
+      - torchgang_trainers/generators.py
+      - torchgang_trainers/hooks.py
+      - torchgang_trainers/transformers_data.py
+      - torchgang_trainers/transformers_state.py
+      - torchgang_trainers/transformers_training.py
   - name: pod-runtime
     options:
       labels: {torchgang.dev/role: pod-runtime}

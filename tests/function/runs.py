@@ -84,7 +84,8 @@ class Rendered(list):
     def without_hashes(self):
         text = json.dumps(sorted(self, key=lambda manifest: (manifest["kind"], manifests.role(manifest) or "")))
         text = re.sub(r'"(train-)?(train|code|launcher|loop|pod-[a-z]+|params)-[a-z0-9]{10}"', r'"\2"', text)
-        text = re.sub(r'(?<="name": )"pod-(?:gang|workers)"', '"launcher"', text).replace('"pod-checkpoint"', '"loop"')
+        text = re.sub(r'(?<="name": )"pod-(?:gang|workers)"', '"launcher"', text)
+        text = re.sub(r'"pod-(?:checkpoint|trainers)"', '"loop"', text)
         objects = Rendered(json.loads(text))
         # Without the function, the launcher names the experiment.
         objects.job["metadata"]["labels"].pop(manifests.EXPERIMENT, None)

@@ -17,7 +17,8 @@ import torch.distributed as dist
 from torch import nn
 from torch.utils.data import Dataset
 
-from torchgang_loop import folder_use, vote
+from torchgang_checkpoint import vote
+from torchgang_loop import folder_use
 
 
 class Ended(NamedTuple):

@@ -16,7 +16,8 @@ from tests.loop.stops import digest, learn, network, start_until_done, wrap
 from tests.ranks import on_ranks
 from tests.support import contents_of
 from torchgang.cluster.actions.experiments import experiments_in
-from torchgang_loop import Loop, SettingsError, folder_use, vote
+from torchgang_checkpoint import vote
+from torchgang_loop import Loop, SettingsError, folder_use
 from torchgang_runtime.latest_metrics import Metric, read_metrics
 
 

@@ -22,6 +22,15 @@ class Stream(IterableDataset):
         return map(sample, range(dist.get_rank(), 36, 3))
 
 
+class CountingStream(IterableDataset):
+    def __init__(self):
+        self.passes = 0
+
+    def __iter__(self):
+        self.passes += 1
+        return map(sample, range(dist.get_rank() + self.passes, 36 + self.passes, 3))
+
+
 def lightning_fit(folder, tick, *, data=Samples, workers=0, patience=100, **options):
     import lightning
     from lightning.pytorch.callbacks import EarlyStopping
@@ -105,6 +114,7 @@ CASES = {
         partial(lightning_fit, data=Stream, max_epochs=9, patience=2, val_check_interval=2),
         (0, 3, 5),
     ),
+    "Lightning on a stream that counts its passes": (partial(lightning_fit, data=CountingStream, max_epochs=3), (5, 7)),
     "Hugging Face": (huggingface_train, (0, 3, 5)),
     "Hugging Face stopping early": (partial(huggingface_train, stop_early=2), (1,)),
     "Hugging Face with accumulation": (partial(huggingface_train, gradient_accumulation_steps=2, max_steps=4), (1, 2)),
@@ -117,7 +127,7 @@ def after_a_plain_huggingface_run(folder):
     theirs = [contents_of(folder / f"checkpoint-{step}") for step in (1, 2)]
     ended = start_until_done(partial(huggingface_train, max_steps=7, save_strategy="steps", save_steps=1), folder)
     assert theirs == [contents_of(folder / f"checkpoint-{step}") for step in (1, 2)]
-    names = sorted(each.name for each in folder.iterdir())
+    names = sorted(each.name for each in folder.glob("checkpoint-*"))
 
     if dist.get_rank() == 0:
         weights_only = shutil.ignore_patterns("optimizer.pt")
@@ -135,7 +145,9 @@ def with_masking(folder):
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel({str(each): each for each in range(20)}, "0"))
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="0", mask_token="1")
     collator = transformers.DataCollatorForLanguageModeling(tokenizer, mlm_probability=0.5)
-    return calm_and_rough({"masking": (partial(huggingface_train, collator=collator, max_steps=3), (0,))}, folder)
+    script = partial(huggingface_train, collator=collator)
+    in_workers = start_until_done(partial(script, max_steps=1, dataloader_num_workers=1), folder / "in workers")
+    return calm_and_rough({"masking": (script, (0, 2, 3))}, folder) | {"masking in workers": [in_workers]}
 
 
 def from_another_experiment(directory, case, script):
@@ -173,13 +185,12 @@ def test_a_trainer_starts_from_another_experiments_weights_and_tells_its_metrics
     assert (counts, metrics) == ([12, 3], ["error"])
 
 
-def test_a_collator_that_masks_at_random_is_told_that_it_is_not_exact(ends):
-    calm, rough = ends[0]["masking"]
-    assert calm.result != rough.result
-    assert "warning: the collator masks at random" in calm.printed
+def test_a_collator_that_masks_at_random_is_exact_or_with_workers_is_told_that_it_is_not(ends):
+    assert_exact(ends, "masking", (0, 2, 3))
+    assert "warning: a resume is not exact: the loader's workers" in ends[0]["masking in workers"][0].printed
 
 
 def test_the_checkpoints_of_a_plain_huggingface_run_are_resumed_from_and_kept(ends):
     trained, names = ends[0]["plain"]
     assert trained == [2, 3, 4, 5, 6]
-    assert names == [f"checkpoint-{step}" for step in (1, 2, 5, 6, 7)]
+    assert names == [f"checkpoint-{step}" for step in range(1, 8)]

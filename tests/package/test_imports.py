@@ -83,7 +83,8 @@ IN_A_POD = {
     "torchgang_workers": {"torchgang_runtime", "torchgang_gang"},
     "launcher": {"torchgang_runtime", "torchgang_gang", "torchgang_workers"},
     "torchgang_checkpoint": {"torchgang_runtime"},
-    "torchgang_loop": {"torchgang_runtime", "torchgang_checkpoint"},
+    "torchgang_trainers": {"torchgang_runtime", "torchgang_checkpoint"},
+    "torchgang_loop": {"torchgang_runtime", "torchgang_checkpoint", "torchgang_trainers"},
 }
 
 

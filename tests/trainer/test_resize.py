@@ -11,7 +11,7 @@ from data import load_data
 from params import parse_params
 from tests.ranks import on_ranks
 from tests.support import TINY, read_metrics, read_summary
-from torchgang_loop import vote
+from torchgang_checkpoint import vote
 
 CPU = torch.device("cpu")
 # 25 steps cross an epoch's end. Neither the shards nor three ranks divide the batch.

@@ -21,10 +21,8 @@ from torchgang_runtime import checkpoints
 from torchgang_runtime.checkpoints import MANIFEST, Manifest
 from torchgang_runtime.contract import SettingsError
 
-# Of Hugging Face's Trainer. Its other files hold paths and times.
-_TRAINER_FILES = ("*.safetensors", "pytorch_model*.bin", "optimizer.pt", "scheduler.pt", "scaler.pt")
 _SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors")
-_CHECKPOINT = re.compile(r"(step|checkpoint)-\d")
+_CHECKPOINT = re.compile(r"step-\d")
 
 
 def compare(first: Path, second: Path) -> tuple[bool, str]:

@@ -14,6 +14,7 @@ from torchgang_checkpoint.first_weights import load_first_weights
 from torchgang_checkpoint.parts import parameters_of
 from torchgang_checkpoint.saver import Occasion, Saver
 from torchgang_checkpoint.state import BATCHES, STREAM, OtherSize, State
+from torchgang_checkpoint.vote import Decision, Vote, wait_for_size
 from torchgang_runtime import contract
 from torchgang_runtime.progress import ProgressFile
 
@@ -27,7 +28,6 @@ from .profiling import profiling
 from .replay import Replay, Where
 from .reports import Reports
 from .streams import Stream
-from .vote import Decision, Vote
 
 
 class Driver:
@@ -204,21 +204,6 @@ class Driver:
         self.progress.write(
             self.step, self._saver.saved_step, has_left=has_left, needs_ranks=is_bound * self.control.size
         )
-
-
-def wait_for_size(error: OtherSize, progress: ProgressFile, control: ControlGroup) -> NoReturn:
-    """Leaves it to the launchers to start that many ranks, if the run can have them."""
-    pods, rest = divmod(error.ranks, int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
-    most = int(os.environ.get(contract.NODES, "0")) - int(contract.setting(contract.SPARES))
-    if (
-        rest
-        or contract.STATUS_DIR not in os.environ
-        or not int(os.environ.get(contract.MIN_NODES) or most) <= pods <= most
-    ):
-        raise contract.SettingsError(str(error)) from None
-    progress.write(0, 0, needs_ranks=error.ranks, has_left=True)
-    control.barrier()
-    control.exit_stopped(f"what is saved fits only {error.ranks} ranks, so the run waits for that many")
 
 
 class Steps:

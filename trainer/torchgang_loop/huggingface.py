@@ -1,195 +1,152 @@
-"""The same stop, save and resume for Hugging Face's Trainer, which has a loop and a checkpoint layout of its own."""
+"""What torchgang does unasked for Hugging Face's Trainer, with exact kernels, `initFrom` and a last checkpoint-N."""
 
 from __future__ import annotations
 
-import contextlib
-import json
-import time
+import re
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-from torch.nn import Module
+import torch
 from torch.nn.parallel import DistributedDataParallel
-from torchgang_checkpoint.store import MANIFEST, Checkpoint, CheckpointStore, checksums
-from transformers import Trainer, TrainerCallback
 
 from torchgang_checkpoint.control_group import ControlGroup
-from torchgang_checkpoint.first_weights import BY_ITSELF, find_source
+from torchgang_checkpoint.exchange import Damaged
+from torchgang_checkpoint.first_weights import BY_ITSELF, from_source
+from torchgang_checkpoint.storage import verify
 from torchgang_checkpoint.values import checksum
+from torchgang_runtime.checkpoints import MANIFEST, read_manifest
 from torchgang_runtime.contract import SettingsError
-from torchgang_runtime.latest_metrics import publish_metrics
 from torchgang_runtime.lease import exit_if_superseded
-from torchgang_runtime.progress import ProgressFile
 from torchgang_runtime.volume import names_in, writing_to
+from torchgang_trainers.attachment import Attachment, wrap
+from torchgang_trainers.generators import read_generators, set_generators
+from torchgang_trainers.hooks import left_alone
+from torchgang_trainers.transformers_state import TRAINER_STATE, step_in, untested
+from torchgang_trainers.transformers_training import Method, TrainerCall
 
 from .exact import settle_buckets, use_exact_kernels
 from .folder_use import FolderUse
-from .reports import numbers_among
-from .vote import Vote
 
+_MARK = ".torchgang"  # in a checkpoint-N that was written under this adapter, whose own state is the more exact
 _INCOMPLETE = "it lacks a whole trainer_state.json or the optimizer's state"
-_STOPPED_EARLY_OF = "stopped_early_of"  # the steps that the run was to take
 
 
-def train(trainer: Trainer, *, exact: bool = True) -> Any:
+def train(trainer: Any, *, exact: bool = True) -> Any:
     """Call this in place of trainer.train(). Checkpoints go to the Trainer's output_dir."""
-    if trainer.args.save_total_limit or trainer.args.load_best_model_at_end:
-        raise SettingsError(
-            "torchgang prunes the checkpoints, so leave out save_total_limit and load_best_model_at_end. "
-            "Set checkpoints.keep in the Run instead."
-        )
     if exact:
         use_exact_kernels(print)
-    control = ControlGroup()
-    if trainer.args.save_only_model:
-        control.say("warning: save_only_model leaves the optimizer out of the checkpoints, so a resume is not exact")
-    if exact and getattr(trainer.data_collator, "mlm", False):
-        control.say(
-            "warning: the collator masks at random, and the Trainer does not restore its numbers, so a resume is not "
-            "exact. Mask the data set beforehand, or pass exact=False."
-        )
-    checkpoints = CheckpointStore(Path(str(trainer.args.output_dir)), control, named_by_trainer=True)
-    newest = _newest(checkpoints, control)
-    if newest:
-        control.say(f"resumed from step {newest.step}")
-    elif source := find_source(checkpoints.directory, "", control, named_by_trainer=True):
-        _load_first_weights(trainer, source.path, control)
-    folder_use = FolderUse(checkpoints.directory, [cast(Module, trainer.model)])
-    with contextlib.ExitStack() as training, writing_to(checkpoints.directory):
-        stop_and_save, save = _StopAndSave(control, checkpoints, folder_use, training), trainer._save_checkpoint
-        for callback in [stop_and_save, _StayFinished(trainer, newest, training), *[_SettleBuckets(trainer)] * exact]:
-            trainer.add_callback(callback)
-            training.callback(trainer.remove_callback, callback)
-
-        # No callback comes before every save.
-        def mark_and_save(*args: Any, **kwargs: Any) -> None:
-            stop_and_save.before_save(trainer.state.global_step)
-            save(*args, **kwargs)
-
-        vars(trainer)["_save_checkpoint"] = mark_and_save
-        training.callback(vars(trainer).pop, "_save_checkpoint")
-        return trainer.train(resume_from_checkpoint=str(newest.path) if newest else None)
+    control, directory = ControlGroup(), Path(str(trainer.args.output_dir))
+    with left_alone(), writing_to(directory):
+        if set_up := untested(trainer, is_asked_for=True):
+            control.say(f"warning: torchgang cannot save a Trainer with {set_up}, so only its own checkpoints count")
+            return trainer.train(resume_from_checkpoint=_newest(directory, control, 0))
+        if exact and (leak := _leak(trainer)):
+            control.say(f"warning: a resume is not exact: {leak}, or pass exact=False.")
+        attachment = Attachment(directory, control, is_asked_for=True)
+        theirs = _newest(directory, control, attachment.newest.step if attachment.newest else 0)
+        if not theirs and not attachment.newest:
+            source = from_source(directory, "", lambda each: _newest(each, control, 0, for_weights=True))
+            _load_first_weights(trainer, source, control) if source else None
+        return _AskedCall(trainer, attachment, exact=exact).run(trainer.train, theirs)
 
 
-def _newest(checkpoints: CheckpointStore, control: ControlGroup) -> Checkpoint | None:
-    """Ours, unless the Trainer has got further without us. Its own checkpoints are never pruned."""
-    ours = checkpoints.newest()
-    foreign = control.gather(checkpoints.foreign() if control.rank == 0 else [])[0]
-    newer = [each for each in foreign if not ours or each.step > ours.step]
-    for each in newer[::-1]:
-        if _can_be_resumed(each.path):
-            control.say(f"going on from {each.path}, which torchgang did not write and will not prune")
-            return each
-        if ours or each is not newer[0]:
-            control.say(f"warning: skipping {each.path}: {_INCOMPLETE}")
-    if newer and not ours:
+class _AskedCall(TrainerCall):
+    def __init__(self, trainer: Any, attachment: Attachment, *, exact: bool) -> None:
+        super().__init__(trainer, attachment)
+        self._exact, self._folder_use = exact, FolderUse(attachment.saver.directory, [trainer.model])
+        self._own_save, self._has_finished = -1, False
+        wrap(self._stack, trainer, "_save_checkpoint", self._save_checkpoint)
+
+    def begin(self) -> None:
+        trainer, step = self.trainer, self.trainer.state.global_step
+        if self._exact and isinstance(trainer.model_wrapped, DistributedDataParallel):
+            settle_buckets(trainer.model_wrapped)
+        # Earlier releases kept this beside the Trainer's files. From its last step, the Trainer would take another.
+        manifest = read_manifest(self._checkpoint(step))
+        ends = step, manifest and manifest.about.get("stopped_early_of")
+        self._has_finished = not self._saved and (trainer.state.max_steps in ends or step > trainer.state.max_steps)
+        has_work = self._reader.epoch < self._epochs and not self._has_finished
+        if warning := self._folder_use.begin(has_resumed=bool(step or self._saved), has_work=has_work):
+            self._control.say(warning)
+        if self._has_finished:
+            self._is_epoch_read = self._should_stop = True
+            self._own_save = step
+
+    def end(self) -> None:
+        trainer = self.trainer
+        if self._own_save != trainer.state.global_step:
+            trainer._save_checkpoint(trainer.model_wrapped, None)
+            trainer.control = trainer.callback_handler.on_save(trainer.args, trainer.state, trainer.control)
+        self._folder_use.end()
+
+    def _save_checkpoint(self, save: Method, *args: Any, **named: Any) -> None:
+        exit_if_superseded()
+        self._own_save = self.trainer.state.global_step
+        if self._control.rank == 0:
+            (path := self._checkpoint(self._own_save)).mkdir(parents=True, exist_ok=True)
+            (path / _MARK).touch()
+            (path / MANIFEST).unlink(missing_ok=True)
+        save(*args, **named)
+
+    def _checkpoint(self, step: int) -> Path:
+        return self.attachment.saver.directory / f"checkpoint-{step}"
+
+
+def _leak(trainer: Any) -> str:
+    args = trainer.args
+    if getattr(args, "num_iterations", 1) * (getattr(args, "steps_per_generation", 0) or 0) > (
+        args.gradient_accumulation_steps
+    ):
+        return "generations serve several steps, and a resume makes them anew. Generate for each step"
+    if not args.dataloader_num_workers or isinstance(trainer.train_dataset, torch.utils.data.IterableDataset):
+        return ""
+    before = read_generators()
+    try:
+        trainer.data_collator([trainer.train_dataset[0]])
+        is_random = checksum(before) != checksum(read_generators())
+    except Exception:  # the Trainer may take columns away first
+        is_random = bool(getattr(trainer.data_collator, "mlm", False))
+    set_generators(before)
+    return "the loader's workers draw random numbers. Set dataloader_num_workers=0" * is_random
+
+
+def _newest(directory: Path, control: ControlGroup, after: int, *, for_weights: bool = False) -> str | None:
+    """Of the Trainer's own checkpoints: one written without us, or one to which an earlier release added a manifest."""
+    steps = (int(found[1]) for name in names_in(directory) if (found := re.fullmatch(r"checkpoint-(\d+)", name)))
+    refused = None
+    for step in control.gather(sorted((each for each in steps if each > after), reverse=True))[0]:
+        names = names_in(path := directory / f"checkpoint-{step}")
+        is_whole = TRAINER_STATE in names if for_weights else step_in(path) is not None and _MARK not in names
+        manifest, is_marked, is_whole = control.gather((read_manifest(path), _MARK in names, is_whole))[0]
+        try:
+            verify(manifest, control, lambda: None) if manifest else None
+        except Damaged as fault:
+            control.say(f"warning: skipping the damaged checkpoint {path}: {fault}")
+            continue
+        if manifest or is_whole:
+            return str(path)
+        if not is_marked:
+            refused = refused or path
+            control.say(f"warning: skipping {path}: {_INCOMPLETE}")
+    if refused and not after:
         raise SettingsError(
-            f"cannot resume from {newer[-1].path}: {_INCOMPLETE}. To start from step 0, move it away or choose "
+            f"cannot resume from {refused}: {_INCOMPLETE}. To start from step 0, move it away or choose "
             "another output_dir. It was left as it is."
         )
-    return ours
+    return None
 
 
-def _load_first_weights(trainer: Trainer, path: Path, control: ControlGroup) -> None:
+def _load_first_weights(trainer: Any, path: str, control: ControlGroup) -> None:
     fix = f"Give it to from_pretrained instead. {BY_ITSELF}"
     if trainer.model_init is not None or trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled:
         raise SettingsError(f"initFrom cannot load {path} under model_init, FSDP or DeepSpeed. {fix}")
-    model: Any = trainer.model
-    before = checksum(model.state_dict())
+    before = checksum(trainer.model.state_dict())
     try:
-        trainer._load_from_checkpoint(str(path))
+        trainer._load_from_checkpoint(path)
     except RuntimeError as error:
         raise SettingsError(f"initFrom's checkpoint {path} does not fit this model: {error!s:.300} {fix}") from None
     # The Trainer passes over weights whose names it does not know.
-    if checksum(model.state_dict()) == before:
+    if checksum(trainer.model.state_dict()) == before:
         control.say(f"warning: initFrom's checkpoint {path} has changed no weight. Is it from another model?")
     else:
         control.say(f"the first weights are those of {path}")
-
-
-def _can_be_resumed(path: Path) -> bool:
-    # The Trainer writes its state last. DeepSpeed keeps the optimizer in global_step<N>.
-    names = names_in(path)
-    try:
-        json.loads((path / "trainer_state.json").read_bytes())
-    except (OSError, ValueError):
-        return False
-    return any("optimizer" in name or name.startswith("global_step") for name in names)
-
-
-class _SettleBuckets(TrainerCallback):
-    def __init__(self, trainer: Trainer) -> None:
-        self._trainer = trainer
-
-    def on_train_begin(self, *_: Any, **__: Any) -> None:
-        if isinstance(self._trainer.model_wrapped, DistributedDataParallel):
-            settle_buckets(self._trainer.model_wrapped)
-
-
-class _StayFinished(TrainerCallback):
-    """Resumed from its last step, the Trainer would take another before it looks whether it has finished."""
-
-    def __init__(self, trainer: Trainer, resumed: Checkpoint | None, training: contextlib.ExitStack) -> None:
-        self._trainer, self._training = trainer, training
-        self._stopped_early_of = resumed and resumed.about.get(_STOPPED_EARLY_OF)
-
-    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if state.global_step >= state.max_steps or self._stopped_early_of == state.max_steps:
-            control.should_training_stop = True
-            vars(self._trainer)["_run_epoch"] = lambda *_, **__: None
-            self._training.callback(vars(self._trainer).pop, "_run_epoch")
-
-
-class _StopAndSave(TrainerCallback):
-    def __init__(
-        self, control: ControlGroup, checkpoints: CheckpointStore, folder_use: FolderUse, training: contextlib.ExitStack
-    ) -> None:
-        self._control, self._checkpoints, self._training = control, checkpoints, training
-        self._folder_use, self._vote = folder_use, Vote(control, checkpoints)
-        self._save_began = time.monotonic()
-
-    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        has_work = state.global_step < state.max_steps
-        if warning := self._folder_use.begin(has_resumed=state.global_step > 0, has_work=has_work):
-            self._control.say(warning)
-        self._saved = state.global_step
-        self._progress = ProgressFile(state.global_step, state.max_steps)
-        self._training.enter_context(self._vote.listening())
-
-    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._progress.write(state.global_step, self._saved)
-        stop, timer = self._vote.after_step()
-        if stop:
-            control.should_evaluate = False  # it would come before the save
-        if stop or timer or control.should_training_stop or state.global_step >= state.max_steps:
-            control.should_save = True
-
-    def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
-        if self._control.rank == 0:
-            publish_metrics(numbers_among(logs or {}))
-
-    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._progress.total = state.global_step
-        self._progress.write(state.global_step, self._saved)
-        self._folder_use.end()
-
-    def before_save(self, step: int) -> None:
-        exit_if_superseded()
-        self._save_began = time.monotonic()
-        if self._control.rank == 0:
-            self._checkpoints.mark(self._checkpoints.directory / f"checkpoint-{step}")
-        self._control.barrier()
-
-    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._control.barrier()  # each rank writes its own generator's state
-        if self._control.rank == 0:
-            path = self._checkpoints.directory / f"checkpoint-{state.global_step}"
-            files = checksums(path, (file for file in path.rglob("*") if file.is_file() and file.name != MANIFEST))
-            about = {_STOPPED_EARLY_OF: state.max_steps} if control.should_training_stop else {}
-            self._checkpoints.commit(Checkpoint(path, state.global_step, about), files, started=self._save_began)
-        self._control.barrier()
-        self._saved = state.global_step
-        self._progress.write(state.global_step, self._saved)
-        self._vote.restart_timer()
-        if self._vote.stop_now():  # also for a signal that came during this save, or it would take a second
-            self._control.exit_stopped(f"told to stop: step {state.global_step} is saved")

@@ -13,12 +13,12 @@ from collections.abc import Generator, Iterator, Sized
 from pathlib import Path
 from typing import Any
 
+from torchgang_checkpoint.state import STREAM
 from torchgang_runtime.contract import SettingsError
-from torchgang_runtime.latest_metrics import publish_metrics
+from torchgang_trainers.attachment import publish
 
 from .driver import Driver
 from .loaders import Place, reader_for
-from .reports import numbers_among
 from .streams import Stream
 
 # Their state holds paths and times.
@@ -86,6 +86,9 @@ class _Training:
         for name, is_bookkeeping in (("callbacks", False), ("records", True)):
             state[name] = _Callbacks(trainer, is_bookkeeping)
         self._driver = Driver(state, bookkeeping=["records", "metrics"], **self._options)
+        # Lightning may have asked for the loader before there was a Driver, and begins to read it before it is resumed.
+        self._stream_at_resume = self._driver.stream.state_dict()
+        self._driver.stream = self._driver.state.parts[STREAM] = self.stream
         self._counters.go_to_start_of_epoch()
         with contextlib.closing(self._driver.run(self)) as self._steps:
             self._run()
@@ -106,6 +109,7 @@ class _Training:
         next(self._steps)
         if resumes_an_epoch:
             loaders[0].fit_to_size()
+            self.stream.load_state_dict(self._stream_at_resume)
             iter(fetcher)
             fetcher.fetched += self._counters.batch
         self._counters.size = loaders[0].size
@@ -155,7 +159,7 @@ class _Training:
 
     def _publish_metrics(self) -> None:
         if self._trainer.is_global_zero:
-            publish_metrics(numbers_among(self._trainer.callback_metrics))
+            publish(self._trainer.callback_metrics)
 
     def _warn_of_epoch_means(self) -> None:
         trainer = self._trainer
@@ -184,6 +188,10 @@ class _Batches:
         return getattr(self._loader, name)
 
     def __iter__(self) -> Iterator[Any]:
+        self._training.stream.end_epoch()  # now, since the state is saved before the first batch is fetched
+        return self._read()
+
+    def _read(self) -> Iterator[Any]:
         for batch in self._reader.read(self._trainer.current_epoch, self._counters.place):
             self._training.seed_the_step()
             yield batch

@@ -88,15 +88,6 @@ class Reports:
         return RecordFiles(self._folder / _HISTORY, lines, self._folder / _BOARD, self._resumed, last)
 
 
-def numbers_among(values: Mapping[str, Any]) -> dict[str, float]:
-    """Of a trainer's own log, which may hold anything."""
-    numbers = {}
-    for name, value in values.items():
-        with contextlib.suppress(SettingsError):
-            numbers[name] = _number(name, value)
-    return numbers
-
-
 def _number(name: str, value: Any) -> float:
     if not isinstance(name, str) or name.encode(errors="replace").decode() != name:
         raise SettingsError(f"report takes text as names, and was given {name!a:.60}. Name the metric with a string.")

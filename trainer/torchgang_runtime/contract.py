@@ -6,7 +6,7 @@ import os
 
 LAUNCHER = "/opt/torchgang/launcher"
 # Those beside the launcher that a script can import.
-WORKERS_PACKAGES = ("torchgang_loop", "torchgang_checkpoint", "torchgang_runtime")
+WORKERS_PACKAGES = ("torchgang_loop", "torchgang_trainers", "torchgang_checkpoint", "torchgang_runtime")
 
 CODE_STORE = ".code"  # in a run's directory: code that is too large for ConfigMaps
 PACKAGE_STORE = ".packages"  # at the top of the output volume, and in a run's directory for its local packages

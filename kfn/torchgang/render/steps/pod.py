@@ -9,7 +9,16 @@ from torchgang.render.patch import apply_patch
 from torchgang.render.steps.environment import OUR_VARIABLES
 from torchgang_runtime import contract
 
-_OUR_VOLUMES = ("launcher", "loop", "pod-runtime", "pod-gang", "pod-workers", "pod-checkpoint", "params")
+_OUR_VOLUMES = (
+    "launcher",
+    "loop",
+    "pod-runtime",
+    "pod-gang",
+    "pod-workers",
+    "pod-checkpoint",
+    "pod-trainers",
+    "params",
+)
 
 
 def set_pod_fields(draft: Draft) -> None:

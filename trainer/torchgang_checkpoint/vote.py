@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import signal
 import time
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
-from torchgang_checkpoint.saver import Saver
+from torchgang_runtime import contract
 from torchgang_runtime.contract import SettingsError
+from torchgang_runtime.progress import ProgressFile
+
+from .control_group import ControlGroup
+from .saver import Saver
+from .state import OtherSize
 
 # A slower step waits for its own vote. A faster one leaves it to run beside the next step, and so never waits.
 SLOW_STEP_SECONDS = 0.1
@@ -66,3 +72,18 @@ class Vote:
 
     def _note_signal(self, *_: object) -> None:
         self.is_signalled = True
+
+
+def wait_for_size(error: OtherSize, progress: ProgressFile, control: ControlGroup) -> NoReturn:
+    """Leaves it to the launchers to start that many ranks, if the run can have them."""
+    pods, rest = divmod(error.ranks, int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+    most = int(os.environ.get(contract.NODES, "0")) - int(contract.setting(contract.SPARES))
+    if (
+        rest
+        or contract.STATUS_DIR not in os.environ
+        or not int(os.environ.get(contract.MIN_NODES) or most) <= pods <= most
+    ):
+        raise SettingsError(str(error)) from None
+    progress.write(0, 0, needs_ranks=error.ranks, has_left=True)
+    control.barrier()
+    control.exit_stopped(f"what is saved fits only {error.ranks} ranks, so the run waits for that many")
