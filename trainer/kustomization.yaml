@@ -160,6 +160,9 @@ configMapGenerator:
       - torchgang_trainers/attachment.py
       - torchgang_trainers/generators.py
       - torchgang_trainers/hooks.py
+      - torchgang_trainers/lightning_data.py
+      - torchgang_trainers/lightning_state.py
+      - torchgang_trainers/lightning_training.py
       - torchgang_trainers/transformers_data.py
       - torchgang_trainers/transformers_state.py
       - torchgang_trainers/transformers_training.py

@@ -80,7 +80,7 @@ def test_the_directories_of_one_part_form_no_cycle():
 IN_A_POD = {
     "torchgang_runtime": set(),
     "torchgang_gang": {"torchgang_runtime"},
-    "torchgang_workers": {"torchgang_runtime", "torchgang_gang"},
+    "torchgang_workers": {"torchgang_runtime", "torchgang_gang", "torchgang_trainers"},
     "launcher": {"torchgang_runtime", "torchgang_gang", "torchgang_workers"},
     "torchgang_checkpoint": {"torchgang_runtime"},
     "torchgang_trainers": {"torchgang_runtime", "torchgang_checkpoint"},

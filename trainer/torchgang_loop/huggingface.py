@@ -18,11 +18,11 @@ from torchgang_runtime.checkpoints import MANIFEST, read_manifest
 from torchgang_runtime.contract import SettingsError
 from torchgang_runtime.lease import exit_if_superseded
 from torchgang_runtime.volume import names_in, writing_to
-from torchgang_trainers.attachment import Attachment, wrap
+from torchgang_trainers.attachment import Attachment, Method, wrap
 from torchgang_trainers.generators import read_generators, set_generators
 from torchgang_trainers.hooks import left_alone
 from torchgang_trainers.transformers_state import TRAINER_STATE, step_in, untested
-from torchgang_trainers.transformers_training import Method, TrainerCall
+from torchgang_trainers.transformers_training import TrainerCall
 
 from .exact import settle_buckets, use_exact_kernels
 from .folder_use import FolderUse

@@ -7,7 +7,6 @@ batch. So a Driver saves the state just before a batch is fetched, and a resumed
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import math
 from collections.abc import Generator, Iterator, Sized
 from pathlib import Path
@@ -15,14 +14,13 @@ from typing import Any
 
 from torchgang_checkpoint.state import STREAM
 from torchgang_runtime.contract import SettingsError
-from torchgang_trainers.attachment import publish
+from torchgang_trainers.attachment import publish, replace
+from torchgang_trainers.hooks import left_alone
+from torchgang_trainers.lightning_state import BOOKKEEPING, Counters, objects_of_fit, unsupported_strategy
 
 from .driver import Driver
 from .loaders import Place, reader_for
 from .streams import Stream
-
-# Their state holds paths and times.
-_BOOKKEEPING_CALLBACKS = ("ModelCheckpoint", "Timer")
 
 
 def fit(
@@ -37,25 +35,21 @@ def fit(
     """Call this in place of trainer.fit(model, ...). `folder`, `seed` and `exact` are Loop's."""
     if kwargs.get("ckpt_path"):
         raise SettingsError("torchgang chooses the checkpoint, so leave out ckpt_path. Load first weights before fit.")
-    strategy = trainer.strategy
-    kinds = {each.__name__ for each in type(strategy).__mro__}
-    is_ddp = "DDPStrategy" in kinds and "DeepSpeedStrategy" not in kinds and strategy._start_method == "popen"
-    if not is_ddp and "SingleDeviceStrategy" not in kinds:
+    if strategy := unsupported_strategy(trainer):
         raise SettingsError(
-            f"lightning.fit cannot save the state of this {type(strategy).__name__}. Use strategy='ddp', or call "
-            "trainer.fit and resume from Lightning's own checkpoints."
+            f"lightning.fit cannot save the state of {strategy}. Use strategy='ddp', or call trainer.fit and resume "
+            "from Lightning's own checkpoints."
         )
     training = _Training(trainer, {"folder": folder, "seed": seed, "exact": exact})
-    with contextlib.ExitStack() as stack:
+    with left_alone(), contextlib.ExitStack() as stack:
         for owner, name, method in (
             (trainer.fit_loop, "run", training.run),
             (trainer.fit_loop.epoch_loop, "advance", training.advance_by_a_batch),
-            (strategy, "process_dataloader", training.wrap_loader),
+            (trainer.strategy, "process_dataloader", training.wrap_loader),
             # Its handler starts a collective on the signalled rank alone.
             (trainer._signal_connector, "register_signal_handlers", lambda: None),
         ):
-            setattr(owner, name, method)
-            stack.callback(delattr, owner, name)
+            replace(stack, owner, name, method)
         stack.callback(training.close_loader)
         trainer.fit(model, *args, **kwargs)
 
@@ -69,7 +63,7 @@ class _Training:
         self._trainer, self._options = trainer, options
         self._run, self._advance = trainer.fit_loop.run, trainer.fit_loop.epoch_loop.advance
         self._process_loader = trainer.strategy.process_dataloader
-        self._counters = _Counters(trainer)
+        self._counters = _Places(trainer)
         self._driver: Driver | None = None
         self._loader: _Batches | None = None
         self._batches_begun = 0
@@ -77,15 +71,8 @@ class _Training:
         self.stream = Stream()
 
     def run(self) -> None:
-        trainer = self._trainer
-        state = {"model": trainer.model, "counters": self._counters, "metrics": _Metrics(trainer)}
-        state |= {"hooks": _CheckpointHooks(trainer), "precision": trainer.precision_plugin}
-        state |= {"datamodule": trainer.datamodule} if trainer.datamodule else {}
-        state |= {f"optimizer-{number}": each for number, each in enumerate(trainer.optimizers)}
-        state |= {f"scheduler-{number}": each.scheduler for number, each in enumerate(trainer.lr_scheduler_configs)}
-        for name, is_bookkeeping in (("callbacks", False), ("records", True)):
-            state[name] = _Callbacks(trainer, is_bookkeeping)
-        self._driver = Driver(state, bookkeeping=["records", "metrics"], **self._options)
+        self._driver = Driver(objects_of_fit(self._trainer, self._counters), bookkeeping=BOOKKEEPING, **self._options)
+        self._driver.state.settings.enter()  # what an epoch's hooks set is no setting of the user's
         # Lightning may have asked for the loader before there was a Driver, and begins to read it before it is resumed.
         self._stream_at_resume = self._driver.stream.state_dict()
         self._driver.stream = self._driver.state.parts[STREAM] = self.stream
@@ -175,7 +162,7 @@ class _Training:
 class _Batches:
     """Begins at the Trainer's batch, and not at the epoch's first."""
 
-    def __init__(self, loader: Any, training: _Training, trainer: Any, counters: _Counters, seed: int) -> None:
+    def __init__(self, loader: Any, training: _Training, trainer: Any, counters: _Places, seed: int) -> None:
         self._loader, self._training, self._trainer, self._counters = loader, training, trainer, counters
         self._reader = reader_for(loader, seed, trainer.global_rank, trainer.world_size, training.stream)
         self.size = [trainer.world_size, self._reader.batch_size]
@@ -213,114 +200,14 @@ class _SizedLoader(_Batches):
         return len(self._loader)
 
 
-class _Counters:
-    """The Trainer's epoch, batch and steps."""
-
-    def __init__(self, trainer: Any) -> None:
-        self._trainer, self._epoch_loop = trainer, trainer.fit_loop.epoch_loop
-        self._progress = {
-            "epoch": trainer.fit_loop.epoch_progress,
-            "batch": self._epoch_loop.batch_progress,
-            "scheduler": self._epoch_loop.scheduler_progress,
-            "automatic": self._epoch_loop.automatic_optimization.optim_progress,
-            "manual": self._epoch_loop.manual_optimization.optim_step_progress,
-        }
-        self.is_in_epoch = False
-        self.size: list[int] = []
-        # The epoch in which the size last changed, the samples before that, and the batches that stand for them.
-        self._resize = [-1, 0, 0]
-
-    @property
-    def batch(self) -> int:
-        return int(self._progress["batch"].current.ready)
-
+class _Places(Counters):
     @property
     def place(self) -> Place:
-        epoch, samples, batches = self._resize
+        epoch, samples, batches = self.resize
         return (
             Place(max(0, self.batch - batches), samples) if epoch == self._trainer.current_epoch else Place(self.batch)
         )
 
     def move_to(self, place: Place, batches_before: int) -> None:
-        self._resize = [self._trainer.current_epoch, place.samples_before, batches_before]
-        current = self._progress["batch"].current
-        for field in dataclasses.fields(current):
-            setattr(current, field.name, batches_before + place.batch)
-
-    def go_to_start_of_epoch(self) -> None:
-        self._progress["batch"].reset_on_run()
-        for tracker in (self._progress["epoch"].total, self._progress["epoch"].current):
-            tracker.ready = tracker.started = tracker.completed = tracker.processed
-
-    def state_dict(self) -> dict[str, Any]:
-        return {
-            "progress": {name: progress.state_dict() for name, progress in self._progress.items()},
-            "logged_steps": self._epoch_loop._batches_that_stepped,
-            "should_stop": self._trainer.should_stop,
-            "data": [self.is_in_epoch, self.size, self._resize],
-        }
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name, progress in self._progress.items():
-            progress.load_state_dict(state["progress"][name])
-        self._epoch_loop._batches_that_stepped, self._trainer.should_stop = state["logged_steps"], state["should_stop"]
-        self.is_in_epoch, self.size, self._resize = state["data"]
-
-
-class _Metrics:
-    """The last logged values, which a scheduler or a callback may read before they are logged again."""
-
-    def __init__(self, trainer: Any) -> None:
-        self._trainer = trainer
-
-    def state_dict(self) -> dict[str, Any]:
-        return dict(self._trainer.callback_metrics)
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        device = self._trainer.strategy.root_device
-        self._trainer.callback_metrics.update({name: value.to(device) for name, value in state.items()})
-
-
-class _Callbacks:
-    def __init__(self, trainer: Any, is_bookkeeping: bool) -> None:
-        self._callbacks = {
-            each.state_key: each
-            for each in trainer.callbacks
-            if any(kind.__name__ in _BOOKKEEPING_CALLBACKS for kind in type(each).__mro__) == is_bookkeeping
-        }
-
-    def state_dict(self) -> dict[str, Any]:
-        return {key: state for key, each in self._callbacks.items() if (state := each.state_dict())}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        for key, each in self._callbacks.items():
-            if key in state:
-                each.load_state_dict(state[key])
-
-    def merge_ranks(self, states: list[dict[str, Any]]) -> dict[str, Any]:
-        return states[0]  # as in Lightning's own checkpoints
-
-
-class _CheckpointHooks:
-    """What the model's on_save_checkpoint adds to a checkpoint."""
-
-    def __init__(self, trainer: Any) -> None:
-        self._trainer, self._model = trainer, trainer.lightning_module
-
-    def state_dict(self) -> dict[str, Any]:
-        usual = self._usual()
-        checkpoint = dict(usual)
-        self._model.on_save_checkpoint(checkpoint)
-        return {key: value for key, value in checkpoint.items() if key not in usual}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state:
-            self._model.on_load_checkpoint(self._usual() | state)
-
-    def _usual(self) -> dict[str, Any]:
-        trainer = self._trainer
-        return {
-            "epoch": trainer.current_epoch,
-            "global_step": trainer.global_step,
-            "state_dict": self._model.state_dict(),
-        }
+        self.resize = [self._trainer.current_epoch, place.samples_before, batches_before]
+        self.go_to_batch(batches_before + place.batch)

@@ -7,9 +7,11 @@ import functools
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
+
+import torch.distributed as dist
 
 from torchgang_checkpoint.control_group import ControlGroup
 from torchgang_checkpoint.saver import Occasion, Saver
@@ -21,8 +23,22 @@ from torchgang_runtime.contract import SettingsError
 from torchgang_runtime.latest_metrics import publish_metrics
 from torchgang_runtime.progress import ProgressFile
 
+from .generators import RankValues, read_generators, set_generators
+from .hooks import say_left_alone
+
+Method = Callable[..., Any]
 # A date and a time, or a Unix time. ms-swift counts its starts before them.
 _TIME = re.compile(r"(v\d+-)?(20\d\d[-_.]?[01]\d[-_.]?[0-3]\d([-_T/]?[0-2]\d([-_:.]?[0-5]\d){1,2})?|\d{10})")
+
+
+class Sizes(NamedTuple):
+    ranks: int
+    rows: int  # in one rank's batch
+    accumulation: int
+
+    @property
+    def batch(self) -> int:
+        return self.ranks * self.rows * self.accumulation
 
 
 class Attachment:
@@ -35,7 +51,33 @@ class Attachment:
         self.vote = Vote(self.saver)
         self.newest: Manifest | None = self.saver.load_newest(lambda saved: saved.manifest)
         self.state: State | None = None
-        self.fits_only_its_size = False
+        self.own, self.fits_only_its_size = RankValues(control.rank), False
+
+    def hold(self, objects: Callable[[], dict[str, Any]], bookkeeping: Collection[str]) -> None:
+        """Before any checkpoint is loaded, while the optimizers and schedulers have the script's own settings."""
+        with self._giving_up_on(Exception):
+            self.state = State(objects(), {"trainer.rank": self.own}, bookkeeping, self.saver)
+            self.state.settings.enter()
+            self._parameters = self._names_of_parameters()
+
+    def keep_batch(self, saved: Mapping[str, Any], own: Sizes, *, may_accumulate: bool = True) -> tuple[Sizes, Sizes]:
+        """The sizes whose global batch is kept, and those to go on with. `own` are the script's."""
+        if saved and not saved["fits_any_size"] and (ranks := saved["sizes"][0]) != own.ranks:
+            with contextlib.suppress(SettingsError):
+                wait_for_size(OtherSize("", ranks), self.progress, self.control)
+            self.control.say(f"warning: this loader's order is for {ranks} ranks, so rows may be repeated or skipped")
+        # A script may choose another batch for this size by itself.
+        if not saved or not saved["fits_any_size"] or not may_accumulate or saved["first"][1:] != list(own[1:]):
+            return own, own
+        first = Sizes(*saved["first"])
+        return first, own._replace(accumulation=max(1, round(first.ranks * first.accumulation / own.ranks)))
+
+    def tell_of_batch(self, before: Sizes, now: Sizes, setting: str) -> None:
+        if now != before:
+            is_kept, ranks = now.batch == before.batch, f"{now.ranks} rank{'s' * (now.ranks > 1)}"
+            change = f"stays {now.batch}" if is_kept else f"has changed from {before.batch} to {now.batch}"
+            self.control.say(f"the global batch {change}, with {setting}={now.accumulation} on {ranks}")
+            self.progress.note(**{} if is_kept else {"batch": now.batch, "batch_before": before.batch})
 
     def restore(self) -> None:
         assert self.state and self.newest
@@ -45,7 +87,10 @@ class Attachment:
             wait_for_size(error, self.progress, self.control)
         if not restored or restored.path.name != self.newest.path.name:
             raise RuntimeError(f"step {self.newest.step} is damaged. The next start goes on from the one before.")
-        self.state.settings.enter()
+
+    def undo_changes(self) -> None:
+        """Those since `restore`. It also adds the groups of parameters that training had added."""
+        assert self.state
         self.state.undo_changes(is_final=True)
 
     def note(self, step: int, **fields: int) -> None:
@@ -53,27 +98,29 @@ class Attachment:
         self.progress.write(step, self.saver.saved_step, needs_ranks=is_bound * self.control.size, **fields)
 
     def save(self, step: int, about: dict[str, Any], occasion: Occasion) -> None:
-        try:
+        with self._giving_up_on(SettingsError):
+            if self.state and self._parameters != self._names_of_parameters():
+                raise SettingsError("the model has other parameters than it began with, so a new start cannot load it.")
             if self.state:
+                before = read_generators()  # a script's hooks may draw from them
                 self.state.save(step, about, occasion)
-        except SettingsError as error:
-            if self._is_asked_for:
-                raise
-            self.state = None
-            self.control.say(f"warning: torchgang saves no more of this training, because {error}")
+                set_generators(before)
         self.note(step)
 
     def stop(self, step: int, about: dict[str, Any]) -> NoReturn:
         self.save(step, about, Occasion.STOP)
+        self.leave(step)
+
+    def leave(self, step: int) -> NoReturn:
         self.saver.wait()
         # torchrun gives a worker only so long once its sibling has exited.
         self.control.barrier()
         self.control.exit_stopped(self.saver.describe_stop(step) if self.state else "told to stop")
 
     @contextlib.contextmanager
-    def training(self, step: int, total: int) -> Iterator[None]:
+    def training(self, step: int, total: int, *, has_resumed: bool) -> Iterator[None]:
         self.progress.note(resumed=step, total=total)
-        if step:
+        if has_resumed:
             self.control.say(f"resumed from step {step}")
         try:
             with self.vote.listening():
@@ -82,6 +129,28 @@ class Attachment:
             self.saver.wait()
             now = self.progress.progress
             self.note(max(step, now.step), has_left=not 0 < now.total <= now.step)
+
+    @contextlib.contextmanager
+    def _giving_up_on(self, kind: type[Exception]) -> Iterator[None]:
+        try:
+            yield
+        except kind as error:
+            if self._is_asked_for or (self.newest and not self.state):
+                raise
+            self.state = None
+            self.control.say(f"warning: torchgang saves no more of this training: {error}")
+
+    def _names_of_parameters(self) -> list[str]:
+        models = self.state.models.values() if self.state else ()
+        return [name for model in models for name, _ in model.named_parameters()]
+
+
+def is_whole_gang() -> bool:
+    """Or the pods would each train by themselves, and save to one place."""
+    ranks = dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+    if not (is_whole := ranks >= int(os.environ.get("WORLD_SIZE", "1"))):
+        say_left_alone("ranks that do not train together")
+    return is_whole
 
 
 def directory_for(name: str, control: ControlGroup) -> Path:
@@ -105,7 +174,7 @@ def replace(stack: contextlib.ExitStack, owner: Any, name: str, value: Any) -> N
     own[name] = value
 
 
-def wrap(stack: contextlib.ExitStack, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+def wrap(stack: contextlib.ExitStack, owner: Any, name: str, wrapper: Method) -> None:
     """`wrapper` is given the method, and then its arguments."""
     replace(stack, owner, name, functools.partial(wrapper, getattr(owner, name)))
 

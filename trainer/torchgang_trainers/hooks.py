@@ -3,9 +3,32 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import functools
+import importlib
+import os
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
 
+# By module: its Trainer's method, what attaches to that, and the oldest and the newest release that were run.
+_TRAINERS = {
+    "transformers.trainer": ("train", ".transformers_training", (4, 57), (5, 27)),
+    "lightning.pytorch.trainer.trainer": ("fit", ".lightning_training", (2, 2), (2, 6)),
+    "pytorch_lightning.trainer.trainer": ("fit", ".lightning_training", (2, 2), (2, 6)),
+}
 _calls: list[None] = []
+
+
+def attach_to_trainers() -> None:
+    """To those that are imported already, and to the others when they are."""
+    patches: dict[str, Callable[[ModuleType], None]] = dict.fromkeys(_TRAINERS, _patch)
+    for name in patches.keys() & sys.modules.keys():
+        patches.pop(name)(sys.modules[name])
+    sys.meta_path.insert(0, _AfterImport(patches))
 
 
 @contextlib.contextmanager
@@ -16,3 +39,52 @@ def left_alone() -> Iterator[None]:
         yield
     finally:
         _calls.pop()
+
+
+def say_left_alone(what: str) -> None:
+    if os.environ.get("RANK", "0") == "0":
+        print(f"warning: torchgang is not tested with {what}, so it leaves this training alone", flush=True)
+
+
+def _patch(module: ModuleType) -> None:
+    name, home, oldest, newest = _TRAINERS[module.__name__]
+    method, package, pid = getattr(module.Trainer, name), module.__name__.partition(".")[0], os.getpid()
+
+    @functools.wraps(method)
+    def attached(trainer: Any, *args: Any, **named: Any) -> Any:
+        if _calls or os.getpid() != pid:
+            return method(trainer, *args, **named)
+        version = getattr(sys.modules[package], "__version__", "")
+        with left_alone():
+            if not oldest <= tuple(map(int, re.findall(r"\d+", version)[:2])) <= newest:
+                say_left_alone(f"{package} {version}")
+            elif threading.current_thread() is not threading.main_thread():
+                say_left_alone("a Trainer outside the main thread")
+            else:
+                bound = functools.partial(method, trainer)
+                return importlib.import_module(home, __package__).attach(trainer, bound, *args, **named)
+            return method(trainer, *args, **named)
+
+    setattr(module.Trainer, name, attached)
+
+
+class _AfterImport:
+    def __init__(self, patches: dict[str, Callable[[ModuleType], None]]) -> None:
+        self._patches = patches
+
+    def find_spec(self, name: str, *where: Any) -> ModuleSpec | None:
+        if name not in self._patches:
+            return None
+        others = (each for each in sys.meta_path if each is not self and hasattr(each, "find_spec"))
+        spec = next(filter(None, (each.find_spec(name, *where) for each in others)), None)
+        # A loader of source files serves one module.
+        if spec and hasattr(loader := spec.loader, "path"):
+            execute = loader.exec_module  # type: ignore[union-attr]
+
+            def execute_and_patch(module: ModuleType) -> None:
+                del vars(loader)["exec_module"]
+                execute(module)
+                self._patches[name](module)
+
+            vars(loader)["exec_module"] = execute_and_patch
+        return spec

@@ -5,22 +5,13 @@ from __future__ import annotations
 import copy
 import itertools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from accelerate.data_loader import BatchSamplerShard, SeedableRandomSampler, SkipBatchSampler, skip_first_batches
 from torch.utils.data import BatchSampler, SequentialSampler
 
+from .attachment import Sizes
 from .generators import read_generators, set_generators
-
-
-class Sizes(NamedTuple):
-    ranks: int
-    rows: int  # in one rank's batch
-    accumulation: int
-
-    @property
-    def batch(self) -> int:
-        return self.ranks * self.rows * self.accumulation
 
 
 class EpochReader:

@@ -16,15 +16,15 @@ from typing import Any
 
 import torch
 import transformers.trainer
+from transformers.trainer_utils import get_last_checkpoint
 
+from torchgang_checkpoint.control_group import ControlGroup
 from torchgang_checkpoint.saver import Occasion
-from torchgang_checkpoint.state import OtherSize, State
-from torchgang_checkpoint.vote import wait_for_size
-from torchgang_runtime.contract import SettingsError
 
-from .attachment import Attachment, publish, replace, wrap
-from .generators import RankValues, read_generators, set_generators
-from .transformers_data import EpochReader, Sizes, fits_any_size, update_at
+from .attachment import Attachment, Method, Sizes, directory_for, is_whole_gang, publish, replace, wrap
+from .generators import read_generators, set_generators
+from .hooks import say_left_alone
+from .transformers_data import EpochReader, fits_any_size, update_at
 from .transformers_state import (
     TRAINER_STATE,
     objects_of,
@@ -34,10 +34,30 @@ from .transformers_state import (
     restore_counts,
     stateful,
     step_in,
+    untested,
 )
 
 _LOADERS = ("_load_from_checkpoint", "_load_optimizer_and_scheduler", "_load_scaler", "_load_rng_state")
-Method = Callable[..., Any]
+
+
+def attach(
+    trainer: Any,
+    train: Method,
+    resume_from_checkpoint: Any = None,
+    trial: Any = None,
+    ignore_keys_for_eval: list[str] | None = None,
+    **others: Any,
+) -> Any:
+    if set_up := "a hyperparameter search" if trial is not None else ", ".join(others) or untested(trainer):
+        say_left_alone(set_up)
+    if set_up or not is_whole_gang():
+        return train(resume_from_checkpoint, trial, ignore_keys_for_eval, **others)
+    control = ControlGroup()
+    attachment = Attachment(directory_for(trainer.args.output_dir, control), control, is_asked_for=False)
+    if resume_from_checkpoint is True and attachment.newest:
+        is_there = Path(trainer.args.output_dir).is_dir()
+        resume_from_checkpoint = is_there and get_last_checkpoint(trainer.args.output_dir)
+    return TrainerCall(trainer, attachment).run(train, resume_from_checkpoint or None, ignore_keys_for_eval)
 
 
 class TrainerCall:
@@ -49,10 +69,10 @@ class TrainerCall:
         self._goal = [args.max_steps, args.num_train_epochs]
         self._saved: dict[str, Any] = {}  # what it is resumed from, until it is back there
         self._about: dict[str, Any] = {}
-        self._own, self._records = RankValues(self._control.rank), dict[str, str]()
+        self._own, self._records = attachment.own, dict[str, str]()
         self._loss = torch.zeros((), device=args.device)  # the sum since the last log
         self._logged: list[Any] = [None, None]  # the gradient's norm and the learning rate
-        self._is_epoch_over = self._is_epoch_read = self._is_evaluating = False
+        self._is_epoch_over = self._is_epoch_read = self._is_evaluating = self._is_held = False
 
     def run(self, train: Method, theirs: str | None, ignored_keys: list[str] | None = None) -> Any:
         """`theirs` is the checkpoint that the script resumes from, unless ours is as new."""
@@ -60,10 +80,11 @@ class TrainerCall:
         with self._stack as stack:
             if newest and not self._control.gather(self._is_newer(theirs, newest.step, newest.about["calls"]))[0]:
                 theirs = self._prepare_resume(newest.about["calls"])
-            elif theirs and (ranks := ranks_in(Path(theirs))) not in (0, self._control.size):
+            elif theirs and (ranks := ranks_in(Path(str(theirs)))) not in (0, self._control.size):
                 self._control.say(f"warning: {ranks} ranks saved {theirs}, so the Trainer may repeat or skip rows")
             self._do_what_is_due = trainer._maybe_log_save_evaluate
             wrap(stack, trainer, "set_initial_training_values", self._plan)
+            wrap(stack, trainer, "_load_optimizer_and_scheduler", self._hold)
             wrap(stack, trainer, "get_batch_samples", self._next_batches)
             wrap(stack, trainer, "_maybe_log_save_evaluate", self._after_update)
             for event in ("train_begin", "epoch_end", "prediction_step", "log"):
@@ -84,21 +105,9 @@ class TrainerCall:
 
     def _prepare_resume(self, saved: dict[str, Any]) -> str:
         trainer, stack, self._saved = self.trainer, self._stack, saved
-        ranks, before = self._control.size, Sizes(*saved["sizes"])
-        if ranks != before.ranks and not saved["fits_any_size"]:
-            with contextlib.suppress(SettingsError):
-                wait_for_size(OtherSize("", before.ranks), self.attachment.progress, self._control)
-            self._control.say(f"warning: this loader's order is for {before.ranks} ranks, so rows may be repeated")
-        # Unless the script has chosen another batch for this size.
-        if saved["first"][1:] == list(self._sizes[1:]) and saved["fits_any_size"]:
-            self._first = first = Sizes(*saved["first"])
-            self._sizes = first._replace(ranks=ranks, accumulation=max(1, round(first.batch / first.rows / ranks)))
-            replace(stack, trainer.args, "gradient_accumulation_steps", self._sizes.accumulation)
-        if self._sizes != before:
-            now, how = self._sizes.batch, f"gradient_accumulation_steps={self._sizes.accumulation}"
-            change = f"stays {now}" if now == before.batch else f"has changed from {before.batch} to {now}"
-            self._control.say(f"the global batch {change}, with {how} on {ranks} rank{'s' * (ranks > 1)}")
-            self.attachment.progress.note(**{} if now == before.batch else {"batch": now, "batch_before": before.batch})
+        self._first, self._sizes = self.attachment.keep_batch(saved, self._sizes)
+        self.attachment.tell_of_batch(Sizes(*saved["sizes"]), self._sizes, "gradient_accumulation_steps")
+        replace(stack, trainer.args, "gradient_accumulation_steps", self._sizes.accumulation)
         for name in (*_LOADERS, "_load_callback_state"):
             replace(stack, trainer, name, lambda *_, **__: None)
         replace(stack, transformers.trainer, "deepspeed_load_checkpoint", lambda *_, **__: None)
@@ -138,24 +147,30 @@ class TrainerCall:
         state.compute_steps(self.trainer.args, total)
         state.save_to_json(str(self._stub))
 
+    def _hold(self, load: Method, *args: Any) -> None:
+        if not self._is_held:
+            self.attachment.hold(lambda: objects_of(self.trainer) | {"records": self._records}, ["records"])
+        self._is_held = True
+        load(*args)
+
     def _on_train_begin(self, tell: Method, *args: Any) -> Any:
         trainer, attachment, reader = self.trainer, self.attachment, self._reader
         self.begin()
-        objects = objects_of(trainer) | {"records": self._records}
-        attachment.state = State(objects, {"trainer.rank": self._own}, ["records"], attachment.saver)
+        self._hold(lambda: None)
         if self._saved:
             attachment.restore()
+            attachment.undo_changes()
             restore_counts(trainer, json.loads(self._records["json"]))
         else:
-            attachment.state.settings.enter()
             reader.epoch, update = divmod(trainer.state.global_step, self._updates)
             reader.rows = update * self._sizes.batch * (not trainer.args.ignore_data_skip)
         control = tell(*args)
         if self._saved:
             set_generators(self._own.values["generators"], trainer.args.device)
-        self._stack.enter_context(attachment.training(trainer.state.global_step, trainer.state.max_steps))
+        step = trainer.state.global_step
+        self._stack.enter_context(attachment.training(step, trainer.state.max_steps, has_resumed=step > 0))
         if reader.epoch >= self._epochs:
-            attachment.note(trainer.state.global_step, total=trainer.state.global_step)
+            attachment.note(step, total=step)
         return control
 
     def _next_batches(self, fetch: Method, batches: Iterator[Any], *args: Any, **named: Any) -> Any:

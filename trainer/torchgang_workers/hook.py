@@ -33,7 +33,7 @@ def pipe_of(local_rank: str) -> str:
 
 
 def is_users_own(file: str) -> bool:
-    is_ours = file.startswith("<") or "/torchgang_workers/warm_" in file
+    is_ours = file.startswith("<") or "/torchgang_workers/warm_" in file or "/torchgang_trainers/" in file
     return "-packages/" not in file and "/lib/python3" not in file and not is_ours
 
 
@@ -69,6 +69,10 @@ def watch(directory: Path) -> None:
             earlier_hook(kind, error, trace)
 
     sys.excepthook = on_error
+    if os.environ.get("TORCHGANG_ADAPTERS", "true").strip().lower() != "false":
+        from torchgang_trainers.hooks import attach_to_trainers
+
+        attach_to_trainers()
     if rank is not None:
         _use_own_pipe(directory)
     faulthandler.enable()
