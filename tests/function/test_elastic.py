@@ -32,10 +32,15 @@ def test_a_minimum_that_is_the_size_changes_nothing(tmp_path):
 
 
 def test_none_of_it_is_part_of_the_experiment(tmp_path):
-    rendered = render(tmp_path, launcher={"warmWorkers": False, "gatherSeconds": 0}, **ELASTIC)
+    rendered = render(
+        tmp_path,
+        launcher={"warmWorkers": False, "gatherSeconds": 0, "adapters": False, "preload": ["PIL.Image", "trl"]},
+        **ELASTIC,
+    )
 
     assert rendered.experiment == render(tmp_path).experiment
     assert (rendered.env["TORCHGANG_WARM_WORKERS"], rendered.env["TORCHGANG_GATHER_SECONDS"]) == ("false", "0")
+    assert (rendered.env["TORCHGANG_ADAPTERS"], rendered.env["TORCHGANG_PRELOAD"]) == ("false", "PIL.Image trl")
 
 
 @pytest.mark.parametrize("api", ["job", "jobset", "trainjob"])

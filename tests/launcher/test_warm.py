@@ -147,3 +147,51 @@ def test_a_gang_in_which_one_pod_has_no_warm_process_trains(tmp_path):
     with Pods(tmp_path, 2, ["torchrun", str(tmp_path / "main.py")]) as pods:
         assert pods.start(0).start(1, TORCHGANG_WARM_WORKERS="false").wait() == [0, 0]
     assert "trains" in pods[0].log and "trains" in pods[1].log
+
+
+def with_packages(directory, script, packages, **env):
+    """The log of a script that finds these files among the installed packages."""
+    for name, text in {"code/main.py": script, **{f"site/{name}": text for name, text in packages.items()}}.items():
+        (directory / name).parent.mkdir(parents=True, exist_ok=True)
+        (directory / name).write_text(text)
+    command = ["torchrun", str(directory / "code/main.py")]
+    with Pods(directory / "pods", 1, command, PYTHONPATH=directory / "site", **env) as pods:
+        assert pods.start().wait() == [0]
+    return pods[0].log
+
+
+def test_safe_and_named_modules_are_imported_ahead_unless_that_would_show(tmp_path):
+    packages = {
+        "peft.py": "import os; os.environ['BY_PEFT'] = 'set'",
+        "named.py": "",
+        "unnamed.py": "",
+        "ranked.py": "import os; rank = os.environ.get('RANK')",
+        "broken.py": "raise ValueError('no luck')",
+        "trl.py": "import os; mode = os.environ.get('MODE')",
+    }
+    script = (
+        "import os, sys\n"
+        "print('ahead:', sorted(sys.modules.keys() & {'peft', 'named', 'unnamed', 'ranked', 'trl'}))\n"
+        "os.environ['MODE'] = 'own'\n"
+        "import peft, unnamed, ranked, trl\n"
+        "print('seen:', ranked.rank, trl.mode, os.environ['BY_PEFT'])"
+    )
+    log = with_packages(tmp_path, script, packages, TORCHGANG_PRELOAD="named ranked broken")
+    assert "ahead: ['named', 'peft']" in log and "seen: 0 own set" in log
+    assert re.findall(r"warning: (\w+) is not imported ahead.* because (\w+ \w+:? \w+)", log) == [
+        ("trl", "the script sets"),
+        ("ranked", "it reads RANK"),
+        ("broken", "that fails: no"),
+    ]
+
+
+@pytest.mark.parametrize(("adapters", "preload"), [("true", ""), ("true", "pytorch_lightning"), ("false", "")])
+def test_a_trainer_of_an_untested_release_is_left_alone_in_one_line(tmp_path, adapters, preload):
+    packages = {
+        "pytorch_lightning/__init__.py": "__version__ = '9.0.1'; from .trainer.trainer import Trainer",
+        "pytorch_lightning/trainer/trainer.py": "class Trainer:\n    def fit(self, model): print('fits', model)",
+    }
+    script = "import pytorch_lightning; pytorch_lightning.Trainer().fit('a model')"
+    log = with_packages(tmp_path, script, packages, TORCHGANG_ADAPTERS=adapters, TORCHGANG_PRELOAD=preload)
+    assert "fits a model" in log
+    assert log.count("not tested with pytorch_lightning 9.0.1, so it leaves this") == (adapters == "true")

@@ -44,6 +44,9 @@ RESIZED = {
     "Lightning, not dividing": (lightning_script, {"rows": 30, "max_epochs": 2}),
     "a stream": (transformers_script, {"stream": True, "max_steps": 3}),
 }
+# tests/drills/test_fine_tuning.py runs them all, on each release.
+if "EVERY_CASE" not in os.environ:
+    CASES = {name: CASES[name] for name in ("Transformers with an evaluation in each epoch", "Lightning")}
 
 
 def one_start(folder, script, options, *, stops):

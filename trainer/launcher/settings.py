@@ -64,8 +64,9 @@ def read_settings(environment: Mapping[str, str], command: list[str]) -> Setting
         mistakes.append(f"a minimum and spares need PyTorch, and {contract.FRAMEWORK} is {framework}.")
     leader_host = text("PET_MASTER_ADDR")
     address = leader_host if leader_host == "127.0.0.1" or min_nodes == nodes else text(contract.POD_IP)
-    if (warm_workers := text(contract.WARM_WORKERS).lower()) not in ("true", "false"):
-        mistakes.append(f"{contract.WARM_WORKERS} is {warm_workers!r}, and must be true or false.")
+    for name in (contract.WARM_WORKERS, contract.ADAPTERS):
+        if text(name).lower() not in ("true", "false"):
+            mistakes.append(f"{name} is {text(name).lower()!r}, and must be true or false.")
     resume = decode(ResumeRule, rule) if (rule := text(contract.RESUME, "")) else None
     if rule and not (resume and all(map(_is_glob, (resume.checkpoint, *resume.also)))):
         mistakes.append(
@@ -115,7 +116,7 @@ def read_settings(environment: Mapping[str, str], command: list[str]) -> Setting
         retries_early_errors=bool(environment.get(contract.MAX_RESTARTS)),
         progress_seconds=number(contract.PROGRESS_SECONDS, 0.01),
         framework=framework,
-        warm_workers=warm_workers == "true",
+        warm_workers=text(contract.WARM_WORKERS).lower() == "true",
         resume=resume,
         has_own_code=contract.SOURCE_DIR in environment or contract.SOURCE_DIGEST in environment,
         flush_seconds=number(contract.CHECKPOINT_SECONDS, 0) if environment.get(contract.CHECKPOINT_SECONDS) else None,

@@ -75,6 +75,8 @@ KEEP_CHECKPOINTS = "TORCHGANG_KEEP_CHECKPOINTS"
 PROFILE_STEPS = "TORCHGANG_PROFILE_STEPS"
 PORT = "TORCHGANG_PORT"
 WARM_WORKERS = "TORCHGANG_WARM_WORKERS"
+PRELOAD = "TORCHGANG_PRELOAD"  # modules, separated by spaces
+ADAPTERS = "TORCHGANG_ADAPTERS"
 SNAPSHOT_DIR = "TORCHGANG_SNAPSHOT_DIR"  # in memory. Without it there are no snapshots
 
 # From `torchgang local`.
@@ -112,6 +114,7 @@ DEFAULTS = {
     PROFILE_STEPS: "0",
     PORT: "29400",
     WARM_WORKERS: "true",
+    ADAPTERS: "true",
     TERMINATION_LOG: "/dev/termination-log",
     PROGRESS_SECONDS: "30",
     # Outside the launcher nothing is fenced, and nobody kills a save.

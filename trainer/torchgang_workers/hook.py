@@ -69,7 +69,7 @@ def watch(directory: Path) -> None:
             earlier_hook(kind, error, trace)
 
     sys.excepthook = on_error
-    if os.environ.get("TORCHGANG_ADAPTERS", "true").strip().lower() != "false":
+    if contract.setting(contract.ADAPTERS).lower() == "true":
         from torchgang_trainers.hooks import attach_to_trainers
 
         attach_to_trainers()

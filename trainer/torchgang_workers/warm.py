@@ -21,6 +21,7 @@ from torchgang_runtime.log import Log
 
 from .environment import Environment
 from .runner import CannotFork, CommandRunner, Process, WorkerLaunch
+from .warm_imports import NOT_AHEAD, PLAN
 
 IMPORT_SECONDS = 300.0
 _DIED = "the process that imports PyTorch ahead keeps dying"
@@ -34,21 +35,27 @@ class WarmRunner(CommandRunner):
         super().__init__(settings, environment, log)
         self._python = _python_of_torchrun(settings.command, environment.of_pod())
         self._server: _Server | None = None
-        self._may_fork, self._deaths = False, 0
+        self._may_fork, self._deaths, self._refused = False, 0, list[str]()
+        self._words = settings.command[1:3]
 
     @property
     def is_warm(self) -> bool:
         """Also once it is clear that waiting will not make it so."""
         if self._server and self._server.is_ready and self._server.has_died:
             self._server = None
-        if self._python and self._server is None:
-            self._server = _Server(self._python, self.environment.of_pod())
-            self.helper = self._server.pid
         if self._server and not self._server.is_ready and (problem := self._server.check()):
-            self._server, self.helper, self._deaths = None, None, self._deaths + 1
-            if problem != _DIED or self._deaths > 1:
+            self._server, self.helper = None, None
+            self._deaths += problem == _DIED
+            if NOT_AHEAD in problem:
+                self.log.say(f"warning: {problem}")
+                self._refused.append(problem.partition(NOT_AHEAD)[0])
+            elif problem != _DIED or self._deaths > 1:
                 self.log.say(f"warning: all pods' workers start under torchrun, and more slowly, because {problem}")
                 self._python = []
+        if self._python and self._server is None:
+            plan = json.dumps([self._words, self._refused])
+            self._server = _Server(self._python, {**self.environment.of_pod(), PLAN: plan})
+            self.helper = self._server.pid
         return self._server.is_ready if self._server else not self._python
 
     def prepare(self) -> Endpoint:

@@ -20,7 +20,7 @@ from pathlib import Path
 from torchgang_runtime import contract
 
 from . import hook
-from .warm_imports import ImportsAhead
+from .warm_imports import ImportsAhead, locate
 
 
 def run_script(words: list[str], imports: ImportsAhead) -> None:
@@ -31,8 +31,7 @@ def run_script(words: list[str], imports: ImportsAhead) -> None:
         string.Template(word).safe_substitute(local_rank=os.environ["LOCAL_RANK"]) for word in words[is_module:]
     )
     command = [sys.executable, "-u", *["-m"] * is_module, target, *arguments]
-    home = Path.cwd() if is_module else Path(target).resolve().parent
-    source = home / f"{target.replace('.', '/')}.py" if is_module else Path(target).absolute()
+    source, home = locate([*words[:is_module], target])
     variables, directory = dict(os.environ), Path.cwd()
 
     def start_anew(reason: str) -> None:
@@ -45,6 +44,7 @@ def run_script(words: list[str], imports: ImportsAhead) -> None:
     if obstacle or not (is_module or (source.is_file() and source.suffix not in (".pyc", ".zip", ".pyz"))):
         start_anew(obstacle)
 
+    os.environ.update(imports.written)
     hook.watch(Path(os.environ[contract.STATUS_DIR]))
     # A fork would draw the same numbers as its siblings. Python's own generator sees to that itself.
     sys.modules["torch"].default_generator.seed()

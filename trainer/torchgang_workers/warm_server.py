@@ -12,9 +12,12 @@ import os
 import signal
 import socket
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
-from .warm_imports import ImportsAhead
+from torchgang_runtime import contract
+
+from .warm_imports import NOT_AHEAD, OF_A_RANK, PLAN, ImportsAhead, load, locate, wanted
 from .warm_ranks import STOP_SIGNALS, fork, start_ranks
 from .warm_script import run_script
 
@@ -31,7 +34,8 @@ def main(descriptor: int) -> None:
         # The imports make a million objects that stay. Searching them for garbage takes a quarter of their time.
         gc.disable()
         try:
-            launcher.sendall(_import_torch(imports).encode() + b"\n")
+            problem = _import_torch(imports) or _import_others(imports, *json.loads(os.environ[PLAN]))
+            launcher.sendall(" ".join(problem.split()).encode() + b"\n")
         except BrokenPipeError:  # the run has ended meanwhile
             os._exit(0)
         # Or each rank's collector would touch, and so copy, every page.
@@ -61,9 +65,34 @@ def _import_torch(imports: ImportsAhead) -> str:
     try:
         imports.add(*_MODULES)
     except Exception as error:
-        return " ".join(f"importing PyTorch ahead has failed: {error}".split())
+        return f"importing PyTorch ahead has failed: {error}"
+    if _has_started_a_gpu():
+        return "something starts the GPU's driver when PyTorch is imported"
+    return "" if sys.modules["torch.distributed"].is_available() else "this PyTorch has no torch.distributed"
+
+
+def _import_others(imports: ImportsAhead, words: list[str], refused: list[str]) -> str:
+    """No import can be undone, so the launcher is told which package to leave out of the next warm process."""
+    (source, home), asked = locate(words), os.environ.get(contract.PRELOAD, "").split()
+    for name in OF_A_RANK:  # or a package that lists the environment would seem to have read them
+        os.environ.pop(name, None)
+    for package, names in ({} if imports.obstacle(source, home) else wanted(source, home, asked)).items():
+        if package in refused or not find_spec(package):
+            continue
+        try:
+            imports.add(*names, load=load)
+            variables = sorted(imports.read[package].intersection(OF_A_RANK))
+            problem = f"it reads {variables[0]}." if variables else imports.obstacle(source, home)
+        except (Exception, SystemExit) as error:
+            problem = f"that fails: {error!s:.200}"
+        if problem := "it starts the GPU's driver." if _has_started_a_gpu() else problem:
+            return f"{package}{NOT_AHEAD}{problem}"
+    return ""
+
+
+def _has_started_a_gpu() -> bool:
     for link in Path("/proc/self/fd").iterdir():
         with contextlib.suppress(OSError):
             if link.readlink().name in ("nvidia-uvm", "kfd"):
-                return "something starts the GPU's driver when PyTorch is imported"
-    return "" if sys.modules["torch.distributed"].is_available() else "this PyTorch has no torch.distributed"
+                return True
+    return False

@@ -167,6 +167,10 @@ class Launcher(Block):
     """How long a run that has failed keeps its pods, and their GPUs, for `torchgang shell`. The default is 0."""
     warm_workers: bool | None = None
     """Import PyTorch ahead for the workers of the next restart, which costs memory. The default is `true`."""
+    preload: list[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*(\.\w+)*$")]] | None = None
+    """Modules to import ahead too. Those of the script's that are known to be safe need no mention."""
+    adapters: bool | None = None
+    """Stop, save and resume Transformers' and Lightning's Trainer with no edit. The default is `true`."""
 
 
 NodeSelector = dict[

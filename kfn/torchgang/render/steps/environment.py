@@ -17,12 +17,13 @@ SETTINGS = {
     contract.MAX_RESTARTS: "launcher.maxRestarts",
     contract.HOLD_SECONDS: "launcher.holdSeconds",
     contract.WARM_WORKERS: "launcher.warmWorkers",
+    contract.ADAPTERS: "launcher.adapters",
     contract.CHECKPOINT_SECONDS: "checkpoints.intervalSeconds",
     contract.KEEP_CHECKPOINTS: "checkpoints.keep",
 }
 _FIELDS = SETTINGS | {contract.MIN_NODES: "minNodes", contract.SPARES: "spares", contract.RESUME: "resume"}
 _FIELDS |= {contract.INIT_FROM: "initFrom", contract.REOPEN: "reopen", contract.TRIAL: "sweep"}
-_FIELDS |= {contract.SNAPSHOT_DIR: "checkpoints.inMemory"}
+_FIELDS |= {contract.SNAPSHOT_DIR: "checkpoints.inMemory", contract.PRELOAD: "launcher.preload"}
 # Set anew at each rendezvous, by the launcher or by torchrun.
 _RENDEZVOUS = {
     *("MASTER_ADDR", "MASTER_PORT", "PET_MASTER_PORT", "NODE_RANK", "NNODES", "NPROC_PER_NODE"),
@@ -39,6 +40,8 @@ def set_environment(draft: Draft) -> None:
         block, key = field.split(".")
         if written[block][key] is not None:
             draft.set_env(name, str(written[block][key]).lower())
+    if draft.spec.launcher.preload:
+        draft.set_env(contract.PRELOAD, " ".join(draft.spec.launcher.preload))
     if not draft.spec.checkpoints.in_memory:
         draft.set_env(contract.SNAPSHOT_DIR, "")
 
