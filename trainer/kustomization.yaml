@@ -158,6 +158,7 @@ configMapGenerator:
     files:
       - torchgang_trainers/__init__.py
       - torchgang_trainers/attachment.py
+      - torchgang_trainers/deepspeed_state.py
       - torchgang_trainers/generators.py
       - torchgang_trainers/hooks.py
       - torchgang_trainers/lightning_data.py

@@ -72,6 +72,8 @@ def on_three(directory):
     ends["in an evaluation"] = start_until_done(script, directory / "evaluation", (-1, -1))
     script = partial(attached, transformers_script, max_steps=1, auto_find_batch_size=True)
     ends["untested"] = start_until_done(script, directory / "untested")
+    script = partial(attached, transformers_script, max_steps=2, unstorable=True)
+    ends["unstorable"] = start_until_done(script, directory / "unstorable")
     return ends | {("first", name): one_start(directory / name, *case, stops=True) for name, case in RESIZED.items()}
 
 
@@ -116,6 +118,11 @@ def test_a_stop_in_an_evaluation_does_not_wait_for_its_end_and_it_is_made_again(
 def test_a_set_up_that_is_not_tested_is_told_so_and_left_alone(ends, directory):
     assert "not tested with auto_find_batch_size, so it leaves this training alone" in ends[0]["untested"].printed
     assert [each.name for each in (directory / "untested").iterdir()] == ["own"]
+
+
+def test_a_state_that_cannot_be_saved_does_not_fail_the_run(ends):
+    assert ends[0]["unstorable"].trained == [0, 1]
+    assert "warning: torchgang saves no more of this training" in ends[0]["unstorable"].printed
 
 
 @pytest.mark.parametrize("trainer", ["Transformers", "Lightning"])

@@ -62,7 +62,7 @@ def seed():
 def transformers_script(folder, tick, *, rows=24, stream=False, calls=1, patience=0, resumes=False, **options):
     import transformers
 
-    evaluation_stops = options.pop("evaluation_stops", [])
+    evaluation_stops, unstorable = options.pop("evaluation_stops", []), options.pop("unstorable", False)
 
     class Model(nn.Module):
         def __init__(self):
@@ -79,6 +79,7 @@ def transformers_script(folder, tick, *, rows=24, stream=False, calls=1, patienc
     class Tick(transformers.TrainerCallback):
         def on_step_begin(self, args, state, control, **_):
             tick(100 * call + state.global_step)
+            trainer.optimizer.param_groups[0].update({"projector": Rows(0)} if unstorable else {})
 
     seed()
     usual = {"num_train_epochs": 2, "save_strategy": "no", "per_device_train_batch_size": 2, "learning_rate": 0.01}
@@ -93,6 +94,47 @@ def transformers_script(folder, tick, *, rows=24, stream=False, calls=1, patienc
     log = [(each["step"], each["epoch"], each.get("loss"), each.get("eval_loss")) for each in trainer.state.log_history]
     torch.distributed.barrier()
     return digest(model, torch.rand(1)), log, loss, sorted(each.name for each in (folder / "own").glob("check*"))
+
+
+def language_model_script(folder, tick, *, lora="", sharded=False, zero=0):
+    import peft
+    import transformers
+
+    class Tick(transformers.TrainerCallback):
+        def on_step_begin(self, args, state, control, **_):
+            tick(state.global_step)
+
+    seed()
+    options = {"max_steps": 6, "save_strategy": "no", "per_device_train_batch_size": 2, "learning_rate": 0.01}
+    options |= {"use_cpu": not zero, "disable_tqdm": True, "report_to": [], "ddp_find_unused_parameters": True}
+    if zero:
+        options["deepspeed"] = {"zero_optimization": {"stage": zero}, "train_micro_batch_size_per_gpu": "auto"}
+    arguments = transformers.TrainingArguments(str(folder / "own"), **options)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=20, attention_dropout=0.1, **sizes))
+    adapter = peft.LoraConfig(r=2, target_modules=["q_proj", "v_proj"], lora_dropout=0.1)
+    model = peft.get_peft_model(model, adapter) if lora == "wrapped" else model
+    model.add_adapter(adapter) if lora == "added" else None
+    rows = [{"input_ids": each, "labels": each} for each in torch.randint(20, (24, 6))]
+    trainer = transformers.Trainer(model, arguments, train_dataset=rows, callbacks=[Tick()])
+    if sharded:
+        _shard_on_cpus(trainer)
+    loss = trainer.train().training_loss
+    trainer.model_wrapped.eval()
+    with torch.no_grad():
+        return digest(trainer.model_wrapped(rows[0]["input_ids"][None]).logits), loss
+
+
+def _shard_on_cpus(trainer):
+    """Accelerate would choose FSDP only on GPUs."""
+    import accelerate
+    from torch.distributed.device_mesh import init_device_mesh
+
+    state, ranks = trainer.accelerator.state, torch.distributed.get_world_size()
+    state.fsdp_plugin = accelerate.FullyShardedDataParallelPlugin(fsdp_version=2, cpu_ram_efficient_loading=False)
+    state.distributed_type, trainer.is_fsdp_enabled = accelerate.DistributedType.FSDP, True
+    state.device_mesh = init_device_mesh("cpu", (ranks,), mesh_dim_names=("dp_shard_cp",))
+    state.parallelism_config = accelerate.ParallelismConfig(dp_shard_size=ranks)
 
 
 def lightning_script(folder, tick, *, rows=24, stream=False, callbacks=lambda _: [], own_order=False, **options):

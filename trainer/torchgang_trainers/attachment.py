@@ -55,7 +55,7 @@ class Attachment:
 
     def hold(self, objects: Callable[[], dict[str, Any]], bookkeeping: Collection[str]) -> None:
         """Before any checkpoint is loaded, while the optimizers and schedulers have the script's own settings."""
-        with self._giving_up_on(Exception):
+        with self._or_giving_up():
             self.state = State(objects(), {"trainer.rank": self.own}, bookkeeping, self.saver)
             self.state.settings.enter()
             self._parameters = self._names_of_parameters()
@@ -65,7 +65,7 @@ class Attachment:
         if saved and not saved["fits_any_size"] and (ranks := saved["sizes"][0]) != own.ranks:
             with contextlib.suppress(SettingsError):
                 wait_for_size(OtherSize("", ranks), self.progress, self.control)
-            self.control.say(f"warning: this loader's order is for {ranks} ranks, so rows may be repeated or skipped")
+            self.control.say(f"warning: the place in the data is for {ranks} ranks, so rows may be repeated or skipped")
         # A script may choose another batch for this size by itself.
         if not saved or not saved["fits_any_size"] or not may_accumulate or saved["first"][1:] != list(own[1:]):
             return own, own
@@ -98,7 +98,7 @@ class Attachment:
         self.progress.write(step, self.saver.saved_step, needs_ranks=is_bound * self.control.size, **fields)
 
     def save(self, step: int, about: dict[str, Any], occasion: Occasion) -> None:
-        with self._giving_up_on(SettingsError):
+        with self._or_giving_up():
             if self.state and self._parameters != self._names_of_parameters():
                 raise SettingsError("the model has other parameters than it began with, so a new start cannot load it.")
             if self.state:
@@ -131,11 +131,12 @@ class Attachment:
             self.note(max(step, now.step), has_left=not 0 < now.total <= now.step)
 
     @contextlib.contextmanager
-    def _giving_up_on(self, kind: type[Exception]) -> Iterator[None]:
+    def _or_giving_up(self) -> Iterator[None]:
         try:
             yield
-        except kind as error:
-            if self._is_asked_for or (self.newest and not self.state):
+        except Exception as error:
+            is_a_fault = re.search(f"{contract.PEER_LOST}|{contract.GPU_OUT_OF_MEMORY}", repr(error))
+            if self._is_asked_for or is_a_fault or (self.newest and not self.state):
                 raise
             self.state = None
             self.control.say(f"warning: torchgang saves no more of this training: {error}")

@@ -11,8 +11,11 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+from torchgang_runtime import contract
 
 # By module: its Trainer's method, what attaches to that, and the oldest and the newest release that were run.
 _TRAINERS = {
@@ -26,6 +29,8 @@ _calls: list[None] = []
 def attach_to_trainers() -> None:
     """To those that are imported already, and to the others when they are."""
     patches: dict[str, Callable[[ModuleType], None]] = dict.fromkeys(_TRAINERS, _patch)
+    if contract.is_set(contract.BUCKET_DIRS):
+        patches["safetensors.torch"] = _save_without_renaming
     for name in patches.keys() & sys.modules.keys():
         patches.pop(name)(sys.modules[name])
     sys.meta_path.insert(0, _AfterImport(patches))
@@ -66,6 +71,30 @@ def _patch(module: ModuleType) -> None:
             return method(trainer, *args, **named)
 
     setattr(module.Trainer, name, attached)
+
+
+def _save_without_renaming(module: Any) -> None:
+    """safetensors renames each file that it saves, which Mountpoint for S3 cannot do."""
+    import tempfile
+
+    from torchgang_runtime import volume
+
+    save, has_failed = module.serialize_file, False
+
+    def by_way_of_the_pod(tensors: Any, filename: Any, *args: Any, **named: Any) -> None:
+        nonlocal has_failed
+        if not volume.is_on_bucket(Path(filename).resolve()):
+            return save(tensors, filename, *args, **named)  # type: ignore[no-any-return]
+        with contextlib.suppress(Exception):
+            if not has_failed:
+                return save(tensors, filename, *args, **named)  # type: ignore[no-any-return]
+        has_failed = True
+        with tempfile.TemporaryDirectory() as directory:
+            save(tensors, str(draft := Path(directory, "draft")), *args, **named)
+            with draft.open("rb") as source:
+                volume.copy_new(source, Path(filename), lambda: None)
+
+    module.serialize_file = by_way_of_the_pod
 
 
 class _AfterImport:

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import json
-import tempfile
 from pathlib import Path
 from typing import Any
 
-import torch
 import transformers
 from torch import nn
 from transformers.trainer_callback import ExportableState
@@ -15,12 +13,15 @@ from transformers.trainer_callback import ExportableState
 from torchgang_checkpoint.parts import parameters_of
 from torchgang_runtime.volume import names_in
 
+from .deepspeed_state import parts_of_engine
+
 TRAINER_STATE = "trainer_state.json"
 # The rest of a TrainerState follows from the arguments.
 _COUNTED = ("epoch", "global_step", "num_input_tokens_seen", "total_flos", "log_history")
 _BEST = ("best_metric", "best_global_step", "best_model_checkpoint")
 _FLAGS = ("should_training_stop", "should_epoch_stop", "should_save", "should_evaluate", "should_log")
 _SUMS = ("current_flos", "_globalstep_last_logged", "_total_loss_scalar", "_initial_global_step")
+_DEEPSPEED = ("'nvme'", "'elastic_checkpoint'", "'checkpoint'", "'tensor_parallel'", "'mics_shard_size'")
 _LOOP = ("_inner_training_loop", "_run_epoch", "_load_from_checkpoint", "_load_optimizer_and_scheduler")
 
 
@@ -36,12 +37,13 @@ def untested(trainer: Any, *, is_asked_for: bool = False) -> str:
         return f"the device {args.device.type}"
     if any(getattr(trainer, f"get_{each}_size", lambda: 1)() > 1 for each in ("tp", "cp", "sp")):
         return "tensor, context or sequence parallelism"
-    return ""
+    config = str(trainer.accelerator.state.deepspeed_plugin.deepspeed_config) if trainer.is_deepspeed_enabled else ""
+    return next((f"DeepSpeed's {each}" for each in _DEEPSPEED if each in config), "")
 
 
 def objects_of(trainer: Any) -> dict[str, Any]:
     if trainer.is_deepspeed_enabled:
-        return {"engine": DeepSpeedFiles(trainer.model_wrapped), "scheduler": trainer.lr_scheduler}
+        return parts_of_engine(trainer.model_wrapped) | {"scheduler": trainer.lr_scheduler}
     model = trainer.model
     known = set(map(id, model.parameters()))
     objects = {
@@ -65,35 +67,6 @@ def _adapters_of(model: nn.Module) -> nn.Module:
         if name in stored:
             view.register_buffer(name.replace(".", "/"), buffer)
     return view
-
-
-class DeepSpeedFiles:
-    """One rank's files of the engine's own checkpoint, which it can only write to a directory."""
-
-    def __init__(self, engine: Any) -> None:
-        self._engine = engine
-
-    def state_dict(self) -> dict[str, torch.Tensor]:
-        engine, before = self._engine, self._engine.save_non_zero_checkpoint
-        with tempfile.TemporaryDirectory() as directory:
-            (place := Path(directory, "state")).mkdir()
-            engine.save_non_zero_checkpoint = True
-            is_peft = hasattr(engine.module, "peft_config")
-            engine.save_checkpoint(directory, "state", save_latest=False, exclude_frozen_parameters=is_peft)
-            engine.save_non_zero_checkpoint = before
-            files = sorted(place.iterdir())
-            return {
-                each.name: torch.from_file(str(each), size=each.stat().st_size, dtype=torch.uint8) for each in files
-            }
-
-    def load_state_dict(self, state: dict[str, torch.Tensor]) -> None:
-        with tempfile.TemporaryDirectory() as directory:
-            (place := Path(directory, "state")).mkdir()
-            for name, content in state.items():
-                content.numpy().tofile(place / name)
-            is_peft = hasattr(self._engine.module, "peft_config")
-            if not self._engine.load_checkpoint(directory, "state", load_module_strict=not is_peft)[0]:
-                raise RuntimeError("DeepSpeed has not loaded its checkpoint")
 
 
 def records_of(trainer: Any) -> str:

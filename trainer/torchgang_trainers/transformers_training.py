@@ -22,6 +22,7 @@ from torchgang_checkpoint.control_group import ControlGroup
 from torchgang_checkpoint.saver import Occasion
 
 from .attachment import Attachment, Method, Sizes, directory_for, is_whole_gang, publish, replace, wrap
+from .deepspeed_state import FIRST_RANKS
 from .generators import read_generators, set_generators
 from .hooks import say_left_alone
 from .transformers_data import EpochReader, fits_any_size, update_at
@@ -120,7 +121,7 @@ class TrainerCall:
         """A change of the global batch changes how many steps the epochs have."""
         epochs, self._updates, *others, total = plan(args, loader, *rest, **named)
         self._reader = reader = EpochReader(self._sizes)
-        self.attachment.fits_only_its_size = not fits_any_size(loader)
+        self.attachment.fits_only_its_size = self.trainer.is_deepspeed_enabled or not fits_any_size(loader)
         if saved := self._saved:
             assert self.attachment.newest
             step, updates = self.attachment.newest.step, self._updates
@@ -149,7 +150,8 @@ class TrainerCall:
 
     def _hold(self, load: Method, *args: Any) -> None:
         if not self._is_held:
-            self.attachment.hold(lambda: objects_of(self.trainer) | {"records": self._records}, ["records"])
+            bookkeeping = ["records", *[FIRST_RANKS] * self.trainer.is_deepspeed_enabled]
+            self.attachment.hold(lambda: objects_of(self.trainer) | {"records": self._records}, bookkeeping)
         self._is_held = True
         load(*args)
 
@@ -159,7 +161,8 @@ class TrainerCall:
         self._hold(lambda: None)
         if self._saved:
             attachment.restore()
-            attachment.undo_changes()
+            if not trainer.is_deepspeed_enabled:
+                attachment.undo_changes()
             restore_counts(trainer, json.loads(self._records["json"]))
         else:
             reader.epoch, update = divmod(trainer.state.global_step, self._updates)
