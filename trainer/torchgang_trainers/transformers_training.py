@@ -20,6 +20,7 @@ from transformers.trainer_utils import get_last_checkpoint
 
 from torchgang_checkpoint.control_group import ControlGroup
 from torchgang_checkpoint.saver import Occasion
+from torchgang_runtime.volume import is_on_bucket
 
 from .attachment import Attachment, Method, Sizes, directory_for, is_whole_gang, publish, replace, wrap
 from .deepspeed_state import FIRST_RANKS
@@ -38,6 +39,7 @@ from .transformers_state import (
     untested,
 )
 
+_BY_STEP = {"use_mtime": False}
 _LOADERS = ("_load_from_checkpoint", "_load_optimizer_and_scheduler", "_load_scaler", "_load_rng_state")
 
 
@@ -90,6 +92,10 @@ class TrainerCall:
             wrap(stack, trainer, "_maybe_log_save_evaluate", self._after_update)
             for event in ("train_begin", "epoch_end", "prediction_step", "log"):
                 wrap(stack, trainer.callback_handler, f"on_{event}", getattr(self, f"_on_{event}"))
+            # A bucket's directories have no true times, so save_total_limit would remove the wrong ones.
+            for owner, name in ((transformers.trainer, "rotate_checkpoints"), (trainer, "_rotate_checkpoints")):
+                if hasattr(owner, name) and is_on_bucket(Path(trainer.args.output_dir).resolve()):
+                    wrap(stack, owner, name, lambda rotate, *args, **named: rotate(*args, **named | _BY_STEP))
             return train(resume_from_checkpoint=theirs, ignore_keys_for_eval=ignored_keys)
 
     def begin(self) -> None:
