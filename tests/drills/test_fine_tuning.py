@@ -4,13 +4,15 @@ import os
 import subprocess
 import sys
 from functools import partial
+from unittest import mock
 
 import pytest
 from safetensors.torch import load_file
 
 from tests.lab.bucket import running_bucket
+from tests.loop import unchanged
 from tests.loop.stops import assert_exact, calm_and_rough, start_until_done
-from tests.loop.unchanged import attached, language_model_script, plain, transformers_script
+from tests.loop.unchanged import attached, language_model_script, lightning_script, plain, transformers_script
 from tests.ranks import on_ranks
 from tests.support import ROOT
 
@@ -79,3 +81,55 @@ def test_the_trainer_saves_to_a_bucket_that_cannot_rename(tmp_path):
         assert_exact(ends, "bucket", STOPS)
         assert ends[0]["bucket"][1].result[-1] == ["checkpoint-12", "checkpoint-9"]
         assert load_file(mount / "bucket/1/own/checkpoint-12/model.safetensors")
+
+
+def run(how, script, folder, stops=(), **options):
+    unchanged.rows_seen.clear()
+    return start_until_done(partial(how, script, **options), folder, stops)
+
+
+def going_on(directory):
+    ends, steady = {}, {"lr_scheduler_type": "constant", "save_strategy": "steps", "save_steps": 4, "resumes": True}
+    for name, how, steps in (("straight", plain, 9), ("in an epoch", attached, 2), ("at its end", attached, 6)):
+        run(how, transformers_script, directory / name, max_steps=steps, **steady) if steps < 9 else None
+        ends[name] = run(how, transformers_script, directory / name, max_steps=9, **steady)
+    # The script's own checkpoint is the only one, and then the older.
+    run(plain, transformers_script, directory / "theirs", max_steps=4, **steady)
+    ends["theirs"] = run(attached, transformers_script, directory / "theirs", (6,), max_steps=9, **steady)
+
+    run(plain, lightning_script, directory / "ckpt", max_epochs=1)
+    theirs = {"ckpt_path": str(directory / "ckpt/own/checkpoints/epoch=0-step=6.ckpt")}
+    ends["plain ckpt"] = run(plain, lightning_script, directory / "plain ckpt", theirs=theirs)
+    ends["ckpt"] = run(attached, lightning_script, directory / "ckpt", (8, 13), theirs=theirs)
+
+    for name, stops in (("calm workers", ()), ("workers", (2, 7))):
+        run(attached, lightning_script, directory / name, stops, loading={"num_workers": 1, "persistent_workers": True})
+        ends[name] = list(unchanged.rows_seen)
+    with mock.patch.dict(os.environ, TORCHGANG_SAVE_SECONDS="0"), pytest.raises(SystemExit, match="143"):
+        attached(lightning_script, directory / "validation", ends.setdefault("steps", []).append, validation_stops=[6])
+    return ends
+
+
+@pytest.fixture(scope="module")
+def gone_on(tmp_path_factory):
+    return on_ranks(2, going_on, tmp_path_factory.mktemp("going on"), server="trainers")[0]
+
+
+@pytest.mark.parametrize(("name", "first"), [("in an epoch", 2), ("at its end", 6)])
+def test_a_finished_run_trains_on_as_if_it_had_not_ended(gone_on, name, first):
+    assert gone_on[name].trained == list(range(first, 9))
+    assert gone_on[name].result[0] == gone_on["straight"].result[0]
+
+
+def test_the_scripts_own_checkpoint_is_resumed_from_until_there_is_a_newer(gone_on):
+    assert (gone_on["theirs"].trained, gone_on["theirs"].stops) == (list(range(4, 9)), 1)
+    assert (gone_on["ckpt"].trained, gone_on["ckpt"].stops) == (list(range(6, 18)), 2)
+    assert gone_on["ckpt"].result[:2] == gone_on["plain ckpt"].result[:2]
+
+
+def test_workers_that_outlive_an_epoch_load_the_same_rows(gone_on):
+    assert gone_on["workers"] == gone_on["calm workers"] != []
+
+
+def test_a_stop_does_not_wait_for_lightnings_validation_beyond_its_time(gone_on):
+    assert gone_on["steps"] == list(range(6))

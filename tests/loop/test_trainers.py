@@ -124,6 +124,7 @@ CASES = {
 def after_a_plain_huggingface_run(folder):
     start_until_done(partial(huggingface_train, plain=True, max_steps=2, save_strategy="steps", save_steps=1), folder)
     dist.barrier()
+    assert start_until_done(partial(huggingface_train, max_steps=2), folder).trained == []
     theirs = [contents_of(folder / f"checkpoint-{step}") for step in (1, 2)]
     ended = start_until_done(partial(huggingface_train, max_steps=7, save_strategy="steps", save_steps=1), folder)
     assert theirs == [contents_of(folder / f"checkpoint-{step}") for step in (1, 2)]

@@ -140,6 +140,8 @@ def _shard_on_cpus(trainer):
 def lightning_script(folder, tick, *, rows=24, stream=False, callbacks=lambda _: [], own_order=False, **options):
     import lightning
 
+    loading, theirs, validation_stops = (options.pop(name, {}) for name in ("loading", "theirs", "validation_stops"))
+
     class Model(lightning.LightningModule):
         def __init__(self):
             super().__init__()
@@ -162,6 +164,8 @@ def lightning_script(folder, tick, *, rows=24, stream=False, callbacks=lambda _:
             assert self.losses
 
         def validation_step(self, batch, index):
+            if self.global_step in validation_stops:
+                signal.raise_signal(signal.SIGTERM)
             self.log("error", self.loss(batch), sync_dist=True)
 
         def configure_optimizers(self):
@@ -176,6 +180,6 @@ def lightning_script(folder, tick, *, rows=24, stream=False, callbacks=lambda _:
     usual |= {"callbacks": callbacks(lightning.pytorch.callbacks), "use_distributed_sampler": not own_order}
     trainer = lightning.Trainer(default_root_dir=folder / "own", **usual | options)
     data = RowStream(range(rank, rows, ranks)) if stream else Rows(rows)
-    trainer.fit(model := Model(), DataLoader(data, 2, shuffle=not stream), DataLoader(Rows(6), 2))
+    trainer.fit(model := Model(), DataLoader(data, 2, shuffle=not stream, **loading), DataLoader(Rows(6), 2), **theirs)
     torch.distributed.barrier()
     return digest(model, torch.rand(1)), trainer.global_step, sorted(each.name for each in folder.glob("own/*/*.ckpt"))

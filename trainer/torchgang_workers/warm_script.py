@@ -50,6 +50,8 @@ def run_script(words: list[str], imports: ImportsAhead) -> None:
     sys.modules["torch"].default_generator.seed()
     if numpy := sys.modules.get("numpy.random"):
         numpy.seed()
+    if names_of_caches := getattr(sys.modules.get("datasets.fingerprint"), "fingerprint_rng", None):
+        names_of_caches.seed()
     sys.argv, sys.orig_argv = [target, *arguments], command
     if not getattr(sys.flags, "safe_path", False):
         sys.path.insert(0, str(home))
