@@ -27,6 +27,7 @@ from .generators import RankValues, read_generators, set_generators
 from .hooks import say_left_alone
 
 Method = Callable[..., Any]
+_HOME = "_trainer"  # with this first letter, push_to_hub leaves it out
 # A date and a time, or a Unix time. ms-swift counts its starts before them.
 _TIME = re.compile(r"(v\d+-)?(20\d\d[-_.]?[01]\d[-_.]?[0-3]\d([-_T/]?[0-2]\d([-_:.]?[0-5]\d){1,2})?|\d{10})")
 
@@ -146,16 +147,24 @@ class Attachment:
         return [name for model in models for name, _ in model.named_parameters()]
 
 
-def is_whole_gang() -> bool:
-    """Or the pods would each train by themselves, and save to one place."""
+def attachment_for(name: str) -> Attachment | None:
+    """For the next call of a trainer whose own output is `name`, unless the ranks cannot be saved together."""
     ranks = dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
-    if not (is_whole := ranks >= int(os.environ.get("WORLD_SIZE", "1"))):
+    if ranks < int(os.environ.get("WORLD_SIZE", "1")):
         say_left_alone("ranks that do not train together")
-    return is_whole
+        return None
+    try:
+        control = ControlGroup()
+    except RuntimeError as error:
+        if Path(os.environ[contract.OUTPUT_DIR], _HOME).exists():  # it would start from step 0
+            raise
+        say_left_alone(f"ranks that gloo cannot connect ({error!s:.100})")
+        return None
+    return Attachment(_directory_for(name, control), control, is_asked_for=False)
 
 
-def directory_for(name: str, control: ControlGroup) -> Path:
-    """For the next call of a trainer whose own output is `name`. Each start of the command gets the same ones."""
+def _directory_for(name: str, control: ControlGroup) -> Path:
+    """Each start of the command gets the same ones."""
     experiment = Path(os.environ[contract.OUTPUT_DIR])
     place = Path(name).absolute()
     place = next((place.relative_to(each) for each in (experiment, Path.cwd()) if place.is_relative_to(each)), place)
@@ -165,7 +174,7 @@ def directory_for(name: str, control: ControlGroup) -> Path:
         (status := Path(os.environ[contract.STATUS_DIR])).mkdir(parents=True, exist_ok=True)
         with (status / f"calls-{key}").open("ab") as calls:
             key += f"-{calls.write(b'.') and calls.tell()}"
-    return experiment / "_trainer" / control.gather(key)[0] / "checkpoints"
+    return experiment / _HOME / control.gather(key)[0] / "checkpoints"
 
 
 def replace(stack: contextlib.ExitStack, owner: Any, name: str, value: Any) -> None:

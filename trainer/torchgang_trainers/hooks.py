@@ -53,24 +53,32 @@ def say_left_alone(what: str) -> None:
 
 def _patch(module: ModuleType) -> None:
     name, home, oldest, newest = _TRAINERS[module.__name__]
+    if not hasattr(getattr(module, "Trainer", None), name):
+        return
     method, package, pid = getattr(module.Trainer, name), module.__name__.partition(".")[0], os.getpid()
 
     @functools.wraps(method)
     def attached(trainer: Any, *args: Any, **named: Any) -> Any:
         if _calls or os.getpid() != pid:
             return method(trainer, *args, **named)
-        version = getattr(sys.modules[package], "__version__", "")
         with left_alone():
-            if not oldest <= tuple(map(int, re.findall(r"\d+", version)[:2])) <= newest:
-                say_left_alone(f"{package} {version}")
-            elif threading.current_thread() is not threading.main_thread():
-                say_left_alone("a Trainer outside the main thread")
-            else:
-                bound = functools.partial(method, trainer)
-                return importlib.import_module(home, __package__).attach(trainer, bound, *args, **named)
+            if attach := _attachment(package, home, oldest, newest):
+                return attach(trainer, functools.partial(method, trainer), *args, **named)
             return method(trainer, *args, **named)
 
     setattr(module.Trainer, name, attached)
+
+
+def _attachment(package: str, home: str, oldest: tuple[int, int], newest: tuple[int, int]) -> Any:
+    version = getattr(sys.modules[package], "__version__", "")
+    if not oldest <= tuple(map(int, re.findall(r"\d+", version)[:2])) <= newest:
+        return say_left_alone(f"{package} {version}")
+    if threading.current_thread() is not threading.main_thread():
+        return say_left_alone("a Trainer outside the main thread")
+    try:
+        return importlib.import_module(home, __package__).attach
+    except (ImportError, AttributeError) as error:
+        return say_left_alone(f"these releases of PyTorch and its libraries ({error})")
 
 
 def _save_without_renaming(module: Any) -> None:

@@ -87,7 +87,7 @@ class _Metrics:
         self._trainer = trainer
 
     def state_dict(self) -> dict[str, Any]:
-        return dict(self._trainer.callback_metrics)
+        return dict(self._trainer._logger_connector._callback_metrics)  # the property would compute some anew
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         device = self._trainer.strategy.root_device

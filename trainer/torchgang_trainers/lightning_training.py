@@ -13,11 +13,10 @@ import time
 from pathlib import Path
 from typing import Any
 
-from torchgang_checkpoint.control_group import ControlGroup
 from torchgang_checkpoint.saver import LEAST_SECONDS, Occasion
 from torchgang_runtime import contract
 
-from .attachment import Attachment, Method, Sizes, directory_for, is_whole_gang, publish, replace, wrap
+from .attachment import Method, Sizes, attachment_for, publish, replace, wrap
 from .generators import read_generators, set_generators
 from .hooks import say_left_alone
 from .lightning_data import Fetching, rows_in_batch
@@ -53,10 +52,9 @@ class FitCall:
     def prepare(self, load_theirs: Method, theirs: Any = None, *rest: Any) -> None:
         """The ranks have just met."""
         trainer, stack, loop = self._trainer, self._stack, self._trainer.fit_loop
-        if not is_whole_gang():
+        if not (attachment := attachment_for(trainer.default_root_dir)):
             return load_theirs(theirs, *rest)  # type: ignore[no-any-return]
-        control = ControlGroup()
-        self._attachment = Attachment(directory_for(trainer.default_root_dir, control), control, is_asked_for=False)
+        self._attachment, control = attachment, attachment.control
         saved = self._attachment.newest.about["calls"] if self._attachment.newest else None
         if saved and not control.gather(_written_at(theirs) > saved["time"] + _NEWER_SECONDS)[0]:
             self._saved, theirs = saved, None
@@ -145,7 +143,7 @@ class FitCall:
             return False
         batch = batch if trainer.check_val_every_n_epoch else trainer.fit_loop.epoch_loop.total_batch_idx + 1
         is_next = batch % every + trainer.accumulate_grad_batches >= every
-        return bool(attachment.control.largest(is_next and self._validation_seconds > LEAST_SECONDS)[0])
+        return is_next and bool(attachment.control.largest(self._validation_seconds > LEAST_SECONDS)[0])
 
     def _validate(self, validate: Method) -> Any:
         began, result = time.monotonic(), validate()

@@ -18,11 +18,10 @@ import torch
 import transformers.trainer
 from transformers.trainer_utils import get_last_checkpoint
 
-from torchgang_checkpoint.control_group import ControlGroup
 from torchgang_checkpoint.saver import Occasion
 from torchgang_runtime.volume import is_on_bucket
 
-from .attachment import Attachment, Method, Sizes, directory_for, is_whole_gang, publish, replace, wrap
+from .attachment import Attachment, Method, Sizes, attachment_for, publish, replace, wrap
 from .deepspeed_state import FIRST_RANKS
 from .generators import read_generators, set_generators
 from .hooks import say_left_alone
@@ -53,10 +52,8 @@ def attach(
 ) -> Any:
     if set_up := "a hyperparameter search" if trial is not None else ", ".join(others) or untested(trainer):
         say_left_alone(set_up)
-    if set_up or not is_whole_gang():
+    if set_up or not (attachment := attachment_for(trainer.args.output_dir)):
         return train(resume_from_checkpoint, trial, ignore_keys_for_eval, **others)
-    control = ControlGroup()
-    attachment = Attachment(directory_for(trainer.args.output_dir, control), control, is_asked_for=False)
     if resume_from_checkpoint is True and attachment.newest:
         is_there = Path(trainer.args.output_dir).is_dir()
         resume_from_checkpoint = is_there and get_last_checkpoint(trainer.args.output_dir)
