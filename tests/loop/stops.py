@@ -19,7 +19,8 @@ from torch import nn
 from torch.utils.data import Dataset
 
 from tests.ranks import on_ranks
-from torchgang_loop import folder_use, vote
+from torchgang_checkpoint import vote
+from torchgang_loop import folder_use
 
 
 class Ended(NamedTuple):
