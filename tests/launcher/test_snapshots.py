@@ -180,3 +180,20 @@ def test_a_stop_to_grow_waits_for_a_step_that_outlasts_the_grace_period(tmp_path
         train_on(pods, 2)
         taken = [step for step, _ in steps(pods)]
         assert taken == list(range(len(taken)))
+
+
+def test_a_script_that_loads_what_it_has_just_saved_waits_for_the_flush(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text("""
+import os, torch, torchgang_loop
+model = torch.nn.Linear(1, 1)
+loop = torchgang_loop.Loop({"model": model})
+for step in loop.steps(3, save_every=1):
+    if step == 2:
+        print("loaded", torchgang_loop.load(os.environ["TORCHGANG_OUTPUT_DIR"])["model"]["bias"].item())
+    model.bias.data.fill_(step)
+""")
+    with Pods(tmp_path, 1, ["torchrun", str(script)]) as pods:
+        pods.start()
+        assert set(pods.wait()) == {0}
+        assert "loaded 1.0" in pods[0].log

@@ -10,6 +10,7 @@ import functools
 import json
 import math
 import os
+import shutil
 import time
 from collections.abc import Callable, Container
 from pathlib import Path
@@ -80,14 +81,19 @@ class Flusher:
                 self._advanced_at, self._error = time.monotonic(), ""
         except contract.SettingsError as error:
             self._error, self._is_lasting = str(error), True
+            for path in map(self._path_of, due):  # or the next start would find the volume as full
+                with contextlib.suppress(OSError):
+                    shutil.rmtree(path) if MANIFEST not in volume.names_in(path) else None
         except OSError as error:
             self._error = f"the output volume fails: {error}"
         self._on_change()
         return RETRY_SECONDS
 
+    def _path_of(self, share: Share) -> Path:
+        return Path(os.path.normpath(self._experiment.resolve() / share.snapshot.directory / share.snapshot.name))
+
     def _flush(self, share: Share) -> None:
-        snapshot = share.snapshot
-        path = Path(os.path.normpath(self._experiment.resolve() / snapshot.directory / snapshot.name))
+        snapshot, path = share.snapshot, self._path_of(share)
         self._go_on(share)
         self._memory.mark(snapshot.name, FLUSHING)
         names = volume.names_in(path)

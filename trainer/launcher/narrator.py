@@ -181,7 +181,7 @@ class Narrator:
     def _ended(self, state: AgentState) -> None:
         progress, message = state.report.progress, ""
         if progress and state.stop and state.assignment.node_rank == 0:
-            if progress.saved == progress.step > progress.resumed:
+            if progress.kept == progress.step > progress.resumed:
                 message = _describe(progress)
             elif state.observation.were_killed and state.stop.reason in (Reason.STOPPED, Reason.SUPERSEDED):
                 message = (

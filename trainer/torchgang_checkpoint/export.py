@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import sys
 import time
 import weakref
@@ -13,6 +14,9 @@ from typing import Any
 from torchgang_runtime import checkpoints, contract, volume
 from torchgang_runtime.checkpoints import WHOLE, StoredFile
 from torchgang_runtime.contract import SettingsError
+from torchgang_runtime.lease import own_generation
+from torchgang_runtime.progress import ProgressFile
+from torchgang_runtime.snapshots import FLUSHING, PodMemory, Snapshot
 
 from .control_group import ControlGroup
 from .exchange import Damaged, Saved
@@ -30,6 +34,7 @@ def load(directory: Path | str, rank: int = 0) -> dict[str, Any]:
         return open_saved(saved, control).read(dict.fromkeys(saved.manifest.about["shape"], rank))
 
     path, control = Path(directory), ControlGroup(alone=True)
+    _await_flush(path)
     if manifest := checkpoints.read_manifest(path):
         try:
             return read(Saved(manifest))
@@ -54,13 +59,31 @@ def cancel(directory: Path) -> None:
         due.detach()
 
 
+def _await_flush(place: Path) -> None:
+    """What the script has saved or resumed from there may still be on its way to the volume."""
+    if not own_generation() or not contract.is_set(contract.SNAPSHOT_DIR):
+        return
+    memory, progress = PodMemory(Path(os.environ[contract.SNAPSHOT_DIR])), ProgressFile(0, 0)
+    chosen, place = os.environ.get(contract.SNAPSHOTS, "").split(), place.resolve()
+
+    def is_owed(snapshot: Snapshot) -> bool:
+        directory = Path(os.environ[contract.OUTPUT_DIR], snapshot.directory).resolve()
+        is_bound = snapshot.name in chosen or (snapshot.urgency > 0 and snapshot.generation == own_generation())
+        if not is_bound or place not in (directory / snapshot.name, directory, directory.parent):
+            return False
+        manifests = filter(None, map(checkpoints.read_manifest, checkpoints.committed(directory)))
+        return all(each.step < snapshot.step for each in manifests)
+
+    while any(map(is_owed, {share.snapshot for share in memory.shares()})):
+        if memory.marked(FLUSHING):  # the launcher gives up a flush that does not advance
+            progress.beat()
+        time.sleep(0.2)
+
+
 def _write(path: Path, captured: Mapping[str, Captured], pulse: Callable[[], None]) -> None:
     if hasattr(sys, "last_value"):  # the script has crashed
         return
     if not all(each.is_unchanged() for each in captured.values()):
-        deadline = time.monotonic() + float(contract.setting(contract.MEET_SECONDS))
-        while not checkpoints.read_manifest(path) and time.monotonic() < deadline:
-            time.sleep(0.2)
         captured = {name: Captured(value, {}) for name, value in load(path).items()}
     with volume.writing_to(path):
         checkpoints.write_file(

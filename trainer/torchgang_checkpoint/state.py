@@ -118,7 +118,9 @@ class State:
             export.later(self, self._last.path, own, self._saver.pulse)
 
     def _save(self, draft: Draft, occasion: Occasion) -> None:
-        if self._saver.save(draft, occasion):
+        is_saved = self._saver.save(draft, occasion)
+        # The timer's snapshot may be dropped before it is flushed, so it stands in for no later save.
+        if is_saved and (occasion is not Occasion.TIMER or draft.step == self._saver.saved_step):
             self._last = Manifest(self._saver.directory / draft.name, draft.step, draft.about, {})
 
     def _drafting(self, step: int, calls: dict[str, Any]) -> tuple[Callable[[bool], Draft], dict[str, Captured]]:

@@ -12,8 +12,10 @@ import os
 import signal
 import socket
 import sys
+from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
+from typing import BinaryIO
 
 from torchgang_runtime import contract
 
@@ -36,14 +38,14 @@ def main(descriptor: int) -> None:
         try:
             problem = _import_torch(imports) or _import_others(imports, *json.loads(os.environ[PLAN]))
             launcher.sendall(" ".join(problem.split()).encode() + b"\n")
-        except BrokenPipeError:  # the run has ended meanwhile
+        except ConnectionError:  # the run has ended meanwhile
             os._exit(0)
         # Or each rank's collector would touch, and so copy, every page.
         gc.freeze()
         gc.enable()
         # Held back until the fork is ready to pass them on.
         signal.pthread_sigmask(signal.SIG_BLOCK, [*STOP_SIGNALS, signal.SIGCHLD])
-        for line in requests:
+        for line in _until_closed(requests):
             if (pid := fork()) == 0:
                 os.setsid()
                 launcher.sendall(b"%d\n" % os.getpid())
@@ -57,6 +59,11 @@ def main(descriptor: int) -> None:
     os.environ.update(env)
     start_ranks(first_rank)
     run_script(words, imports)
+
+
+def _until_closed(requests: BinaryIO) -> Iterator[bytes]:
+    with contextlib.suppress(ConnectionResetError):  # the launcher has ended with an answer unread
+        yield from iter(requests.readline, b"")
 
 
 def _import_torch(imports: ImportsAhead) -> str:

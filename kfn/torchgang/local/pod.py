@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import io
+import shutil
 import signal
 import subprocess
 import sys
@@ -17,7 +18,7 @@ from torchgang.errors import InputError
 from torchgang_runtime import contract, events
 
 from .machine import Invocation
-from .scratch import Scratch
+from .scratch import Scratch, in_memory
 
 PR_SET_PDEATHSIG = 1
 _LONGEST_LINE = 1 << 16
@@ -29,6 +30,7 @@ class LocalPod:
     ) -> None:
         self.number, self._grace, self._log = number, grace, log
         self._marker = launch.env[contract.TERMINATION_LOG]
+        self._memory = in_memory(scratch.path / "root")
         self._kill_at: float | None = None
         self.evicted = False
         prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
@@ -79,6 +81,7 @@ class LocalPod:
         if self._process.poll() is None and (self._kill_at is None or time.monotonic() < self._kill_at):
             return None
         self.kill()
+        shutil.rmtree(self._memory, ignore_errors=True)
         self._reader.join(2)
         status = self._process.wait()
         return 128 - status if status < 0 else status

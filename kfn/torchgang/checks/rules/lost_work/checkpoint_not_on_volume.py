@@ -12,6 +12,7 @@ from torchgang.checks.model.queues import is_queued
 from torchgang.checks.rule import Fault
 from torchgang.checks.unknown import is_known
 from torchgang.kube.objects import mappings
+from torchgang_runtime import contract
 
 _FLAG = re.compile(
     r"(?:--)?((?:\w+[-_.])*?(checkpoints?|ckpts?|snapshots?|save|output|out(?=[-_]dir)|default[-_]root)"
@@ -71,7 +72,7 @@ def check_gang(target: Target) -> Iterator[Fault]:
 
 
 def _settings(pod: Pod) -> Iterator[tuple[str, str]]:
-    yield from pod.env.items()
+    yield from (each for each in pod.env.items() if each[0] != contract.SNAPSHOT_DIR)
     for word, following in pairwise([*pod.words, ""]):
         name, has_value, value = word.partition("=")
         if has_value or name.startswith("--"):
