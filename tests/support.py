@@ -8,6 +8,7 @@ import struct
 import subprocess
 import sys
 import time
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -141,3 +142,16 @@ def git(directory, *arguments):
     env = os.environ | {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
     author = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
     subprocess.run(["git", *author, *arguments], cwd=directory, env=env, capture_output=True, check=True)
+
+
+def write_wheel(directory, name, *requires):
+    directory.mkdir(exist_ok=True)
+    metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n" + "".join(
+        f"Requires-Dist: {each}\n" for each in requires
+    )
+    with zipfile.ZipFile(directory / f"{name}-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr(f"{name}.py", "def main(): pass")
+        wheel.writestr(f"{name}-1.dist-info/METADATA", metadata)
+        wheel.writestr(f"{name}-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr(f"{name}-1.dist-info/entry_points.txt", f"[console_scripts]\n{name} = {name}:main\n")
+        wheel.writestr(f"{name}-1.dist-info/RECORD", "")

@@ -13,12 +13,11 @@ import pytest
 import torch
 
 from download import download
-from tests.function.test_in_pods import write_wheel
 from tests.lab.bucket import running_bucket
 from tests.launcher.steering import WORKER, order, shipping
 from tests.launcher.test_own_files import resuming
 from tests.pods import Pods
-from tests.support import ROOT, SCRIPTS, TINY, read_metrics, read_scalars, wait_until, write_fashion_mnist
+from tests.support import ROOT, SCRIPTS, TINY, read_metrics, read_scalars, wait_until, write_fashion_mnist, write_wheel
 from torchgang_runtime import volume
 
 

@@ -7,8 +7,7 @@ import pytest
 
 from tests.cluster.user import User, rendered, write_run
 from tests.function.runs import write_files
-from tests.function.test_in_pods import write_wheel
-from tests.support import contents_of, wait_until
+from tests.support import contents_of, wait_until, write_wheel
 
 SMALL = "--set=resources={requests: {cpu: 10m, memory: 64Mi}}"
 TRAIN = """\

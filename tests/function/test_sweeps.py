@@ -40,7 +40,7 @@ def experiments(objects):
 def test_each_combination_is_the_experiment_that_set_would_make_and_all_share_the_code(tmp_path, src):
     spec = {"code": {"dir": "src"}, "params": {"epochs": 3}}
     objects = render(tmp_path, **spec, sweep=RATES | {"params.model": ["a", "b", "c"]})
-    assert [len(objects.role(role)) for role in ("code", "loop", "params", "output")] == [1, 2, 6, 1]
+    assert [len(objects.role(role)) for role in ("code", "loop", "params", "output")] == [1, 3, 6, 1]
     assert [len(objects.of(kind)) for kind in ("Job", "Service", "NetworkPolicy")] == [6, 6, 6]
     assert api.check(objects) == []
     plain = write_run(tmp_path, **spec)

@@ -117,7 +117,7 @@ def test_a_new_pod_gets_the_others_compiled_kernels_and_the_gang_knows_when(open
             for pod, store in enumerate([old, new])
         }
         situation = replicas.Situation(0, reports, [0], 1, (), 1, False)
-        return replicas.plan(replicas.Plan(0), SETTINGS._replace(nodes=2), situation)
+        return replicas.plan(replicas.Replication(0), SETTINGS._replace(nodes=2), situation)
 
     for name, age in (("abc/kernel.cubin", 60), ("abc/being-written.so", 0)):
         (file := tmp_path / "old-home/.triton/cache" / name).parent.mkdir(parents=True, exist_ok=True)
@@ -137,7 +137,7 @@ def test_a_replica_goes_to_a_pod_of_its_own_on_another_machine():
     held = {pod: (Held(SHARE.snapshot._replace(shares=4), (pod,)),) for pod in range(4)}
     reports = {pod: Report("", pod, 0, holdings=Holdings(pod + 1, f"node{pod // 2}", held[pod])) for pod in range(4)}
     situation = replicas.Situation(0, reports, range(4), 1, (), 1, False)
-    orders = replicas.plan(replicas.Plan(0), SETTINGS._replace(nodes=4), situation).orders
+    orders = replicas.plan(replicas.Replication(0), SETTINGS._replace(nodes=4), situation).orders
     assert [copy.port - 1 for pod in range(4) for copy in orders[pod].copies] == [2, 3, 0, 1]
 
 
@@ -163,7 +163,7 @@ def test_a_gang_grows_once_it_has_trained_and_if_the_pause_is_won_back(progress,
 def plan_for(*held, before=None, started_from=()):
     reports = {0: Report("", 0, 0, holdings=Holdings(1, "", held))}
     return replicas.plan(
-        before or replicas.Plan(0), SETTINGS, replicas.Situation(0, reports, [0], 2, started_from, 2, False)
+        before or replicas.Replication(0), SETTINGS, replicas.Situation(0, reports, [0], 2, started_from, 2, False)
     )
 
 

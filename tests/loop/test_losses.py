@@ -188,7 +188,9 @@ def test_the_interval_follows_the_cost_of_the_last_save_unless_it_is_set(
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
     monkeypatch.setattr(saver, "time", clock)
     monkeypatch.setenv("TORCHGANG_CHECKPOINT_SECONDS", setting)
-    saver.Saver(tmp_path, ControlGroup(), print).to_volume(saver.Draft(checkpoints.fresh_name(1), 1, {}, {}, {}, -cost))
+    saver.Saver(tmp_path, ControlGroup(), print).to_volume(
+        saver.Unsaved(checkpoints.fresh_name(1), 1, {}, {}, {}, -cost)
+    )
     (resumed := saver.Saver(tmp_path, ControlGroup(), print)).load_newest(bool)
     while not resumed.is_due():
         clock.now += 1

@@ -6,7 +6,7 @@ import pytest
 
 from torchgang_checkpoint import saver as saving
 from torchgang_checkpoint.control_group import ControlGroup
-from torchgang_checkpoint.saver import Draft, Occasion, Saver
+from torchgang_checkpoint.saver import Occasion, Saver, Unsaved
 from torchgang_runtime.snapshots import FLUSHING, STORED
 
 SIZE = 100_000
@@ -23,7 +23,7 @@ def saver(tmp_path, monkeypatch):
 
 def save(saver, step, occasion):
     contents = {"file": lambda write: write(bytes(SIZE))}
-    saver.save(Draft(f"step-{step}", step, {}, contents, {"file": SIZE}, time.monotonic()), occasion)
+    saver.save(Unsaved(f"step-{step}", step, {}, contents, {"file": SIZE}, time.monotonic()), occasion)
     saver.wait()
     return [each.snapshot.step for each in saver.memory.shares()]
 

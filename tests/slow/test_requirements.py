@@ -2,7 +2,6 @@
 
 import json
 import os
-import zipfile
 
 import pytest
 
@@ -10,7 +9,7 @@ from launcher.packages import unpack
 from launcher.requirements import install_requirements
 from tests.function.runs import write_files, write_run
 from tests.function.test_in_pods import run_locally
-from tests.support import BIN, ROOT
+from tests.support import BIN, ROOT, write_wheel
 from torchgang_gang.exits import Exit
 from torchgang_runtime.log import Log
 
@@ -22,19 +21,6 @@ import extra, needed
 seen = [sys.argv[1:], os.environ["TEXT"], json.load(open(os.environ["TORCHGANG_PARAMS"])), open("text").read()]
 pathlib.Path(os.environ["TORCHGANG_OUTPUT_DIR"], f"seen-{os.environ['NODE_RANK']}.json").write_text(json.dumps(seen))
 """
-
-
-def write_wheel(directory, name, *requires):
-    directory.mkdir(exist_ok=True)
-    metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n" + "".join(
-        f"Requires-Dist: {each}\n" for each in requires
-    )
-    with zipfile.ZipFile(directory / f"{name}-1-py3-none-any.whl", "w") as wheel:
-        wheel.writestr(f"{name}.py", "def main(): pass")
-        wheel.writestr(f"{name}-1.dist-info/METADATA", metadata)
-        wheel.writestr(f"{name}-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-        wheel.writestr(f"{name}-1.dist-info/entry_points.txt", f"[console_scripts]\n{name} = {name}:main\n")
-        wheel.writestr(f"{name}-1.dist-info/RECORD", "")
 
 
 def test_text_and_requirements_reach_every_pod_and_are_installed_once(tmp_path):

@@ -22,7 +22,7 @@ from .control_group import ControlGroup
 from .exchange import Damaged, Saved
 from .layout import Captured, write_whole
 from .old_formats import open_saved
-from .storage import Storage
+from .storage import Places
 
 _due: dict[Path, Any] = {}
 
@@ -41,7 +41,7 @@ def load(directory: Path | str, rank: int = 0) -> dict[str, Any]:
         except Damaged as fault:
             raise SettingsError(f"the checkpoint {path} is damaged: {fault}. Use an earlier one.") from None
     for each in (path / "checkpoints", path):
-        if (state := Storage(each, control).load_newest(read, marks=False)) is not None:
+        if (state := Places(each, control).load_newest(read, marks=False)) is not None:
             return state
     raise SettingsError(
         f"{path} has no whole checkpoint of torchgang_loop. Name one, or the directory of an experiment."

@@ -15,7 +15,7 @@ from .exchange import Saved
 from .old_formats import open_saved
 from .saver import Saver
 from .state import State
-from .storage import Storage
+from .storage import Places
 from .targets import Targets
 from .values import decoded
 
@@ -74,7 +74,7 @@ def load_first_weights(state: State, saver: Saver) -> None:
             control.say(f"warning: that checkpoint has none of this name and shape, so these are not loaded: {listed}")
         return path
 
-    from_source(saver.directory, "checkpoints", lambda each: Storage(each, control).load_newest(load, marks=False))
+    from_source(saver.directory, "checkpoints", lambda each: Places(each, control).load_newest(load, marks=False))
 
 
 def _shape(value: Any) -> tuple[int, ...]:

@@ -22,7 +22,7 @@ from torchgang_runtime.lease import exit_if_superseded, own_generation
 from torchgang_runtime.snapshots import FLUSHING, STORED, USABLE_SHARE, PodMemory, Share, Snapshot
 
 from .control_group import ControlGroup
-from .storage import Storage
+from .storage import Places
 
 # Of the training time, what snapshots take, and what saves to the volume do unless an interval is set.
 MEMORY_SHARE, VOLUME_SHARE = 0.03, 1 / 60
@@ -41,7 +41,7 @@ class Occasion(Enum):
 _URGENCY = {Occasion.TIMER: 0, Occasion.HELD: -1}
 
 
-class Draft(NamedTuple):
+class Unsaved(NamedTuple):
     """One rank's share of a save."""
 
     name: str
@@ -52,7 +52,7 @@ class Draft(NamedTuple):
     began: float
 
 
-class Saver(Storage):
+class Saver(Places):
     def __init__(self, directory: Path, control: ControlGroup, pulse: Callable[[], None]) -> None:
         super().__init__(directory, control, pulse)
         self._saved_at = self._taken_at = time.monotonic()
@@ -71,13 +71,13 @@ class Saver(Storage):
             interval = max(interval, self._volume_seconds / VOLUME_SHARE)
         return time.monotonic() - self._saved_at >= interval
 
-    def save(self, draft: Draft, occasion: Occasion) -> bool:
+    def save(self, draft: Unsaved, occasion: Occasion) -> bool:
         """Returns whether it has. The timer's is left out while the last ones are still being copied."""
         if (is_done := self.to_memory(draft, occasion)) is None:
             return self.to_volume(draft)
         return is_done
 
-    def to_memory(self, draft: Draft, occasion: Occasion) -> bool | None:
+    def to_memory(self, draft: Unsaved, occasion: Occasion) -> bool | None:
         """None if there is no room for snapshots at all."""
         self.wait()
         self.attempts += 1
@@ -118,7 +118,7 @@ class Saver(Storage):
         self._memory_seconds = began - draft.began + writing
         return True
 
-    def to_volume(self, draft: Draft, is_told_to_stop: Callable[[], bool] = lambda: False) -> bool:
+    def to_volume(self, draft: Unsaved, is_told_to_stop: Callable[[], bool] = lambda: False) -> bool:
         """Returns whether it is committed. It is given up for a stop only if it would not end in time."""
         exit_if_superseded()
         control, path, began, written = self.control, self.directory / draft.name, time.monotonic(), [0]
@@ -177,7 +177,7 @@ class Saver(Storage):
         newest = [each for each in own[-1:] if each.snapshot.generation == own_generation()] or own
         return [file.name for share in newest for file in share.files if file.name.startswith(UNCHANGED)]
 
-    def _make_room(self, memory: PodMemory, draft: Draft, occasion: Occasion) -> bool | None:
+    def _make_room(self, memory: PodMemory, draft: Unsaved, occasion: Occasion) -> bool | None:
         """A pod holds its own shares and a partner's, and of what changes the last snapshot's and the next one's."""
         still = sum(size for name, size in draft.sizes.items() if name.startswith(UNCHANGED))
         unit = int(os.environ.get("LOCAL_WORLD_SIZE", "1")) * (1 + (int(os.environ.get(contract.NODES, "1")) > 1))

@@ -20,7 +20,7 @@ from .layout import Captured, Layout, Variant, difference
 from .old_formats import open_saved
 from .parts import Stateful, adapt, inner_optimizer, unwrap
 from .reader import Stored
-from .saver import Draft, Occasion, Saver
+from .saver import Occasion, Saver, Unsaved
 from .settings import UserSettings
 from .targets import Targets
 
@@ -117,13 +117,13 @@ class State:
         if not is_sharded and self._control.rank == 0:
             export.later(self, self._last.path, own, self._saver.pulse)
 
-    def _save(self, draft: Draft, occasion: Occasion) -> None:
+    def _save(self, draft: Unsaved, occasion: Occasion) -> None:
         is_saved = self._saver.save(draft, occasion)
         # The timer's snapshot may be dropped before it is flushed, so it stands in for no later save.
         if is_saved and (occasion is not Occasion.TIMER or draft.step == self._saver.saved_step):
             self._last = Manifest(self._saver.directory / draft.name, draft.step, draft.about, {})
 
-    def _drafting(self, step: int, calls: dict[str, Any]) -> tuple[Callable[[bool], Draft], dict[str, Captured]]:
+    def _drafting(self, step: int, calls: dict[str, Any]) -> tuple[Callable[[bool], Unsaved], dict[str, Captured]]:
         """What makes a draft, with state.pt or without."""
         began, saver, rank = time.monotonic(), self._saver, self._control.rank
         saver.wait()
@@ -150,14 +150,14 @@ class State:
             piece for each in by_rank for part in each.values() for entry in part.tensors for piece in entry.pieces
         }
 
-        def draft(is_whole: bool) -> Draft:
+        def draft(is_whole: bool) -> Unsaved:
             whole = [name for name in by_rank[0] if name not in OWN] if is_whole else None
             layout = Layout(by_rank, earlier, claims, whole)
             contents = layout.contents(rank, captured)
             sizes = {name: layout.sizes[name] for name in contents}
             if WHOLE in sizes:
                 sizes[WHOLE] = sum(entry.size for name in whole or () for entry in by_rank[0][name].tensors)
-            return Draft(names[is_whole][0], step, about, contents, sizes, began)
+            return Unsaved(names[is_whole][0], step, about, contents, sizes, began)
 
         return draft, captured
 

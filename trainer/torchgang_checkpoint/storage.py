@@ -22,7 +22,7 @@ from .exchange import Damaged, Saved
 T = TypeVar("T")
 
 
-class Storage:
+class Places:
     """Every rank must create it, and make the same calls."""
 
     def __init__(self, directory: Path, control: ControlGroup, pulse: Callable[[], None] = lambda: None) -> None:

@@ -107,7 +107,7 @@ class Coordinator:
     now: float
     since: float  # the stage began
     leads_since: float
-    plan: replicas.Plan
+    plan: replicas.Replication
     stage: Stage = Stage.RENDEZVOUS
     peers: dict[int, Peer] = field(default_factory=dict)  # by pod
     participants: dict[int, Participant] = field(default_factory=dict)  # by pod, in the order of their ranks
@@ -148,7 +148,7 @@ class Coordinator:
 
 def begin(keeper: Keeper, now: float, waiting_since: float) -> Coordinator:
     """An elected leader goes on with the wait that its pod was in, so that a change of leader puts off no time-out."""
-    return Coordinator(keeper.settings, keeper, now, waiting_since, now, replicas.Plan(now))
+    return Coordinator(keeper.settings, keeper, now, waiting_since, now, replicas.Replication(now))
 
 
 def step(before: Coordinator, event: Input) -> tuple[Coordinator, list[Effect]]:
@@ -371,7 +371,7 @@ def _start(state: Coordinator, chosen: list[Report]) -> None:
         return
     shared = Assignment(has_failed_at_start=state.tally.has_failed_at_start, snapshots=state.plan.start_from)
     assigned = members.assign(state.settings, chosen, shared)
-    state.plan = replicas.Plan(*state.plan[:3])
+    state.plan = replicas.Replication(*state.plan[:3])
     state.participants = {report.pod: Participant(report, assignment, state.now) for report, assignment in assigned}
     state.lost = {pod: started_at for pod, started_at in state.lost.items() if pod not in state.participants}
     state.watchdog, state.growth = Watchdog(warned_at=state.now), members.Growth(began_at=state.now)

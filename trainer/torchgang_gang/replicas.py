@@ -31,7 +31,7 @@ class Situation(NamedTuple):
     is_ending: bool  # so no pod stays
 
 
-class Plan(NamedTuple):
+class Replication(NamedTuple):
     flushed_at: float
     flush_began_at: float | None = None
     flush_seconds: float | None = None  # what the last one took
@@ -58,14 +58,14 @@ class _Whereabouts:
         return all(count >= times for count in counts)
 
 
-def plan(before: Plan, settings: Settings, situation: Situation) -> Plan:
+def plan(before: Replication, settings: Settings, situation: Situation) -> Replication:
     return _Planner(before, settings, situation).run()
 
 
 class _Planner:
-    def __init__(self, before: Plan, settings: Settings, situation: Situation) -> None:
+    def __init__(self, before: Replication, settings: Settings, situation: Situation) -> None:
         self._settings, self._situation = settings, situation
-        self._plan = Plan(*before[:3], newest=before.newest, saved=before.saved, owed=before.owed)
+        self._plan = Replication(*before[:3], newest=before.newest, saved=before.saved, owed=before.owed)
         self._pods = {pod: each for pod, each in sorted(situation.reports.items()) if each.holdings.port}
         self._staying = {pod for pod, each in self._pods.items() if not (each.is_leaving or situation.is_ending)}
         self._ranked = self._staying & set(situation.ranked)
@@ -76,7 +76,7 @@ class _Planner:
         self._in_memory: dict[str, int] = {}
         self._rings: dict[bool, tuple[list[tuple[str, int]], int]] = {}
 
-    def run(self) -> Plan:
+    def run(self) -> Replication:
         directories = self._find()
         for found in directories.values():
             self._plan_directory(found)

@@ -17,7 +17,7 @@ spec:
           # Set these to what the nodes really have: Kueue counts quota, and does not look at the nodes.
           resources:
             - {name: cpu, nominalQuota: "256"}
-            - {name: memory, nominalQuota: 2Ti}
+            - {name: memory, nominalQuota: 8Ti}
             - {name: ephemeral-storage, nominalQuota: 4Ti}
             - {name: hugepages-2Mi, nominalQuota: 20Gi}
             - {name: nvidia.com/gpu, nominalQuota: "32"}

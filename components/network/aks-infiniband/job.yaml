@@ -7,6 +7,9 @@ spec:
     spec:
       containers:
         - name: trainer
+          resources:
+            requests: {memory: 1408Gi}
+            limits: {memory: 1408Gi}
           env:
             - {name: TORCHGANG_NETWORK, value: infiniband}
             - {name: TORCHGANG_NETWORK_DEVICES, value: /dev/infiniband/uverbs*}

@@ -7,6 +7,9 @@ spec:
     spec:
       containers:
         - name: trainer
+          resources:
+            requests: {memory: 1536Gi}
+            limits: {memory: 1536Gi}
           env:
             - {name: TORCHGANG_NETWORK, value: efa}
             - {name: TORCHGANG_NETWORK_DEVICES, value: /dev/infiniband/uverbs*}

@@ -23,6 +23,9 @@ spec:
     spec:
       containers:
         - name: trainer
+          resources:
+            requests: {memory: 2048Gi}
+            limits: {memory: 2048Gi}
           env:
             - {name: TORCHGANG_NETWORK, value: gke-rdma}
             - {name: TORCHGANG_NETWORK_DEVICES, value: /dev/infiniband/uverbs*}

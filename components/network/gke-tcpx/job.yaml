@@ -50,6 +50,9 @@ spec:
             - {name: tmp, mountPath: /run/tcpx}
       containers:
         - name: trainer
+          resources:
+            requests: {memory: 1408Gi}
+            limits: {memory: 1408Gi}
           env:
             - {name: TORCHGANG_NETWORK, value: gke-tcpx}
             - {name: TORCHGANG_NETWORK_DEVICES, value: /sys/class/net/eth1 /sys/class/net/eth4}

@@ -59,6 +59,9 @@ spec:
             - {name: proc-sys, mountPath: /hostprocsysfs}
       containers:
         - name: trainer
+          resources:
+            requests: {memory: 1408Gi}
+            limits: {memory: 1408Gi}
           env:
             - {name: TORCHGANG_NETWORK, value: gke-tcpxo}
             - {name: TORCHGANG_NETWORK_DEVICES, value: /sys/class/net/eth1 /sys/class/net/eth8 /dev/aperture_devices/*}

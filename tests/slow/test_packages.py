@@ -13,8 +13,7 @@ import pytest
 
 from launcher import packages, requirements
 from tests.function.runs import write_files
-from tests.function.test_in_pods import write_wheel
-from tests.support import BIN
+from tests.support import BIN, write_wheel
 from torchgang_gang.exits import Exit
 from torchgang_runtime.log import Log
 
