@@ -4,7 +4,8 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-DIRECTORIES = ("base", "components", "finalize", "helm", "images", "overlays", "schema", "trainer")
+DIRECTORIES: tuple[str, ...] = ("base", "components", "finalize", "helm", "images", "overlays", "schema", "trainer")
+DIRECTORIES += ("examples/bandwidth",)  # `doctor --train` measures with its code
 
 
 class BundleHook(BuildHookInterface[Any]):

@@ -41,8 +41,10 @@ configMapGenerator:
       - launcher/hold.py
       - launcher/main.py
       - launcher/memory.py
+      - launcher/metrics.py
       - launcher/narrator.py
       - launcher/network.py
+      - launcher/notify.py
       - launcher/packages.py
       - launcher/pip_options.py
       - launcher/record.py

@@ -9,8 +9,9 @@ from .errors import FindingsError, InputError, suggest
 from .start_up import shorten_start_up
 
 TASKS = {
+    "Set up": ("doctor",),
     "Train": ("run", "submit", "local"),
-    "Watch": ("status", "logs", "why", "shell", "compare", "tensorboard"),
+    "Watch": ("status", "logs", "wait", "why", "shell", "compare", "tensorboard"),
     "Move files": ("results", "cp", "ls", "rm"),
     "Stop and tidy": ("stop", "delete"),
     "Write manifests": ("init", "render", "check", "push", "path"),

@@ -65,14 +65,12 @@ spec:
     driver: blob.csi.azure.com
     nameAttribute: containerName
     prefixOption: --subdirectory={}
-    inlineSeparator: " "
-    # By default, names are cached for two minutes, and listings are empty for the first ten seconds.
-    options:
-      - -o allow_other
-      - --disable-kernel-cache=true
-      - --attr-cache-timeout=0
-      - --file-cache-timeout-in-seconds=0
-      - --cancel-list-on-mount-seconds=0
+    # Drivers before 1.27.5 split only at commas.
+    inlineSeparator: ","
+    # By default, listings are empty for the first ten seconds.
+    options: [-o allow_other, --cancel-list-on-mount-seconds=0]
+    # By default, names are cached for two minutes. With no kernel cache, NumPy cannot map a file, so data keeps it.
+    outputOptions: [--disable-kernel-cache=true, --attr-cache-timeout=0, --file-cache-timeout-in-seconds=0]
     attributes:
       # With the keys azurestorageaccountname and azurestorageaccountkey.
       secretName: azure-storage

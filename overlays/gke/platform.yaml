@@ -76,7 +76,11 @@ spec:
     inlineSeparator: ","
     # With any cache of names, a pod would miss another's lease and checkpoints.
     options: [implicit-dirs, "metadata-cache:ttl-secs:0", "metadata-cache:negative-ttl-secs:0"]
+    # By default four files stream at once, and the other ranks' go through the sidecar's small disk.
+    outputOptions: ["write:global-max-blocks:16"]
     podAnnotations:
       gke-gcsfuse/volumes: "true"
-      # The sidecar needs about 96 MiB for each file that is being written, and gets 256 MiB by default.
-      gke-gcsfuse/memory-limit: 2Gi
+      # The sidecar needs about 96 MiB for each file that is being written, and its death ends the mount for good.
+      # 0 lifts the limit on Standard. Autopilot takes the request for it.
+      gke-gcsfuse/memory-limit: "0"
+      gke-gcsfuse/memory-request: 2Gi

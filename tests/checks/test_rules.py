@@ -45,10 +45,29 @@ def beside(manifest):
     return "apiVersion:", f"{manifest}\n---\napiVersion:"
 
 
+def after_the_first(manifest):
+    """Several of these go together."""
+    return "\n---\n", f"\n---\n{manifest}\n---\n"
+
+
 def flavor(spec):
     return beside(
         f"{{apiVersion: kueue.x-k8s.io/v1beta2, kind: ResourceFlavor, metadata: {{name: any}}, spec: {{{spec}}}}}"
     )
+
+
+def of_namespace(kind, spec, version="v1"):
+    return after_the_first(
+        f"{{apiVersion: {version}, kind: {kind}, metadata: {{name: own, namespace: lab}}, spec: {{{spec}}}}}"
+    )
+
+
+def limited(*items, kind="Container"):
+    return of_namespace("LimitRange", f"limits: [{{type: {kind}, {', '.join(items)}}}]")
+
+
+def policy(spec, selector="matchLabels: {app: train}"):
+    return of_namespace("NetworkPolicy", f"podSelector: {{{selector}}}, {spec}", "networking.k8s.io/v1")
 
 
 def in_pod(field):
@@ -65,6 +84,24 @@ def plain(variables):
     return [(flags, f"export MASTER_ADDR=$HEAD {variables}; exec python"), ("gpu: 2", "gpu: 1")]
 
 
+def counting(resource):
+    return of_namespace("ResourceQuota", f"hard: {{{resource}: 100}}")
+
+
+def level(kind, name):
+    return (
+        POD_LABELS,
+        f"metadata: {{labels: {{app: train}}, annotations: {{kueue.x-k8s.io/podset-{kind}-topology: {name}}}}}",
+    )
+
+
+NO_QUEUE = (QUEUE, "labels: {}")
+CPUS = ("resources: {limits:", "resources: {requests: {cpu: 4}, limits:"), NO_QUEUE
+HALL = after_the_first(
+    "{apiVersion: kueue.x-k8s.io/v1beta2, kind: Topology, metadata: {name: hall}, spec: {levels: [{nodeLabel: rack}]}}"
+)
+IN_HALL = flavor("topologyName: hall, nodeLabels: {a: b}")
+WEB = "{podSelector: {matchLabels: {app: web}}}"
 CASES = {
     "bare pod name": ("job", [(HEAD, "head: train-0")], "head-unresolvable"),
     "no subdomain": ("job", [("      subdomain: peers\n", "")], "head-unresolvable"),
@@ -341,6 +378,45 @@ CASES = {
         "no-flavor-fits",
     ),
     "a flavor with other labels": ("job", [flavor("nodeLabels: {a: b}"), in_pod("nodeSelector: {c: d}")], ""),
+    "a flavor under another name": ("job", [flavor(""), ("[{name: any,", "[{name: ani,")], "flavor-missing?"),
+    "a topology under another name": (
+        "job",
+        [flavor("topologyName: hal, nodeLabels: {a: b}"), HALL],
+        "flavor-missing?",
+    ),
+    "a level that the topology has": ("job", [IN_HALL, HALL, level("required", "rack")], ""),
+    "a level that it lacks": ("job", [IN_HALL, HALL, level("preferred", "row")], "no-flavor-fits"),
+    "a level and no topology": ("job", [flavor(""), level("required", "rack")], "no-flavor-fits"),
+    "a default limit below the request": ("job", [*CPUS, limited("default: {cpu: 1}")], "namespace-refuses-pods"),
+    "a default limit above it": ("job", [*CPUS, limited("default: {cpu: 8}")], ""),
+    "a maximum that is the default": ("job", [*CPUS, limited("max: {cpu: 2}")], "namespace-refuses-pods"),
+    "too many GPUs for a container": ("job", [limited("max: {nvidia.com/gpu: 1}")], "namespace-refuses-pods"),
+    "too many for a pod": ("job", [limited("max: {nvidia.com/gpu: 1}", kind="Pod")], "namespace-refuses-pods"),
+    "a minimum": ("job", [*CPUS, limited("min: {cpu: 5}")], "namespace-refuses-pods"),
+    "a ratio": (
+        "job",
+        [*CPUS, limited("default: {cpu: 9}", "maxLimitRequestRatio: {cpu: 2}")],
+        "namespace-refuses-pods",
+    ),
+    "a quota of what is not stated": ("job", [counting("limits.cpu")], "namespace-refuses-pods?"),
+    "a quota of bare cpu": ("job", [counting("cpu")], "namespace-refuses-pods?"),
+    "a quota of what is stated": ("job", [*CPUS, counting("requests.cpu")], ""),
+    "a quota and a default": ("job", [counting("limits.cpu"), limited("default: {cpu: 1}")], ""),
+    "a quota and another default": (
+        "job",
+        [counting("cpu"), limited("default: {memory: 9Gi}")],
+        "namespace-refuses-pods",
+    ),
+    "a quota of limits": ("job", [NO_QUEUE, counting("limits.cpu"), ("gpu: 2}", "gpu: 2, cpu: 30}")], "over-quota"),
+    "a policy that denies all": ("job", [policy("policyTypes: [Ingress]", "")], "policy-blocks-peers?"),
+    "a policy for other pods": ("job", [policy("policyTypes: [Ingress]", "matchLabels: {app: web}")], ""),
+    "a policy that admits the peers": ("job", [policy("ingress: [{from: [{podSelector: {}}]}]")], ""),
+    "a policy that admits others": ("job", [policy(f"ingress: [{{from: [{WEB}]}}]")], "policy-blocks-peers?"),
+    "a range of ports": ("job", [policy("ingress: [{ports: [{port: 1024, endPort: 65535}]}]")], ""),
+    "egress only for DNS": ("job", [policy("ingress: [{}], egress: [{ports: [{port: 53}]}]")], "policy-blocks-peers?"),
+    "two values of mpirun as one": ("mpijob", [("btl, tcp", "btl tcp")], "launch-flag-invalid"),
+    "a flag of mpirun with its value": ("mpijob", [("-x, PATH", "-x PATH")], "launch-flag-invalid"),
+    "a value of mpirun with a space": ("mpijob", [("btl, tcp", "plm_rsh_args, -p 22")], ""),
     "a flavor's taint": ("job", [flavor(TAINT)], "no-flavor-fits"),
     "a taint that the flavor tolerates": ("job", [flavor(f"{TAINT}, tolerations: [{{key: a, operator: Exists}}]")], ""),
     "a ClusterQueue in the label": ("job", [("queue-name: team", "queue-name: shared")], "reference-out-of-reach?"),

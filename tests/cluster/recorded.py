@@ -16,7 +16,7 @@ def observed(name):
 
 def resource_of(manifest):
     group, kind = kind_of(manifest)
-    return f"{kind.lower()}s.{group}".rstrip(".")
+    return f"{kind.lower()}{'e' * kind.endswith('s')}s.{group}".rstrip(".")
 
 
 def selects(selector, labels):

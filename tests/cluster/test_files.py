@@ -251,7 +251,7 @@ def test_delete_chooses_by_name_by_state_and_by_experiment(tmp_path, cluster):
     assert deleted("bad", "live") == ["bad", "live", "live"]
     assert sorted(deleted("--all")) == ["bad", "good", "live", "live", "stopped"]
     said = cluster("delete", "live", "--purge", "--yes", "--experiment", "trial")
-    assert {line.split("/")[1] for line in said.splitlines()[:-1]} == {f"{trial.revision} deleted"}
+    assert said.splitlines()[:2] == [f"job.batch/{trial.revision} deleted", "Its 2 other objects are deleted."]
     assert sorted(deleted("--finished", "--purge", "--yes")) == ["bad", "good"]
     assert names_below(cluster.output) == ["live/other/b"]
 
@@ -295,7 +295,7 @@ def test_large_code_is_sent_once_and_then_only_where_it_has_changed(tmp_path, cl
 
     write_files(src, {"train.py": "1", "new.md": ""})
     (src / "notes").unlink()
-    objects, large_code = render_sendable(partial(render_request, tmp_path / "run.yaml"), [])
+    objects, large_code, _ = render_sendable(partial(render_request, tmp_path / "run.yaml"), [])
     second = Rendered(objects)
     changes = code_changes(cluster, find(cluster, "demo"), second, large_code, may_start_pod=True)
     assert changes == "train.py (changed), new.md (new), notes (removed)"

@@ -44,4 +44,4 @@ def test_the_launchers_word_is_enough_and_names_the_network():
     cause = Cause("crashed", f"rank 0 failed first: {FAILED}Failed to initialize any NET plugin")
     evidence = evidence_with(events.as_line(Event(1, "status", "training", generation=2, network="efa", cause=cause)))
     assert diagnose(evidence).reason == "network"
-    assert status_of(evidence.revision, evidence.pods, evidence.event).network == "efa"
+    assert status_of("default", evidence.revision, evidence.pods, evidence.event).network == "efa"

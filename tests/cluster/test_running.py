@@ -90,7 +90,7 @@ def test_the_first_ranks_error_is_told_from_those_that_follow():
 
 def test_restarts_count_the_controllers_and_the_launchers():
     evidence = evidence_with(said(progress=Progress(0, 100, 50, 700, 1), steps_per_second=0.5, restarts=3))
-    status = status_of(evidence.revision, evidence.pods, evidence.event)
+    status = status_of("default", evidence.revision, evidence.pods, evidence.event)
     assert (status.api, status.state, status.saved_step, status.seconds_left, status.restarts) == (
         "JobSet",
         "Running",

@@ -16,14 +16,14 @@ class User:
         self._flags = [] if kubeconfig else ["-n", space.name]
 
     @classmethod
-    def editor(cls, space):
+    def editor(cls, space, name="editor"):
         """Has the namespace's `edit` role and nothing else. Its context names the namespace."""
-        space.kubectl("create", "serviceaccount", "editor")
-        space.kubectl("create", "rolebinding", "editor", "--clusterrole=edit", f"--serviceaccount={space.name}:editor")
+        space.kubectl("create", "serviceaccount", name)
+        space.kubectl("create", "rolebinding", name, "--clusterrole=edit", f"--serviceaccount={space.name}:{name}")
         config = yaml.safe_load(space.kubectl("config", "view", "--flatten", "--minify"))
-        config["users"][0]["user"] = {"token": space.kubectl("create", "token", "editor").strip()}
+        config["users"][0]["user"] = {"token": space.kubectl("create", "token", name).strip()}
         config["contexts"][0]["context"]["namespace"] = space.name
-        (file := space.lab.directory / f"{space.name}.kubeconfig").write_text(yaml.safe_dump(config))
+        (file := space.lab.directory / f"{space.name}-{name}.kubeconfig").write_text(yaml.safe_dump(config))
         return cls(space, file)
 
     def __call__(self, command, *arguments, status=0, cwd="."):

@@ -35,7 +35,8 @@ def test_buckets_leave_no_needless_claim_and_pass_every_check(tmp_path, capsys, 
 def test_gcs_is_an_inline_volume_with_no_cache_of_names(tmp_path):
     rendered = render(tmp_path, platform="gke", storage={"output": {"bucket": "gs://results/a/b/"}})
 
-    options = "implicit-dirs,metadata-cache:ttl-secs:0,metadata-cache:negative-ttl-secs:0,only-dir=a/b"
+    options = "implicit-dirs,metadata-cache:ttl-secs:0,metadata-cache:negative-ttl-secs:0"
+    options += ",write:global-max-blocks:16,only-dir=a/b"
     assert rendered.volumes["output"]["csi"] == {
         "driver": "gcsfuse.csi.storage.gke.io",
         "volumeAttributes": {"bucketName": "results", "mountOptions": options},
@@ -51,8 +52,17 @@ def test_azure_takes_an_identity_in_place_of_its_secret(tmp_path):
     )
 
     attributes = rendered.volumes["output"]["csi"]["volumeAttributes"]
-    assert "--cancel-list-on-mount-seconds=0" in attributes.pop("mountOptions").split()
+    assert "--cancel-list-on-mount-seconds=0" in attributes.pop("mountOptions").split(",")
     assert attributes == {"containerName": "runs", "storageAccount": "account", "clientID": "id"}
+
+
+@pytest.mark.parametrize(("data", "has_caches"), [("az://sets", True), ("az://runs/", False)])
+def test_azure_keeps_its_caches_for_data_unless_that_is_the_output_too(tmp_path, data, has_caches):
+    volumes = render(
+        tmp_path, platform="aks", storage={"output": {"bucket": "az://runs"}, "data": {"bucket": data}}
+    ).volumes
+    cached = {name: "--disable-kernel-cache" not in str(volumes[name]) for name in volumes.keys() & {"data", "output"}}
+    assert cached == ({"data": True, "output": False} if has_caches else {"data": False})
 
 
 def test_s3_gets_a_volume_that_is_reserved_for_its_claim_and_applied_only_until_it_is_bound(tmp_path):

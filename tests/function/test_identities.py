@@ -63,7 +63,9 @@ def test_these_start_afresh_unless_pinned(tmp_path, src, spec, edit):
 def test_what_kubernetes_can_change_in_place_keeps_the_job(tmp_path):
     edit = {"suspend": True, "activeDeadlineSeconds": 60}
 
-    assert changes(tmp_path, OURS, edit, {"labels": {"a": "b"}, "annotations": {"c": "d"}}) == (False, False)
+    assert changes(tmp_path, OURS, edit, {"annotations": {"c": "d"}}) == (False, False)
+    # The pods have the labels too.
+    assert changes(tmp_path, OURS, {}, {"labels": {"a": "b"}}) == (False, True)
 
 
 @pytest.mark.parametrize("edit", [{"queue": "b"}, {"priorityClass": "high"}])

@@ -15,6 +15,7 @@ LAYERS = [
     {"programs", "run"},
     {"render"},
     {"checks", "function", "local", "cluster"},
+    {"doctor"},
 ]
 
 

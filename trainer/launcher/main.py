@@ -33,6 +33,7 @@ from .experiment import name_experiment, read_params, warn_of_other_name
 from .hold import hold
 from .narrator import Narrator
 from .network import prepare_network
+from .notify import Notifier
 from .record import Recorder
 from .requirements import install_requirements
 from .settings import read_settings
@@ -50,12 +51,13 @@ TERMINATION_BYTES = 4096
 
 def main(command: list[str]) -> int:
     log = Log()
+    notifier = Notifier(log)
     sys.unraisablehook = _signal_again
     try:
         for number in STOP_SIGNALS:
             signal.signal(number, _stop_at_once)
         with contextlib.ExitStack() as life:
-            ending = _run(command, log, life)
+            ending = _run(command, log, notifier, life)
     except Exit as early:
         ending = early.ending
     except contract.SettingsError as error:
@@ -68,7 +70,9 @@ def main(command: list[str]) -> int:
             signal.signal(number, signal.SIG_IGN)
         for pid in processes.descendants():
             processes.send(pid, signal.SIGKILL)
+    notifier.tell_of_end(ending)
     hold(ending, log, STOP_SIGNALS)
+    notifier.close()
     return _say_last_words(ending, log)
 
 
@@ -84,9 +88,14 @@ def _signal_again(dropped: sys.UnraisableHookArgs) -> None:
         sys.__unraisablehook__(dropped)
 
 
-def _run(command: list[str], log: Log, life: contextlib.ExitStack) -> Ending:
+def _run(command: list[str], log: Log, notifier: Notifier, life: contextlib.ExitStack) -> Ending:
     gpus.add_driver_libraries(os.environ)
     settings = read_settings(os.environ, command)
+    metrics = None
+    if port := os.environ.get(contract.METRICS_PORT):
+        from .metrics import MetricsServer
+
+        metrics = MetricsServer(int(port), log)
     params = read_params(os.environ)
     experiment = settings.output_root / settings.run / name_experiment(os.environ, params, command)
     log.say(f"pod {settings.pod} of {settings.nodes} on node {settings.node_name}, {settings.gpus}")
@@ -94,7 +103,7 @@ def _run(command: list[str], log: Log, life: contextlib.ExitStack) -> Ending:
     log.emit(first, f"experiment directory: {experiment}")
     definition = Definition(experiment, os.environ, params, command)
     recorder = Recorder(settings, experiment, definition, log)
-    with _watching_volume(settings, log), volume.writing_to(experiment):
+    with _watching_volume(settings, log, notifier), volume.writing_to(experiment):
         if definition.is_finished(log):
             log.status = recorder.recall(log.status)
             return exits.ALREADY_FINISHED
@@ -130,6 +139,8 @@ def _run(command: list[str], log: Log, life: contextlib.ExitStack) -> Ending:
         signal.signal(number, lambda *_: agent.post(Signalled))
     signal.signal(STACKS_SIGNAL, lambda *_: agent.post(StacksAsked))
     signal.signal(signal.SIGCHLD, lambda *_: agent.poll_soon())
+    if metrics:
+        metrics.follow(agent)
     ending = agent.run()
     log.status = agent.narrator.status(agent.state)
     if not ending.status and not agent.state.report.generation and definition.reopens():
@@ -162,7 +173,7 @@ def _runner_for(settings: Settings) -> type[CommandRunner]:
 
 
 @contextlib.contextmanager
-def _watching_volume(settings: Settings, log: Log) -> Iterator[None]:
+def _watching_volume(settings: Settings, log: Log, notifier: Notifier) -> Iterator[None]:
     """A mount that hangs holds the main thread where not even a signal reaches it."""
     answered = threading.Event()
 
@@ -172,7 +183,9 @@ def _watching_volume(settings: Settings, log: Log) -> Iterator[None]:
             log.emit(log.status._replace(kind="waiting", cause=cause), f"warning: {cause.message}")
             if not answered.wait(settings.meet_seconds):
                 message = f"giving up after {settings.meet_seconds:g} s: {cause.message}"
-                os._exit(_say_last_words(exits.gave_up(Reason.VOLUME, message), log))
+                notifier.tell_of_end(ending := exits.gave_up(Reason.VOLUME, message))
+                notifier.close()
+                os._exit(_say_last_words(ending, log))
             log.emit(log.status._replace(kind="status", cause=Cause()))
 
     threading.Thread(target=watch, daemon=True).start()

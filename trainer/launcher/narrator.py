@@ -38,10 +38,16 @@ class Narrator:
         self._emitted_at = -math.inf
         self._stepped_at = math.inf
         self._has_warned = False
+        self.checkpointed_at: float | None = None  # unknown for a script that shows neither steps nor checkpoints
 
     def follow(self, before: AgentState, state: AgentState, dial_problem: str) -> None:
         self._say_what_is_lost(before, state)
+        saved = self._progress.saved
         self._learn(state)
+        is_known = self._progress or (state.settings.resume and state.report.generation)
+        is_new = self._progress.saved > saved or state.report.checkpoints > before.report.checkpoints
+        if is_new or (is_known and self.checkpointed_at is None):
+            self.checkpointed_at = state.now
         self._recorder.follow(state)
         if state.report.phase is Phase.RUNNING and state.report.generation != before.report.generation:
             self._started(state)

@@ -6,6 +6,7 @@ that differ only in their wording, or in a local package, share them.
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
@@ -26,7 +27,8 @@ from .packages import archives_of, publish, unpack
 from .pip_options import carried_options, logical_lines, with_login
 
 _PIP = ("-m", "pip", "install", "--quiet", "--no-input", "--no-cache-dir", "--disable-pip-version-check")
-RETRY_SECONDS = 180.0
+RETRY_SECONDS, REMINDER_SECONDS = 180.0, 30.0
+_COLLECTED = re.compile(r"^\S+ +Collecting ([\w.-]+)", re.MULTILINE)
 _INCLUDES = re.compile(r"(?:^|\s)(?:-r|-c|--requirement[=\s]|--constraint[=\s])\s*[\"']?([^\s\"']+)", re.MULTILINE)
 _COMMENT = re.compile(r"(?:^|\s)#.*", re.MULTILINE)
 # A place outside the code where pip looks for packages, as it would in an index.
@@ -68,6 +70,9 @@ def install_requirements(env: dict[str, str], scratch: Path, log: Log) -> None:
         log.say(f"keeping the image's {', '.join(kept)}" if kept else "the image has no PyTorch to keep")
     home = _home(wanted, present, env)
     _once(home, lambda: _install_with_retries(written, wanted, home, env, log), log)
+    for each in {archive.parent for archive in archives_of(home)}:
+        with contextlib.suppress(OSError):  # they may be another user's
+            volume.create(each / f"{contract.USED_BY}{env.get(contract.REVISION)}", b"\n", has_rivals=False)
     targets = [unpack(archive, scratch) for archive in archives_of(home)]
     for torch in (found.stem for target in targets for found in target.glob("torch-*.dist-info")):
         log.say(f"warning: the requirements bring {torch}, which hides any in the image and may need a newer driver")
@@ -180,13 +185,13 @@ def _install(wanted: _Wanted, home: Path, env: dict[str, str], log: Log) -> None
             staged = Path(tempfile.mkdtemp(dir=scratch))
             if packages:
                 links = [with_login(_link(package), lines) for package in packages]
-                _pip(["--no-deps", "--target", str(staged), *carried_options(lines), *links], env, scratch)
+                _pip(["--no-deps", "--target", str(staged), *carried_options(lines), *links], env, scratch, log)
             publish(staged, where, needs)
 
         # --target alone disregards what the image has, and would download PyTorch again.
         report, constraints = scratch / "report.json", scratch / "constraints.txt"
         constraints.write_text("\n".join(wanted.constraints), encoding="utf-8")
-        _pip(["--dry-run", "--report", str(report), "--constraint", str(constraints), *arguments], env, scratch)
+        _pip(["--dry-run", "--report", str(report), "--constraint", str(constraints), *arguments], env, scratch, log)
         missing = json.loads(report.read_bytes())["install"]
         fixed = [package for package in missing if _identity(package)]
         shared = _store(env) / _key(sorted(map(_identity, fixed)), env) if fixed else None
@@ -217,16 +222,26 @@ def _python(env: dict[str, str]) -> str:
     return shutil.which("python3", path=env.get("PATH")) or sys.executable
 
 
-def _pip(arguments: list[str], env: dict[str, str], scratch: Path) -> None:
+def _pip(arguments: list[str], env: dict[str, str], scratch: Path, log: Log) -> None:
     # Without PYTHONPATH, so that neither the workers' hook nor a module of the user's runs inside pip.
     own = {name: value for name, value in env.items() if name != "PYTHONPATH"}
     # Only its full log tells an index that is down from one that lacks the package.
     full_log = scratch / f"{os.urandom(4).hex()}.log"
     full_log.touch()
     command = [_python(env), *_PIP, "--log", str(full_log), *arguments]
-    done = subprocess.run(command, env=own, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-    if done.returncode != 0:
-        said = "\n".join(done.stdout.decode(errors="replace").strip().splitlines()[-8:])[-1200:]
+    pip, output = subprocess.Popen(command, env=own, stdout=subprocess.PIPE, stderr=subprocess.STDOUT), None
+    while output is None:
+        try:
+            output = pip.communicate(timeout=REMINDER_SECONDS)[0]
+        except subprocess.TimeoutExpired:
+            found = _COLLECTED.findall(full_log.read_text(errors="replace"))
+            doing = "resolves" if "--dry-run" in arguments else "installs"
+            log.say(
+                f"pip still {doing} the requirements"
+                + (f": {len(found)} so far, the last {found[-1]}" if found else "")
+            )
+    if pip.returncode != 0:
+        said = "\n".join(output.decode(errors="replace").strip().splitlines()[-8:])[-1200:]
         if _OUTAGE.search(logged := full_log.read_text(errors="replace")):
             raise _Outage(said)
         said += "".join(f"\n{line}" for line in _CONFLICT.findall(logged)[-6:])

@@ -77,6 +77,7 @@ def read_settings(environment: Mapping[str, str], command: list[str]) -> Setting
     # The workers read these, but would find a mistake only after the rendezvous.
     number(contract.PROFILE_STEPS, 0, whole=True)
     number(contract.KEEP_CHECKPOINTS, 2, whole=True)
+    number(contract.METRICS_PORT, 1, whole=True, default="1")
     # And this is read only at the end.
     number(contract.HOLD_SECONDS, 0, whole=True)
 

@@ -11,6 +11,7 @@ WORKERS_PACKAGES = ("torchgang_loop", "torchgang_trainers", "torchgang_checkpoin
 CODE_STORE = ".code"  # in a run's directory: code that is too large for ConfigMaps
 PACKAGE_STORE = ".packages"  # at the top of the output volume, and in a run's directory for its local packages
 SCRATCH_PREFIX = ".torchgang-"  # of the launcher's temporary directory
+USED_BY = "used-by-"  # and a revision's name: marks a set of packages. The commands' in_pod.py spells it too
 SHELL_NOTE = "shell.json"  # in that directory
 PYTORCH_PACKAGES = ("torch", "torchvision", "torchaudio", "triton")  # built for each other, and for the image's CUDA
 
@@ -78,6 +79,9 @@ WARM_WORKERS = "TORCHGANG_WARM_WORKERS"
 PRELOAD = "TORCHGANG_PRELOAD"  # modules, separated by spaces
 ADAPTERS = "TORCHGANG_ADAPTERS"
 SNAPSHOT_DIR = "TORCHGANG_SNAPSHOT_DIR"  # in memory. Without it there are no snapshots
+NOTIFY = "TORCHGANG_NOTIFY"  # set even where the URL's Secret is missing
+WEBHOOK_URL = "TORCHGANG_WEBHOOK_URL"  # for the launcher alone
+METRICS_PORT = "TORCHGANG_METRICS_PORT"
 
 # From `torchgang local`.
 TERMINATION_LOG = "TORCHGANG_TERMINATION_LOG"

@@ -10,6 +10,7 @@
     N.status-K  how far N has got and what that has cost, as the pod with node rank K saw it
     gave-up-J   the Job J has given up, and starts no worker again even if its controller makes more pods
     secret-J-K  what the pods of the Job J prove to each other that they can read. K rises past an empty one
+    told-J-W    a pod of the Job J has taken it on to tell the webhook of W
     id          the experiment's random name, for trackers
     finished    the experiment is complete, and its results are whole
 
@@ -48,6 +49,7 @@ class Kind(Enum):
     RESUME = "{number}.resume"
     SECRET = "secret-{job:08x}-{number}"
     GAVE_UP = "gave-up-{job:08x}"
+    TOLD = "told-{job:08x}-{number}"
     FINISHED = FINISHED
 
     def file(self, number: int | str, job: str = "") -> str:

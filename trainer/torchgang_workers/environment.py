@@ -23,6 +23,7 @@ _ALONE = {
     **{prefix + name: value for name, value in _RENDEZVOUS.items() for prefix in ("", "PET_")},
     **{"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "LOCAL_WORLD_SIZE": "1"},
     contract.SNAPSHOT_DIR: "",
+    contract.WEBHOOK_URL: "",
 }
 
 Env = dict[str, str]

@@ -35,7 +35,7 @@ spec:
           image: us-docker.pkg.dev/gce-ai-infra/gpudirect-tcpx/tcpgpudmarxd-dev:v2.0.12
           # The trainer is not root, and reaches the daemon's sockets through their group.
           command: [sh, -c, 'umask 0002 && exec "$0" "$@"', /tcpgpudmarxd/build/app/tcpgpudmarxd]
-          args: [--gpu_nic_preset, a3vm, --gpu_shmem_type, fd, --uds_path, /run/tcpx, --setup_param, '"--verbose 128 2 0 "']
+          args: [--gpu_nic_preset, a3vm, --gpu_shmem_type, fd, --uds_path, /run/tcpx]
           env:
             - {name: LD_LIBRARY_PATH, value: /usr/local/nvidia/lib64}
           securityContext:

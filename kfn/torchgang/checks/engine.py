@@ -178,7 +178,7 @@ class _Check:
                 fault = replace(fault, message=message, proven=False)
             message = fault.message.replace(UNKNOWN, "*")
             # Several groups of pods often have one weakness.
-            if rule.name not in _silenced(about) and (fault.proven or not is_gang or message not in said):
+            if rule.name not in silenced(about) and (fault.proven or not is_gang or message not in said):
                 fix = fault.fix.replace(UNKNOWN, "*")
                 finding = Finding(rule=rule.name, severity=fault.severity, message=message, fix=fix)
                 self._add(finding, manifest, path, about)
@@ -196,7 +196,7 @@ class _Check:
         return unchecked
 
     def _add(self, finding: Finding, manifest: Object, path: FieldPath = (), about: Object | None = None) -> None:
-        if finding.rule in _silenced(manifest):
+        if finding.rule in silenced(manifest):
             return
         bundle, entry = self.entries[id(about or manifest)]
         is_guess = entry.is_guess or bundle.is_base or (bundle.lacks_values and finding.rule in NEED_VALUES)
@@ -275,5 +275,5 @@ def _distinct(bundles: Sequence[Bundle]) -> Iterator[Finding]:
     yield from kept.values()
 
 
-def _silenced(manifest: Object) -> set[str]:
+def silenced(manifest: Object) -> set[str]:
     return set(re.split(r"[\s,]+", annotations_of(manifest).get(IGNORE, "")))

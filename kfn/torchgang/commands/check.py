@@ -91,7 +91,9 @@ def _show(findings: list[Finding]) -> None:
 def as_text(finding: Finding) -> str:
     severity = paint(finding.severity, "red" if finding.severity == "error" else "yellow")
     about = "".join(f"{part}: " for part in (finding.resource, finding.field) if part)
-    place, said, fix = map(_printable, (f"{finding.file}:{finding.line}", about + finding.message, finding.fix))
+    place, said, fix = map(
+        _printable, (f"{finding.file}" + f":{finding.line}" * bool(finding.line), about + finding.message, finding.fix)
+    )
     return f"{place}: {severity} [{finding.rule}] {said}\n    {fix}"
 
 

@@ -24,16 +24,22 @@ _LONGEST_VALUE = 40
 @click.command("compare", short_help="Show a run's experiments side by side.")
 @name_argument
 @click.option("--sort", "metric", metavar="METRIC", help="Order the rows by this metric, the smallest first.")
+@click.option("--descending", is_flag=True, help="With --sort: the largest first.")
 @pvc_option
 @image_option
 @output_option
 @with_kubectl
-def command(kubectl: Kubectl, name: str, metric: str | None, pvc: str | None, image: str | None, output: str) -> None:
+def command(
+    kubectl: Kubectl, name: str, metric: str | None, descending: bool, pvc: str | None, image: str | None, output: str
+) -> None:
     """Show the params that differ between a run's experiments, their last metrics, their state and their time.
 
     NAME is a run, its Run file, or a run's directory on this machine, such as output/cifar.
     """
-    rows = sorted_rows(_in_directory(name) or _on_cluster(kubectl, check_name(name), pvc, image), metric)
+    if descending and not metric:
+        raise click.UsageError("--descending goes with --sort METRIC.")
+    rows = _in_directory(name) or _on_cluster(kubectl, check_name(name), pvc, image)
+    rows = sorted_rows(rows, metric, descending=descending)
     columns = differing(rows)
     if output == "json":
         click.echo(json.dumps({"experiments": list(map(_as_json, rows)), "differing": columns}, indent=2))

@@ -1,9 +1,11 @@
+import shlex
 import sys
 from collections.abc import Sequence
 
 import click
 
 from torchgang.cluster.actions import deletion
+from torchgang.cluster.model.owners import of_others, refuse_if_anothers
 from torchgang.cluster.model.revisions import all_revisions, check_name
 from torchgang.commands.shared.cluster_options import (
     image_option,
@@ -13,6 +15,7 @@ from torchgang.commands.shared.cluster_options import (
     say,
     with_kubectl,
 )
+from torchgang.commands.shared.options import any_owner_option
 from torchgang.errors import InputError
 from torchgang.format import counted
 from torchgang.programs.kubectl import Kubectl, reference
@@ -28,6 +31,7 @@ from torchgang.programs.kubectl import Kubectl, reference
 )
 @click.option("--experiment", help="With --purge: only this experiment's directory and revisions.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
+@any_owner_option
 @pvc_option
 @image_option
 @with_kubectl
@@ -40,6 +44,7 @@ def command(
     purge: bool,
     experiment: str | None,
     yes: bool,
+    any_owner: bool,
     pvc: str | None,
     image: str | None,
 ) -> None:
@@ -57,11 +62,15 @@ def command(
     if runs:
         doomed = deletion.by_name(kubectl, everything, runs, purge=purge)
     else:
-        doomed = deletion.swept(everything, say, finished=finished, old=old)
+        others = {each.run: each.owner or "" for each in ([] if any_owner else of_others(kubectl, everything))}
+        doomed = deletion.swept(everything, say, others, finished=finished, old=old)
     if not doomed:
         say(f"There is no {'finished ' * finished}run to delete in the namespace {kubectl.namespace}.")
+        _name_what_stays(kubectl, pvc, image) if purge and is_all else None
         return
     plan = deletion.plan(kubectl, everything, doomed, old=old, purge=purge, experiment=experiment, pvc=pvc)
+    if runs and not any_owner:
+        refuse_if_anothers(kubectl, (each for own in plan.doomed.values() for each in own), "delete")
     if purge and not yes:
         what = ", ".join(plan.directories.values())
         click.confirm(f"Remove every checkpoint and result of {what}?", abort=True, err=True)
@@ -71,15 +80,28 @@ def command(
 
     if plan.live:
         say(f"Deleting {', '.join(plan.live)}: the pods now have their grace period to save.")
-    for manifest in deletion.carry_out(kubectl, plan):
+    workloads, rest = deletion.carry_out(kubectl, plan)
+    for manifest in workloads:
         click.echo(f"{reference(manifest)} deleted")
+    if rest:
+        whose = "Their" if workloads[1:] else "Its"
+        click.echo(f"{whose} {counted(len(rest), 'other object')} {'are' if rest[1:] else 'is'} deleted.")
     for path, was_there in deletion.purge(kubectl, plan, image):
         say(f"The files of {path} are removed." if was_there else f"The output volume has no files of {path}.")
+    if purge and is_all:
+        _name_what_stays(kubectl, pvc, image)
     for run, own in () if purge else plan.doomed.items():
         if own:
             say(f"The files of {run} stay on the output volume.")
         elif runs:
             say(f"{run} has no old revision that has ended.")
+
+
+def _name_what_stays(kubectl: Kubectl, pvc: str | None, image: str | None) -> None:
+    """Nothing tells whose they are, so they go only by name."""
+    if names := deletion.without_a_run(kubectl, pvc, image):
+        command = shlex.join(["torchgang", "delete", "--purge", *names]) + f" --claim {pvc}" * bool(pvc)
+        say(f"Runs that were deleted earlier still have files. `{command}{kubectl.flags}` removes them.")
 
 
 def _in_one_namespace(kubectl: Kubectl, names: Sequence[str]) -> tuple[Kubectl, list[str]]:

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from torchgang.cluster.actions.experiments import experiments_in
-from torchgang.cluster.model.experiments import to_go_on_in
+from torchgang.cluster.model.experiments import newest_finished, to_go_on_in
 from torchgang.commands.shared.cluster_options import say
 from torchgang.commands.shared.options import continue_option, path_argument, set_option
 from torchgang.errors import InputError
@@ -105,7 +105,8 @@ def command(
     """
     start = starter(drill, drill_seed, replace_after, verify=verify, continues=continues)
     history = functools.partial(earlier_here, output_dir) if continues else None
-    objects, large_code = render_sendable(functools.partial(render_request, path), overrides, history, say)
+    render, finder = functools.partial(render_request, path), functools.partial(finished_here, output_dir)
+    objects, large_code, _ = render_sendable(render, overrides, history, say, finder)
     storage = LocalStorage(objects=objects, data_dir=data_dir, output_dir=output_dir, volume_dirs=volume_dirs)
     run_here(storage, large_code, start)
 
@@ -122,6 +123,10 @@ def starter(
 
 def earlier_here(output_dir: Path, run: str, _: object) -> list[Earlier]:
     return [to_go_on_in(experiments_in(output_dir / run))]
+
+
+def finished_here(output_dir: Path, run: str, _: object) -> str:
+    return newest_finished(run, experiments_in(output_dir / run))
 
 
 def run_here(

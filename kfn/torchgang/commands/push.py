@@ -35,7 +35,7 @@ def command(kubectl: Kubectl, path: Path, overrides: tuple[str, ...], force: boo
 
     This is for manifests that GitOps, Helm or kubectl applies. `submit` and `run` do it by themselves.
     """
-    objects, large_code = render_sendable(functools.partial(render_request, path), overrides)
+    objects, large_code, _ = render_sendable(functools.partial(render_request, path), overrides)
     if not _in_need(objects):
         say("The manifests hold all that this run needs, so there is nothing to send.")
     send_code(in_own_namespace(kubectl, objects), objects, large_code, force=force)

@@ -18,6 +18,8 @@ from torchgang.errors import InputError
 from torchgang.programs.kubectl import Kubectl
 from torchgang.source.ignored import make_ignored_directory
 from torchgang_runtime import contract
+from torchgang_runtime.lease import FINISHED, GENERATIONS_DIR
+from torchgang_runtime.stored_status import MARK
 
 
 @click.command("results", short_help="Copy a run's directory to this machine.")
@@ -50,9 +52,10 @@ def command(
     stores = f"({re.escape(contract.PACKAGE_STORE)}|{re.escape(contract.CODE_STORE)})/"
     # Not in the experiment's own name.
     below = "" if experiment else "[^/]+/"
-    choice = FileChoice(
-        stores if checkpoints else f"{stores}|{below}{checkpoint_pattern(revisions)}", follows_links=False
-    )
+    # Of the lease's records, `compare` reads only these.
+    records = rf"{re.escape(GENERATIONS_DIR)}/(?!{FINISHED}$|\d+{re.escape(MARK)}0$).+"
+    unwanted = f"{stores}|{below}{checkpoint_pattern(revisions)}|{below}{records}"
+    choice = FileChoice(stores if checkpoints else unwanted, follows_links=False)
     try:
         make_ignored_directory(output_dir)
         with open_volume(kubectl, output, image, writes=False) as files:

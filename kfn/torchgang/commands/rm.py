@@ -11,19 +11,28 @@ from torchgang.commands.shared.volume_options import VolumeChoice, on_one_volume
 from torchgang.errors import InputError
 from torchgang.format import counted, file_size
 from torchgang.programs.kubectl import Kubectl
+from torchgang_runtime import contract
 
 
 @click.command("rm", short_help="Remove files from a volume.")
-@click.argument("paths", nargs=-1, required=True, metavar="PATH...")
+@click.argument("paths", nargs=-1, metavar="PATH...")
+@click.option(
+    "--unused-packages", is_flag=True, help="In place of paths: the requirements that no unfinished run uses."
+)
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 @click.option("-r", "-R", "--recursive", is_flag=True, hidden=True, expose_value=False)
 @with_volume
 @with_kubectl
-def command(kubectl: Kubectl, volumes: VolumeChoice, paths: tuple[str, ...], yes: bool) -> None:
+def command(kubectl: Kubectl, volumes: VolumeChoice, paths: tuple[str, ...], unused_packages: bool, yes: bool) -> None:
     """Remove files and whole directories, each written data:PATH or output:PATH.
 
     It asks first, and refuses what a run that waits or trains needs on the output volume.
     """
+    if bool(paths) == unused_packages:
+        raise click.UsageError("give some paths, or --unused-packages.")
+    if unused_packages:
+        _remove_unused_packages(kubectl, volumes)
+        return
     places = on_one_volume(paths)
     if whole := next((place for place in places if not place.path), None):
         raise click.UsageError(f"{whole} is the whole volume. Name what to remove: `torchgang ls {whole}` lists it.")
@@ -46,3 +55,14 @@ def command(kubectl: Kubectl, volumes: VolumeChoice, paths: tuple[str, ...], yes
         files.remove(*(place.path for place in places))
     for place in places:
         click.echo(f"{printable(str(place))} removed")
+
+
+def _remove_unused_packages(kubectl: Kubectl, volumes: VolumeChoice) -> None:
+    """It need not ask, since a run that lacks its packages installs them again."""
+    kubectl, volume = volumes.find(kubectl, *on_one_volume(["output:"]))
+    with open_volume(kubectl, volume, volumes.image, writes=True) as files:
+        needy = (each for each in all_revisions(kubectl) if each.variable(contract.REQUIREMENTS))
+        unused = files.unused_packages([each.name for each in needy if not each.has_succeeded])
+        size = sum(files.measure(path)[1] for path in unused)
+        files.remove(*unused)
+    click.echo(f"{counted(len(unused), 'set')} of packages removed, {file_size(size)}")

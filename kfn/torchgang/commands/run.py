@@ -1,5 +1,6 @@
 import functools
 import re
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
@@ -7,23 +8,26 @@ from typing import Any
 
 import click
 
-from torchgang.cluster.actions.submit import earlier_experiments
+from torchgang.cluster.actions.submit import earlier_experiments, finished_on_volume
+from torchgang.cluster.model.surroundings import CLOUDS, platform_of, readable
 from torchgang.commands.init import name_after
 from torchgang.commands.local import (
     DIRECTORY,
     drill_option,
     earlier_here,
+    finished_here,
     run_here,
     seed_option,
     starter,
     verify_option,
 )
 from torchgang.commands.shared.cluster_options import say, with_kubectl
-from torchgang.commands.shared.options import continue_option, set_option
+from torchgang.commands.shared.options import any_owner_option, continue_option, extends_option, set_option
 from torchgang.commands.shared.volume_options import platform_type
 from torchgang.commands.submit import submit_objects
 from torchgang.errors import Finding, FindingsError, InputError
 from torchgang.kube import manifests
+from torchgang.kube.objects import dig
 from torchgang.local.volumes import LocalStorage
 from torchgang.programs.kubectl import Kubectl
 from torchgang.render import render_document
@@ -31,10 +35,13 @@ from torchgang.render.request import Request
 from torchgang.render.sendable import render_sendable
 from torchgang.render.steps.code.entrypoint import SHELL_SUFFIXES
 from torchgang.run.document import Document, as_yaml
+from torchgang.run.extends import inherit
+from torchgang.run.overrides import apply_override, value_of
 
 # By the field that each sets. A fault is then reported under the flag.
 _FLAGS = {
     "metadata.name": "--name",
+    "spec.extends": "--extends",
     "spec.nodes": "--nodes",
     "spec.gpu.count": "--gpus",
     "spec.gpu.type": "--gpu-type",
@@ -54,7 +61,7 @@ _FLAGS = {
 @click.argument("script")
 @click.argument("args", nargs=-1)
 @click.option("-m", "--module", "is_module", is_flag=True, help="SCRIPT is a module, as for `python -m`.")
-@click.option("--nodes", type=int, default=1, show_default=True, help="The number of pods.")
+@click.option("--nodes", type=int, help="The number of pods. The default is 1, or that of --extends.")
 @click.option("--gpus", type=int, help="GPUs on each node. The default is the platform's: 1, or 0 on local.")
 @click.option("--gpu-type", help="A model that the platform knows, such as h100.")
 @click.option("--platform", type=platform_type, help="The kind of cluster. The default is local.")
@@ -62,8 +69,10 @@ _FLAGS = {
 @click.option("--name", "run_name", help="The run's name. The default is this directory's.")
 @click.option("--image", help="In place of the official PyTorch image.")
 @click.option("--hold", type=int, metavar="SECONDS", help="If it fails, keep its pods this long for `torchgang shell`.")
+@extends_option
 @set_option
 @continue_option
+@any_owner_option
 @click.option("-d", "--detach", is_flag=True, help="Return once it is submitted.")
 @click.option("--local", is_flag=True, help="Run the pods as processes on this machine.")
 @click.option("--data-dir", type=DIRECTORY, help="With --local: stands for the data PVC. The default is data.")
@@ -78,7 +87,7 @@ def command(
     script: str,
     args: tuple[str, ...],
     is_module: bool,
-    nodes: int,
+    nodes: int | None,
     gpus: int | None,
     gpu_type: str | None,
     platform: str | None,
@@ -86,8 +95,10 @@ def command(
     run_name: str | None,
     image: str | None,
     hold: int | None,
+    extends: str | None,
     overrides: tuple[str, ...],
     continues: bool,
+    any_owner: bool,
     detach: bool,
     local: bool,
     data_dir: Path | None,
@@ -113,6 +124,7 @@ def command(
         raise click.UsageError("--continue is no part of the Run. Give it to `submit`, with the printed file.")
     data_dir, output_dir = data_dir or Path("data").resolve(), output_dir or Path("output").resolve()
     spec = {
+        "extends": extends or None,
         "platform": platform,
         "nodes": nodes,
         "gpu": _given({"count": gpus, "type": gpu_type}),
@@ -124,7 +136,12 @@ def command(
         "requirements": (found := _requirements_here()) and [found],
     }
     metadata = {"name": name_after(Path()) if run_name is None else run_name}
-    run = {"apiVersion": manifests.API_VERSION, "kind": "Run", "metadata": metadata, "spec": _given(spec)}
+    run: dict[str, Any] = {
+        "apiVersion": manifests.API_VERSION,
+        "kind": "Run",
+        "metadata": metadata,
+        "spec": _given(spec),
+    }
     document = Document("torchgang run", run)
 
     def render(request: Request) -> list[manifests.Manifest]:
@@ -135,12 +152,18 @@ def command(
     earlier = (
         functools.partial(earlier_here, output_dir) if local else functools.partial(earlier_experiments, kubectl, say)
     )
+    finder = (
+        functools.partial(finished_here, output_dir) if local else functools.partial(finished_on_volume, kubectl, say)
+    )
     try:
-        objects, large_code = render_sendable(render, overrides, earlier if continues else None, say)
+        inherit(defaults := Document(document.file, deepcopy(run)), Path(), overrides)
+        if not defaults.value["spec"].keys() & {"nodes", "groups"}:
+            run["spec"] = _given(spec | {"nodes": 1})
+        objects, large_code, _ = render_sendable(render, overrides, earlier if continues else None, say, finder)
     except FindingsError as error:
         raise FindingsError(map(_under_its_flag, error.findings)) from None
     if prints:
-        click.echo(as_yaml(document.value).encode(), nl=False)
+        click.echo(as_yaml(_as_written(run, overrides) or document.value).encode(), nl=False)
         return
     if found and document.value["spec"].get("requirements") == [found]:
         say(f"The requirements come from {found.split()[-1]}. `--set requirements=null` does without them.")
@@ -148,9 +171,32 @@ def command(
         storage = LocalStorage(objects=objects, data_dir=data_dir, output_dir=output_dir, volume_dirs={})
         run_here(storage, large_code, start)
     else:
-        if not document.value["spec"].keys() & {"platform", "gpu"}:
-            say("No --platform is given, so this trains on the CPU, in pods and volumes sized for a laptop.")
-        submit_objects(kubectl, objects, large_code, "torchgang run", follow=not detach, continues=continues)
+        if "platform" not in document.value["spec"]:
+            _mind_the_platform(kubectl, has_gpus=bool(dig(document.value, "spec", "gpu", "count")))
+        submit_objects(
+            kubectl, objects, large_code, "torchgang run", follow=not detach, continues=continues, any_owner=any_owner
+        )
+
+
+def _as_written(run: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any] | None:
+    """With its `extends`, unless that would bring back a field which --set has removed."""
+    document = Document("--set", deepcopy(run))
+    for override in overrides:
+        apply_override(document, override)
+    removes = any(value_of(each.partition("=")[2]) is None for each in overrides)
+    return None if removes or document.findings else document.value
+
+
+def _mind_the_platform(kubectl: Kubectl, *, has_gpus: bool) -> None:
+    platform = platform_of(kubectl, readable(kubectl, "nodes"))
+    if platform in CLOUDS:
+        raise InputError(
+            f"this cluster's platform is {platform}. Add --platform {platform}, and for its CPUs --gpus 0. "
+            "`--platform local` trains in pods and volumes sized for a laptop."
+        )
+    if not has_gpus:
+        hint = " `--platform onprem` would use this cluster's GPUs." * (platform == "onprem")
+        say(f"No --platform is given, so this trains on the CPU, in pods and volumes sized for a laptop.{hint}")
 
 
 def _given(fields: dict[str, Any]) -> dict[str, Any] | None:
@@ -190,7 +236,7 @@ def _requirements_here() -> str | None:
 
 
 def _under_its_flag(finding: Finding) -> Finding:
-    if finding.file == "--set":
+    if finding.file == "--set" or finding.line:  # which is in a file that it extends
         return finding
     fix = finding.fix.replace("Write code.module: ", "Write -m ")
     if field := re.search(r"code\.(ex|in)clude", fix):

@@ -1,59 +1,93 @@
+import contextlib
 import dataclasses
 import functools
 import json
+import shutil
+import sys
+import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 import click
 from rich.text import Text
 
 from torchgang.cluster.actions.stored_events import lacks_figures, read_stored_events
-from torchgang.cluster.model.revisions import Revision, all_revisions, current, find, older
+from torchgang.cluster.model.owners import whoami
+from torchgang.cluster.model.revisions import Revision, all_revisions, current, find, namespaces_with_runs, older
 from torchgang.cluster.model.status import Status, read_event, status_of
 from torchgang.commands.shared.cluster_options import optional_name_argument, say, with_kubectl
-from torchgang.commands.shared.table import coloured_state, print_table
+from torchgang.commands.shared.table import coloured_state, print_within
 from torchgang.commands.shared.terminal import output_option
 from torchgang.format import duration, figure, finite
 from torchgang.kube import manifests
 from torchgang.kube.trials import describe_trial
 from torchgang.programs.kubectl import Kubectl
 
+# Those at the end are the first to go below their row.
 _COLUMNS = (
-    "RUN",
-    "STATE",
-    "REVISION",
-    "PODS",
-    "NODES",
-    "MISSING",
-    "NETWORK",
-    "STEP",
-    "PROGRESS",
-    "IN-MEMORY",
-    "ON-VOLUME",
-    "BATCH",
-    "LEFT",
-    "RESTARTS",
-    "AGE",
-    "EXPERIMENT",
-    "DURATION",
-    "GPU-HOURS",
-    "GOODPUT",
-    "REPEATED",
-    "TRIAL",
-    "METRICS",
+    *("NAMESPACE", "RUN", "STATE", "REVISION", "PODS", "NODES", "MISSING", "STEP", "PROGRESS", "LEFT", "RESTARTS"),
+    *("AGE", "EXPERIMENT", "OWNER", "TRIAL", "IN-MEMORY", "ON-VOLUME", "BATCH", "NETWORK", "DURATION", "GPU-HOURS"),
+    *("GOODPUT", "REPEATED", "METRICS"),
 )
 _METRICS_SHOWN = 3
+WIDTH = 120
+WATCH_SECONDS = 5
+
+
+class _Found(NamedTuple):
+    status: Status
+    is_unread: bool  # its pods are gone, and its figures are only on the volume
 
 
 @click.command("status", short_help="Show the runs, their progress and their cost.")
 @optional_name_argument
+@click.option("-A", "--all-namespaces", is_flag=True, help="The runs of every namespace.")
+@click.option("--mine", is_flag=True, help="Only those that you have submitted.")
+@click.option("-l", "--selector", help="Only those with such labels, as for kubectl.")
+@click.option("-w", "--watch", is_flag=True, help="Show them again whenever they change, until Ctrl-C.")
+@click.option("--metric", "metrics", multiple=True, help="Show this one, and not the first three. May be repeated.")
 @output_option
 @with_kubectl
-def command(kubectl: Kubectl, name: str | None, output: str) -> None:
+def command(
+    kubectl: Kubectl,
+    name: str | None,
+    all_namespaces: bool,
+    mine: bool,
+    selector: str | None,
+    watch: bool,
+    metrics: tuple[str, ...],
+    output: str,
+) -> None:
     """Show each run's newest revision or sweep and any other revision that still runs, or all the revisions of NAME."""
+    if name and (all_namespaces or mine or selector):
+        raise click.UsageError("a name chooses one run of one namespace. Leave out -A, --mine and -l, or the name.")
+    owner, shown = whoami(kubectl) if mine else None, None
+    with contextlib.suppress(*[KeyboardInterrupt] * watch):
+        while True:
+            places = map(kubectl.within, namespaces_with_runs(kubectl)) if all_namespaces else [kubectl]
+            found = [each for place in places for each in _read(place, name, selector, owner)]
+            if shown != (shown := [_without_clocks(each.status) for each in found]):
+                click.clear() if watch else None
+                if output == "json":
+                    runs = [_as_json(each.status) for each in found]
+                    click.echo(json.dumps({"runs": runs}, indent=None if watch else 2))
+                elif found:
+                    _print(kubectl, found, metrics, by_namespace=all_namespaces, is_named=bool(name))
+                else:
+                    where = "any namespace" if all_namespaces else f"the namespace {kubectl.namespace}"
+                    say(f"There are no {'such ' * bool(mine or selector)}runs in {where}.")
+            if not watch:
+                return
+            time.sleep(WATCH_SECONDS)
+
+
+def _read(kubectl: Kubectl, name: str | None, selector: str | None, owner: str | None) -> list[_Found]:
     runs: dict[str, list[Revision]] = {}
-    for revision in all_revisions(kubectl):
-        runs.setdefault(revision.run, []).append(revision)
+    for revision in all_revisions(kubectl, selector):
+        if owner in (None, revision.owner):
+            runs.setdefault(revision.run, []).append(revision)
     if name and name not in runs:
         revisions = [find(kubectl, name)]
         pods = [revisions[0].read_pods(kubectl)]
@@ -67,19 +101,39 @@ def command(kubectl: Kubectl, name: str | None, output: str) -> None:
         events = list(pool.map(functools.partial(read_event, kubectl), revisions, pods))
     unknown = [each[0] for each in zip(revisions, pods, events, strict=True) if lacks_figures(*each)]
     stored = read_stored_events(kubectl, unknown, say) if name and unknown else {}
-    events = [stored.get(revision.name, event) for revision, event in zip(revisions, events, strict=True)]
-    statuses = list(map(status_of, revisions, pods, events))
-    if output == "json":
-        click.echo(json.dumps({"runs": list(map(_as_json, statuses))}, indent=2))
-    elif not statuses:
-        say(f"There are no runs in the namespace {kubectl.namespace}.")
-    else:
-        unread = {each.name for each in unknown} - stored.keys()
-        rows = [_row(each) | ({"RESTARTS": "-"} if each.revision in unread else {}) for each in statuses]
-        columns = [column for column in _COLUMNS if any(column in row for row in rows)]
-        print_table(columns, ([row.get(column, "-") for column in columns] for row in rows))
-        for run in () if name else dict.fromkeys(each.run for each in unknown):
-            say(f"The pods of {run} are gone. `torchgang status {run}{kubectl.flags}` reads its figures.")
+    unread = {each.name for each in unknown} - stored.keys()
+    return [
+        _Found(status_of(kubectl.namespace, each, own, stored.get(each.name, event)), each.name in unread)
+        for each, own, event in zip(revisions, pods, events, strict=True)
+    ]
+
+
+def _without_clocks(status: Status) -> str:
+    """As text, in which a loss of NaN equals itself."""
+    return repr(dataclasses.replace(status, seconds=None, gpu_hours=None))
+
+
+def _print(
+    kubectl: Kubectl, found: list[_Found], metrics: Sequence[str], *, by_namespace: bool, is_named: bool
+) -> None:
+    rows = [
+        _row(status, metrics) | {"NAMESPACE": status.namespace} | ({"RESTARTS": "-"} if is_unread else {})
+        for status, is_unread in found
+    ]
+    columns = [column for column in _COLUMNS[not by_namespace :] if any(column in row for row in rows)]
+    width = max(WIDTH, shutil.get_terminal_size().columns) if sys.stdout.isatty() else WIDTH
+    print_within(width, columns, rows, least=2 + by_namespace)
+    if len(found) > 1 and (hours := sum(each.status.gpu_hours or 0 for each in found)):
+        click.echo(f"GPU-hours in all: {_hours(hours)}")
+    for namespace, run in {
+        (status.namespace, status.run): 0 for status, is_unread in found if is_unread and not is_named
+    }:
+        flags = (kubectl.within(namespace) if by_namespace else kubectl).flags
+        say(f"The pods of {run} are gone. `torchgang status {run}{flags}` reads its figures.")
+
+
+def _hours(hours: float) -> str:
+    return f"{hours:.2f}" if hours >= 0.01 else "<0.01"
 
 
 def _shown(revisions: list[Revision], *, all_of_them: bool = False) -> list[Revision]:
@@ -93,7 +147,7 @@ def _as_json(status: Status) -> dict[str, object]:
     }
 
 
-def _row(status: Status) -> dict[str, str | Text]:
+def _row(status: Status, chosen: Sequence[str]) -> dict[str, str | Text]:
     step, total = status.step, status.total_steps
     # What comes after the last step can fail too.
     is_false = step == total and status.state in ("Failed", "Holding", "Stopping", "Stopped")
@@ -121,11 +175,14 @@ def _row(status: Status) -> dict[str, str | Text]:
     if status.seconds is not None:
         row["DURATION"] = duration(status.seconds)
     if status.gpu_hours:
-        row["GPU-HOURS"] = f"{status.gpu_hours:.2f}" if status.gpu_hours >= 0.01 else "<0.01"
+        row["GPU-HOURS"] = _hours(status.gpu_hours)
     if status.goodput is not None:
         row |= {"GOODPUT": f"{status.goodput:.0%}", "REPEATED": str(status.repeated_steps)}
     if status.trial:
         row["TRIAL"] = describe_trial(status.trial)
-    if metrics := [f"{name}={figure(value)}" for name, value in status.metrics.items()]:
-        row["METRICS"] = " ".join(metrics[:_METRICS_SHOWN]) + " ..." * (len(metrics) > _METRICS_SHOWN)
+    if status.owner:
+        row["OWNER"] = status.owner
+    names = [name for name in chosen if name in status.metrics] if chosen else list(status.metrics)[:_METRICS_SHOWN]
+    if metrics := [f"{name}={figure(status.metrics[name])}" for name in names]:
+        row["METRICS"] = " ".join(metrics) + " ..." * (not chosen and len(status.metrics) > _METRICS_SHOWN)
     return row

@@ -3,8 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 import click
 
 from torchgang.cluster.actions.stop import refuse_under_gitops, stop
+from torchgang.cluster.model.owners import refuse_if_anothers
 from torchgang.cluster.model.revisions import Revision, all_revisions, current, named
 from torchgang.commands.shared.cluster_options import name_argument, say, with_kubectl
+from torchgang.commands.shared.options import any_owner_option
 from torchgang.format import counted
 from torchgang.kube import manifests
 from torchgang.programs.kubectl import Kubectl
@@ -14,13 +16,15 @@ _AT_ONCE = 16
 
 @click.command("stop", short_help="Let a run save, and free its GPUs.")
 @name_argument
+@any_owner_option
 @with_kubectl
-def command(kubectl: Kubectl, name: str) -> None:
+def command(kubectl: Kubectl, name: str, any_owner: bool) -> None:
     """Let a run, or one revision, save; then free its GPUs and its quota. Submitting it again resumes."""
     going = [revision for revision in named(kubectl, all_revisions(kubectl), name) if not revision.is_over]
     if not going:
         say(f"{name} is not running.")
         return
+    refuse_if_anothers(kubectl, [] if any_owner else going, "stop")
     stop_all(kubectl, going)
     # The trials of a sweep may have come by several commands.
     for advice in dict.fromkeys(f"Submit it {each.again(kubectl.flags)} to resume." for each in current(going)):

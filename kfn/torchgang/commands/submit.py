@@ -2,38 +2,35 @@ import contextlib
 import functools
 import json
 import sys
-import time
 from pathlib import Path
 
 import click
 
 from torchgang.checks.engine import check_objects
+from torchgang.checks.namespace import check_beside
 from torchgang.cluster.actions import submit
 from torchgang.cluster.actions.code_changes import code_changes
 from torchgang.cluster.actions.logs import MOST_PODS, Logs, in_turn
-from torchgang.cluster.diagnose.causes import diagnose
-from torchgang.cluster.diagnose.evidence import Evidence
 from torchgang.cluster.diagnose.fit import never_fits
-from torchgang.cluster.model.pods import LivePod
-from torchgang.cluster.model.revisions import Revision, all_revisions
-from torchgang.cluster.model.status import read_event
+from torchgang.cluster.diagnose.outcome import WaitExplainer, failure_of
+from torchgang.cluster.model.owners import refuse_if_anothers, whoami
+from torchgang.cluster.model.revisions import OWNER, Revision, all_revisions
+from torchgang.cluster.model.surroundings import refusing_chmod, surroundings_of
 from torchgang.commands.check import as_text
 from torchgang.commands.logs import show
 from torchgang.commands.push import send_code
 from torchgang.commands.shared.cluster_options import say, with_kubectl
-from torchgang.commands.shared.options import continue_option, path_argument, set_option
+from torchgang.commands.shared.options import any_owner_option, continue_option, path_argument, set_option
 from torchgang.commands.shared.terminal import output_option
 from torchgang.commands.stop import stop_all
-from torchgang.errors import InputError
-from torchgang.format import counted, nothing_trained
+from torchgang.errors import Finding, InputError
+from torchgang.format import counted
 from torchgang.kube.manifests import Manifest
 from torchgang.kube.trials import as_flags, describe_trial, trial_of
 from torchgang.programs.kubectl import Kubectl
 from torchgang.render import render_request
 from torchgang.render.sendable import render_sendable
 from torchgang.source.tree import SourceFile
-
-_ASK_WHY_SECONDS = 20
 
 
 @click.command("submit", short_help="Render, check and apply a run.")
@@ -47,6 +44,7 @@ _ASK_WHY_SECONDS = 20
     default=None,
     help="What to do with an older revision that still runs. By default a terminal is asked, and otherwise it is kept.",
 )
+@any_owner_option
 @output_option
 @with_kubectl
 def command(
@@ -57,6 +55,7 @@ def command(
     follow: bool,
     dry_run: bool,
     stop_older: bool | None,
+    any_owner: bool,
     output: str,
 ) -> None:
     """Render, check and apply PATH, a Run file or a kustomization directory.
@@ -64,8 +63,11 @@ def command(
     A revision that has failed or was stopped starts again from its checkpoint.
     """
     history = functools.partial(submit.earlier_experiments, kubectl, say) if continues else None
-    objects, large_code = render_sendable(functools.partial(render_request, path), overrides, history, say)
-    objects = submit.remembering(objects, path, overrides, continues=continues)
+    finder = functools.partial(submit.finished_on_volume, kubectl, say)
+    objects, large_code, is_resolved = render_sendable(
+        functools.partial(render_request, path), overrides, history, say, finder
+    )
+    objects = submit.remembering(objects, path, overrides, continues=continues, pins_source=is_resolved)
     submit_objects(
         kubectl,
         objects,
@@ -75,6 +77,7 @@ def command(
         continues=continues,
         dry_run=dry_run,
         stop_older=stop_older,
+        any_owner=any_owner,
         output=output,
     )
 
@@ -89,12 +92,27 @@ def submit_objects(
     continues: bool,
     dry_run: bool = False,
     stop_older: bool | None = None,
+    any_owner: bool = False,
     output: str = "text",
 ) -> None:
-    _check(objects, origin)
+    _refuse_errors(_distinct(check_objects(objects, origin).findings, objects))
     kubectl = submit.in_own_namespace(kubectl, objects)
-    plan = submit.plan(kubectl, objects)
+    plan = submit.plan(kubectl, submit.noting(objects, OWNER, whoami(kubectl)))
+    if not any_owner:
+        naming = "--name NAME" if origin == "torchgang run" else "--set metadata.name=NAME"
+        refuse_if_anothers(kubectl, plan.touched, "replace", f"For a run of your own, add {naming}. ")
+    if plan.needs_its_code:
+        _refuse_errors(
+            check_beside(objects, *surroundings_of(kubectl, objects)[:2], f"the namespace {kubectl.namespace}")
+        )
     submit.dry_run(kubectl, plan)
+    for warning in refusing_chmod(kubectl, plan.pvcs):
+        say(f"warning: {warning}")
+    for source in (
+        submit.absent_sources(kubectl, say, objects) if not all(each.existing for each in plan.revisions) else ()
+    ):
+        run = source.partition("/")[0]
+        say(f"warning: initFrom names {source}, which is not on the volume. `{run}` alone would be its newest.")
     for pvc in plan.kept_pvcs:
         say(f"The PVC {pvc} exists with other settings, and is left as it is.")
     if plan.skips_its_queue:
@@ -128,11 +146,13 @@ def submit_objects(
         say(f"Follow it with `torchgang logs -f {plan.run}{kubectl.flags}`.")
 
 
-def _check(objects: list[Manifest], origin: str) -> None:
-    findings = check_objects(objects, origin).findings
-    if any(map(trial_of, objects)):
-        # Most faults are in every trial.
-        findings = list({(each.rule, each.severity, each.field): each for each in findings}.values())
+def _distinct(findings: list[Finding], objects: list[Manifest]) -> list[Finding]:
+    """Most faults of a sweep are in every trial."""
+    is_sweep = any(map(trial_of, objects))
+    return list({(each.rule, each.severity, each.field): each for each in findings}.values()) if is_sweep else findings
+
+
+def _refuse_errors(findings: list[Finding]) -> None:
     for finding in findings:
         say(as_text(finding))
     if errors := sum(finding.severity == "error" for finding in findings):
@@ -205,31 +225,15 @@ def _follow_sweep(kubectl: Kubectl, revisions: list[Revision], output: str) -> N
 
 def _follow(kubectl: Kubectl, revision: Revision, output: str) -> str | None:
     """Returns why it did not finish."""
-    asked_at, last_reason = time.monotonic(), ""
-
-    def explain_wait(current: Revision, pods: list[LivePod]) -> None:
-        nonlocal asked_at, last_reason
-        if current.state(pods) in ("Pending", "Queued") and time.monotonic() - asked_at > _ASK_WHY_SECONDS:
-            answer = diagnose(Evidence(kubectl, current))
-            if answer.reason != last_reason:
-                say(f"{answer.cause} {answer.fix}".strip())
-            asked_at, last_reason = time.monotonic(), answer.reason
-
     if revision.size > MOST_PODS:
         say(f"Only the first {MOST_PODS} pods' logs are shown.")
     logs = Logs(kubectl, revision)
     try:
-        with contextlib.closing(logs.follow(explain_wait)) as lines:
+        with contextlib.closing(logs.follow(WaitExplainer(kubectl, say))) as lines:
             for line in lines:
                 show(line, output)
     except KeyboardInterrupt:
         raise InputError(
             f"no longer following. The run goes on until `torchgang stop {revision.run}{kubectl.flags}`."
         ) from None
-    if logs.revision is None:
-        return f"{revision.name} was stopped or deleted before it had finished."
-    if logs.revision.state(logs.pods) != "Succeeded":
-        answer = diagnose(Evidence(kubectl, logs.revision))
-        return f"{revision.name} did not finish. {answer.cause} {answer.fix}".strip()
-    last = read_event(kubectl, logs.revision, logs.pods)
-    return nothing_trained(last.untrained, last.directory.rpartition("/")[2]) if last and last.untrained else None
+    return failure_of(kubectl, revision.name, logs.revision, logs.pods)

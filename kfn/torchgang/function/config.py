@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import yaml
-
 from torchgang.errors import InputError
 from torchgang.function.resource_list import ResourceList
 from torchgang.kube.objects import annotations_of
@@ -37,8 +35,7 @@ def find_run(resources: ResourceList) -> tuple[Document, Path]:
 
 def _listed_files() -> list[Path]:
     """The function starts in the directory of the kustomization that lists it."""
-    path = kustomize.kustomization_in(Path())
-    listed = yaml.load(path.read_bytes(), yaml.CSafeLoader) if path else {}
+    listed = kustomize.settings_in(Path())
     entries = [*(listed.get("transformers") or ()), *(listed.get("generators") or ())]
     return [Path(entry) for entry in entries if "\n" not in entry]
 

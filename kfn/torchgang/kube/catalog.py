@@ -26,6 +26,10 @@ class Catalog:
     def all(self, kind: Kind) -> list[Object]:
         return self._by_kind.get(kind, [])
 
+    def nearest(self, kind: Kind) -> list[Object]:
+        """These objects of that kind, or if there are none, the wider ones."""
+        return self.all(kind) or (self._wider.nearest(kind) if self._wider else [])
+
     def has(self, kind: Kind, name: str) -> bool:
         return (kind, name) in self._by_name or bool(self._wider and self._wider.has(kind, name))
 

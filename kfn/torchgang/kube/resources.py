@@ -25,14 +25,20 @@ def gpus_of(container: Object) -> int:
     return int(sum(requests.get(name, 0) for name in GPU_RESOURCES))
 
 
-def pod_requests(pod: Object) -> Amounts:
+def pod_requests(pod: Object, section: str = "requests") -> Amounts:
     """As the scheduler counts: init containers run one at a time, unless they are sidecars."""
     total: Amounts = defaultdict(Fraction)
+    of = requests_of if section == "requests" else lambda container: amounts(mapping(container, "resources", section))
     inits = mappings(pod, "initContainers")
     for container in mappings(pod, "containers") + [each for each in inits if text(each, "restartPolicy") == "Always"]:
-        for name, amount in requests_of(container).items():
+        for name, amount in of(container).items():
             total[name] += amount
     for container in inits:
-        for name, amount in requests_of(container).items():
+        for name, amount in of(container).items():
             total[name] = max(total[name], amount)
     return {name: amount for name, amount in total.items() if amount}
+
+
+def gpus_on(node: Object) -> int:
+    allocatable = amounts(mapping(node, "status", "allocatable"))
+    return int(sum(allocatable.get(name, 0) for name in GPU_RESOURCES))

@@ -74,6 +74,7 @@ class Machine:
             "TMPDIR": str(home),
             contract.PORT: str(self._port),
             contract.HOLD_SECONDS: "0",  # there is no pod to enter
+            **dict.fromkeys([contract.NOTIFY, contract.WEBHOOK_URL, contract.METRICS_PORT], ""),  # they are a cluster's
             contract.PROGRESS_SECONDS: str(self._progress_seconds),
             contract.TERMINATION_LOG: str(scratch / "termination-log"),
             # Otherwise gloo goes by this machine's name, which a laptop's network may not route.

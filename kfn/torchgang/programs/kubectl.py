@@ -51,6 +51,21 @@ class Kubectl:
         given = {"-n": self.given_namespace, "--context": self.context, "--kubeconfig": self.kubeconfig}
         return "".join(f" {flag} {shlex.quote(value)}" for flag, value in given.items() if value)
 
+    @property
+    def server(self) -> str:
+        return text(self._config, "clusters", 0, "cluster", "server") or "the cluster"
+
+    @cached_property
+    def version(self) -> str:
+        return text(json.loads(self.run("get", "--raw=/version")), "gitVersion")
+
+    def may(self, verb: str, resource: str) -> bool:
+        kind, _, subresource = resource.partition("/")
+        done = self._call(["auth", "can-i", verb, kind, f"--subresource={subresource}"])
+        if not done.stdout.startswith(("yes", "no")):
+            raise self.error(done.stderr)
+        return done.stdout.startswith("yes")
+
     @cached_property
     def resources(self) -> set[str]:
         # One broken extension API fails the call, and the others are still listed.
@@ -122,7 +137,7 @@ class Kubectl:
         lines = [line.strip() for line in stderr.splitlines() if line.strip() and not line.startswith("Warning")]
         said = " ".join([line for line in lines if not _KLOG.match(line)] or lines[-1:]) or "kubectl failed"
         said = re.sub(r"^(error|Error from server( \(\w+\))?): (error when \w+ \"STDIN\": )?", "", said)
-        server = text(self._config, "clusters", 0, "cluster", "server") or "the cluster"
+        server = self.server
         if re.search(r"must be logged in|provide credentials|getting credentials|Unauthorized", said):
             return ClusterError(f"{server} does not accept your login ({said[:200]}). Log in to the cluster again.")
         if found := re.search(r"timed out waiting for the condition on (\S+)", said):

@@ -1,15 +1,21 @@
 """Running kustomize, or the copy of it that kubectl holds."""
 
+import contextlib
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+import yaml
+
 from torchgang import programs
 from torchgang.errors import InputError
+from torchgang.format import one_line
 from torchgang.kube import manifests
 from torchgang.kube.manifests import Manifest
+from torchgang.kube.objects import mapping, texts
 
 FILE_NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 # What kustomize says when it meets a function while they are off.
@@ -20,6 +26,27 @@ _LITTLE_COLLECTING = {"GOGC": "off", "GOMEMLIMIT": "512MiB"}
 
 def kustomization_in(directory: Path) -> Path | None:
     return next((directory / name for name in FILE_NAMES if (directory / name).is_file()), None)
+
+
+def settings_in(directory: Path) -> Manifest:
+    """Of its kustomization. A fault in that is kustomize's to name."""
+    with contextlib.suppress(OSError, yaml.YAMLError):
+        if path := kustomization_in(directory):
+            return mapping(yaml.load(path.read_bytes(), yaml.CSafeLoader))
+    return {}
+
+
+def added_to(run: Path, platform: str) -> list[str]:
+    """What the kustomization that lists this file has beside it and that platform's overlay."""
+    settings = settings_in(run.parent)
+    listed = [entry for key in ("transformers", "generators") for entry in texts(settings, key)]
+    others = [entry for entry in listed if Path(entry) != Path(run.name)]
+    if others == listed:
+        return []
+    ours = re.compile(rf".*(overlays/{re.escape(platform)}|finalize)/?(\?.*)?")
+    entries = [entry for entry in (*texts(settings, "resources"), *others) if not ours.fullmatch(entry)]
+    plain = ("apiVersion", "kind", "metadata", "sortOptions", "resources", "transformers", "generators")
+    return [one_line(each, 80) for each in (*entries, *(str(key) for key in settings if key not in plain))]
 
 
 def build(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from torchgang import package
-from torchgang.errors import InputError
+from torchgang.errors import Finding, InputError
 from torchgang.kube import manifests
 from torchgang.kube.manifests import Manifest
 from torchgang.kube.objects import labels_of
@@ -31,7 +31,12 @@ def render_request(path: Path, request: Request) -> list[Manifest]:
     if not path.is_dir():
         document = read_document(path)
         start_building(_likely_platform(document, request.overrides))
-        return render_document(document, [], path.parent, request)
+        objects = render_document(document, [], path.parent, request)
+        if added := kustomize.added_to(path, _likely_platform(document, ())):
+            message = f"Its kustomization also has {', '.join(added)}, which this leaves out."
+            fix = f"To have that too, name the directory {path.parent}."
+            print(Finding(rule="run", severity="warning", file=str(path), message=message, fix=fix), file=sys.stderr)
+        return objects
     if kustomize.kustomization_in(path) is None:
         raise InputError(f"{path} has no kustomization.yaml. Name the Run file itself.")
     objects = kustomize.build(path, functions=True, variables=request.as_variables())

@@ -1,7 +1,5 @@
 """`--continue`: which experiments a run goes on in."""
 
-import contextlib
-import io
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -20,10 +18,10 @@ History = Callable[[str, list[Manifest]], Iterable[Earlier]]
 _MOST_NAMED = 5
 
 
-def render_continuing(render: Render, request: Request, history: History, say: Callable[[str], None]) -> list[Manifest]:
-    # Only a render tells the run's name, volume and trials. Its warnings come with the next one.
-    with contextlib.redirect_stderr(io.StringIO()):
-        plain = render(replace(request, continued={}))
+def render_continuing(
+    render: Render, request: Request, plain: list[Manifest], history: History, say: Callable[[str], None]
+) -> list[Manifest]:
+    """`plain` is a first render, since only that tells the run's name, volume and trials."""
     runs = {labels_of(each)[manifests.RUN] for each in _workloads(plain)}
     if len(runs) != 1:
         raise InputError("--continue needs manifests that hold exactly one torchgang run.")

@@ -27,6 +27,7 @@ from torchgang.render.steps.going_on import set_going_on
 from torchgang.render.steps.gpus import set_gpus
 from torchgang.render.steps.groups import check_mix, split_into_groups
 from torchgang.render.steps.metadata import set_metadata
+from torchgang.render.steps.monitoring import serve_metrics, set_notification
 from torchgang.render.steps.network import check_network_image, set_network
 from torchgang.render.steps.params import set_params
 from torchgang.render.steps.placeholders import check_placeholders
@@ -40,6 +41,7 @@ from torchgang.render.steps.storage import add_volumes, set_pvcs
 from torchgang.render.sweep import join_trials, mark_trial
 from torchgang.render.validate import validate_draft, validate_run
 from torchgang.run.document import Document
+from torchgang.run.extends import inherit
 from torchgang.run.load import load_run
 from torchgang.run.model import Run
 from torchgang.run.sweep import Trial, trials_of
@@ -69,6 +71,8 @@ STEPS: tuple[Step, ...] = (
     set_pvcs,
     add_volumes,
     grant_api_access,
+    set_notification,
+    serve_metrics,
     split_into_groups,
     in_each_group(set_gpus, set_size, set_resources, set_placement, set_pod_fields),
     set_network,
@@ -99,7 +103,7 @@ STEPS: tuple[Step, ...] = (
 
 def render_run(document: Document, objects: list[Manifest], directory: Path, request: Request = Request()) -> None:
     """Change `objects` in place, adding the platform's overlay if they lack one. Warnings stay in the document."""
-    run = load_run(document, request.overrides)
+    run = load_run(document, inherit(document, directory, request.overrides))
     trials = trials_of(run, document, request.overrides) if run.spec.sweep else [Trial({}, run, document)]
     workloads = list(filter(manifests.is_workload, objects))
     if sources := {annotations_of(workload).get(manifests.SOURCE) for workload in workloads} - {None}:

@@ -17,6 +17,8 @@ class Request:
     """With --continue, each trial's experiment. A run with no sweep is the trial with no values."""
     sends_code: bool = False
     """Whether the command itself sends code that is too large for the manifests."""
+    finished: Mapping[str, str] | None = None
+    """The newest finished experiment of each run that `initFrom` names. None if the command cannot find out."""
 
     def as_variables(self) -> dict[str, str]:
         return {_VARIABLE: json.dumps(asdict(self))}

@@ -44,6 +44,18 @@ class Bare(str):
     """A scalar that was written without quotes."""
 
 
+class InheritedLine(int):
+    """A line that knows its file, which may be one that the Run extends."""
+
+    file: str
+
+    @classmethod
+    def of(cls, line: int, file: str) -> "InheritedLine":
+        made = cls(line)
+        made.file = getattr(line, "file", file)
+        return made
+
+
 @dataclass
 class Document:
     file: str
@@ -56,6 +68,7 @@ class Document:
         ancestors = [path[:length] for length in range(len(path), -1, -1)]
         nearest = next((known for known in ancestors if known in self.overridden or known in self.lines), ())
         file, line = ("--set", None) if nearest in self.overridden else (self.file, self.lines.get(nearest))
+        file, line = getattr(line, "file", file), line and int(line)
         new = Finding(rule="run", severity=severity, message=message, fix=fix, file=file, line=line, field=dotted(path))
         # Each node group meets the faults of the spec again.
         if new not in self.findings[-100:]:

@@ -254,7 +254,19 @@ class NativeGang(Block):
     """The cluster's release, since each has another API."""
 
 
+class Notify(Block):
+    secret: Name
+    """A Secret whose key `url` is a webhook. It gets one POST when the run finishes, fails or stalls."""
+
+
+class MetricsEndpoint(Block):
+    port: int = Field(default=29490, ge=1024, le=65535)
+    """Where each pod serves them."""
+
+
 class Spec(Block):
+    extends: Location | None = None
+    """Another Run, relative to this file, whose spec this one overrides. Mappings and `env` merge."""
     platform: Annotated[str, *one_of(*package.platforms())] | None = None
     """The overlay to start from. The default is the one that your kustomization lists, or else `local`."""
     nodes: int | None = Field(default=None, ge=1, le=MAX_NODES)
@@ -301,7 +313,7 @@ class Spec(Block):
     reopen: bool = False
     """With `experiment`: train on although it has finished, if the code, command, image or params have changed."""
     init_from: ExperimentPath | None = None
-    """`RUN/EXPERIMENT` on the same output volume, whose newest checkpoint gives the first weights."""
+    """`RUN/EXPERIMENT`, whose newest checkpoint gives the first weights. `RUN` alone is its newest finished one."""
     attempt: int = Field(default=0, ge=0)
     """Raise it to start a failed run again, from its checkpoint."""
 
@@ -358,6 +370,10 @@ class Spec(Block):
     """For our trainer and `torchgang_loop`."""
     launcher: Launcher = Field(default_factory=Launcher)
     """How each pod's supervisor waits and retries."""
+    notify: Notify | None = None
+    """Who is told how the run goes."""
+    metrics: Annotated[MetricsEndpoint | None, BeforeValidator(_switch_as_block)] = None
+    """Serve Prometheus metrics. `{}` takes the defaults."""
 
     service_account_name: Name | None = None
     """As in a pod. Its token is mounted only with `apiAccess`."""
@@ -375,7 +391,7 @@ class Metadata(Block):
     namespace: Namespace | None = None
     """A kustomization's own namespace takes precedence."""
     labels: dict[LabelKey, LabelValue] = {}
-    """Copied to the workload."""
+    """Copied to the workload and its pods."""
     annotations: dict[LabelKey, Text] = {}
     """Copied to the workload."""
 

@@ -81,6 +81,7 @@ class BucketDriver(Block):
     prefix_option: str
     inline_separator: str | None = None  # between the options, if the driver takes inline volumes
     options: list[str] = Field(default_factory=list)
+    output_options: list[str] = Field(default_factory=list)  # which would harm a data set's readers
     attributes: dict[str, str] = Field(default_factory=dict)
     pod_annotations: dict[str, str] = Field(default_factory=dict)
 

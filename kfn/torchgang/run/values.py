@@ -148,10 +148,10 @@ LabelName = Annotated[str, _matching(_LABEL_WORD, 63, "a legal name", _LABEL_FIX
 ExperimentPath = Annotated[
     str,
     _matching(
-        f"{_LABEL_WORD}/{_LABEL_WORD}",
+        f"{_LABEL_WORD}(/{_LABEL_WORD})?",
         127,
         "a run and its experiment",
-        "Write RUN/EXPERIMENT. `torchgang compare RUN` lists the experiments.",
+        "Write RUN or RUN/EXPERIMENT. `torchgang compare RUN` lists the experiments.",
     ),
 ]
 EnvName = Annotated[

@@ -129,7 +129,7 @@ def _render(run: StreamDocument, directory: Path, options: ReadOptions, bundle: 
     objects: list[manifests.Manifest] = []
     try:
         document = run_document.parse(("\n" * (run.first_line - 1) + run.text).encode(), run.file)
-        render_run(document, objects, directory, Request(options.overrides()))
+        render_run(document, objects, directory, Request(options.overrides(), finished={}))
     except FindingsError as error:
         bundle.findings += [replace(each, line=each.line or run.first_line) for each in error.findings]
         return

@@ -162,7 +162,9 @@ def _objects(directory: Path, options: ReadOptions) -> list[manifests.Manifest]:
             message = f"It was not built: that takes its functions, and {entry} may run a program that is not ours."
             fix = "If you trust it, add --enable-exec."
             raise FindingsError([Finding(rule="unreadable", message=message, fix=fix)]) from None
-        return kustomize.build(directory, functions=True, variables=Request(options.overrides()).as_variables())
+        return kustomize.build(
+            directory, functions=True, variables=Request(options.overrides(), finished={}).as_variables()
+        )
     if any(map(manifests.is_workload, objects)) and (overrides := options.overrides()):
         from torchgang.render import render_path
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -43,6 +43,7 @@ class Context:
     under_gitops: bool
     is_template: bool = False  # so a $NAME may be filled in before it is applied
     gangs: list[Gang] = field(default_factory=list)
+    complete: Collection[Kind] = ()  # the kinds of which the cluster has no more than these
 
 
 def is_loopback(host: str) -> bool:

@@ -13,6 +13,7 @@ from .context import Target
 
 KUEUE = "kueue.x-k8s.io"
 LOCAL_QUEUE, CLUSTER_QUEUE, FLAVOR = ((KUEUE, kind) for kind in ("LocalQueue", "ClusterQueue", "ResourceFlavor"))
+TOPOLOGY = (KUEUE, "Topology")
 
 
 def is_queued(target: Target) -> bool:
@@ -24,9 +25,9 @@ def cluster_queue(target: Target) -> Object | None:
     return target.find(CLUSTER_QUEUE, text(local, "spec", "clusterQueue")) if local else None
 
 
-def demand(groups: Iterable[ReplicaGroup]) -> Amounts:
+def demand(groups: Iterable[ReplicaGroup], section: str = "requests") -> Amounts:
     total: Amounts = defaultdict(Fraction)
     for group in groups:
-        for name, amount in pod_requests(group.pod).items():
+        for name, amount in pod_requests(group.pod, section).items():
             total[name] += amount * min(group.at_once, group.size)
     return dict(total)

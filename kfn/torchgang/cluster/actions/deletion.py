@@ -1,19 +1,21 @@
 """What `torchgang delete` takes away: which revisions, and with --purge which directories."""
 
-from collections.abc import Callable, Iterator, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from click import UsageError
 
-from torchgang.cluster.model.revisions import MARGIN_SECONDS, Revision, check_name, current, named, older
+from torchgang.cluster.model.revisions import MARGIN_SECONDS, Revision, all_revisions, check_name, current, named, older
 from torchgang.errors import InputError
+from torchgang.format import one_line
 from torchgang.kube.gitops import gitops_tool
 from torchgang.kube.objects import Object, is_going
 from torchgang.programs.kubectl import Kubectl
 
 from .delete import delete_workloads, dependents
 from .files import open_volume
-from .helper_pod import RunVolume, output_of
+from .helper_pod import NoVolume, RunVolume, output_of
 from .in_use import refuse_if_in_use
 
 # By run, in the order given.
@@ -46,8 +48,10 @@ def by_name(kubectl: Kubectl, everything: list[Revision], names: Sequence[str], 
     return doomed
 
 
-def swept(everything: list[Revision], say: Callable[[str], None], *, finished: bool, old: bool) -> Doomed:
-    """A run that was stopped has not finished."""
+def swept(
+    everything: list[Revision], say: Callable[[str], None], others: Mapping[str, str], *, finished: bool, old: bool
+) -> Doomed:
+    """A run that was stopped has not finished. `others` has the owner of each run that is not the user's."""
     doomed: Doomed = {}
     for run in dict.fromkeys(check_name(revision.run) for revision in everything):
         own = [revision for revision in everything if revision.run == run]
@@ -56,6 +60,8 @@ def swept(everything: list[Revision], say: Callable[[str], None], *, finished: b
             continue
         if not old and (manager := _manager(own)):
             say(f"{manager} manages {run}, which stays. Commit its removal.")
+        elif run in others:
+            say(f"{run} belongs to {one_line(others[run])}, and stays. --any-owner would take it too.")
         else:
             doomed[run] = own
     return doomed
@@ -87,11 +93,12 @@ def plan(
     return Deletion(doomed=doomed, kept=kept, directories=directories, outputs=outputs, must_exist=must_exist)
 
 
-def carry_out(kubectl: Kubectl, plan: Deletion) -> list[Object]:
+def carry_out(kubectl: Kubectl, plan: Deletion) -> tuple[list[Object], list[Object]]:
+    """Returns the workloads, and the other objects."""
     # The pods go first, since they need the rest while they save.
     workloads = delete_workloads(kubectl, [revision for own in plan.doomed.values() for revision in own])
     kubectl.delete(rest := dependents(kubectl, plan.doomed, plan.kept), seconds=MARGIN_SECONDS)
-    return [*workloads, *rest]
+    return workloads, rest
 
 
 def purge(kubectl: Kubectl, plan: Deletion, image: str | None) -> Iterator[tuple[str, bool]]:
@@ -105,6 +112,17 @@ def purge(kubectl: Kubectl, plan: Deletion, image: str | None) -> Iterator[tuple
             found = (files.require if plan.must_exist else files.look)(*(plan.directories[run] for run in runs))
             files.remove(*(each.path for each in found))
         yield from ((each.path, each.kind != "absent") for each in found)
+
+
+def without_a_run(kubectl: Kubectl, pvc: str | None, image: str | None) -> list[str]:
+    """The directories on the output volume whose runs have been deleted."""
+    runs = {each.run for each in all_revisions(kubectl)}
+    with (
+        contextlib.suppress(NoVolume),
+        open_volume(kubectl, output_of(kubectl, None, pvc), image, writes=False) as files,
+    ):
+        return [name for name in files.runs() if name not in runs and name.isprintable()]
+    return []
 
 
 def _manager(revisions: list[Revision]) -> str | None:

@@ -92,6 +92,12 @@ class VolumeFiles:
         ((files, size),) = self._ask("measure", path)
         return files, size
 
+    def runs(self) -> list[str]:
+        return [name for (name,) in self._ask("runs")]
+
+    def unused_packages(self, revisions: Sequence[str]) -> list[str]:
+        return [path for (path,) in self._ask("unused_packages", *revisions)]
+
     def read(self, path: str) -> str:
         return str(next(iter(list(self._ask("read", path)))))
 

@@ -60,6 +60,21 @@ def read(root: Path, name: str) -> None:
     print(json.dumps((root / name).read_text()))
 
 
+def runs(root: Path) -> None:
+    for name in sorted({file.parents[1].name for file in root.glob("*/*/experiment.json")}):
+        _say(name)
+
+
+def unused_packages(root: Path, *revisions: str) -> None:
+    """A launcher marks each set that it uses. One with no mark may be that of a revision which has left none."""
+    homes = sorted(each for pattern in (".packages/*", "*/.packages/*") for each in root.glob(pattern))
+    users = {home: {mark.name.removeprefix("used-by-") for mark in home.glob("used-by-*")} for home in homes}
+    are_all_known = set(revisions) <= set().union(*users.values())
+    for home in homes:
+        if users[home].isdisjoint(revisions) and (users[home] or are_all_known):
+            _say(str(home.relative_to(root)))
+
+
 def remove(root: Path, *names: str) -> None:
     for path in (root / name for name in names):
         if path.is_dir() and not path.is_symlink():

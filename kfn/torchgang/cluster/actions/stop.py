@@ -15,7 +15,7 @@ from torchgang.cluster.model.status import head_of, log_reader, newest_event
 from torchgang.errors import InputError
 from torchgang.kube import manifests
 from torchgang.kube.gitops import gitops_tool
-from torchgang.kube.objects import Object, annotations_of, text
+from torchgang.kube.objects import Object, annotations_of, labels_of, text
 from torchgang.programs.kubectl import Forbidden, Kubectl
 from torchgang.workloads.gang import Gang
 from torchgang.workloads.queueing import volcano_reserves_for
@@ -108,7 +108,7 @@ def _record(revision: Revision, workload: Object, note: str) -> Object:
     metadata = {key: workload["metadata"].get(key) for key in ("name", "labels", "creationTimestamp")}
     notes = {key: value for key, value in annotations_of(workload).items() if key.startswith("torchgang.dev/")}
     kept = {key: workload[key] for key in ("apiVersion", "kind", "spec")}
-    labels = {manifests.RUN: revision.run, manifests.ROLE: RECORD}
+    labels = labels_of(workload) | {manifests.RUN: revision.run, manifests.ROLE: RECORD}
     return {
         "apiVersion": "v1",
         "kind": "ConfigMap",

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from torchgang.cluster.model.experiments import to_go_on_in
+from torchgang.cluster.model.experiments import Experiment, newest_finished, to_go_on_in
 from torchgang.cluster.model.queues import KUEUE_WORKLOADS, never_starts
 from torchgang.cluster.model.revisions import MARGIN_SECONDS, SUBMITTED, Revision, all_revisions, by_revision, current
+from torchgang.cluster.model.status import read_event
 from torchgang.errors import InputError
 from torchgang.format import nothing_trained
 from torchgang.kube import manifests
@@ -18,6 +19,7 @@ from torchgang.kube.manifests import Manifest
 from torchgang.kube.objects import Object, annotations_of, dig, kind_of, labels_of, name_of, namespace_of
 from torchgang.kube.trials import in_order
 from torchgang.programs.kubectl import Kubectl
+from torchgang.render.sendable import first_weights
 from torchgang.workloads import APIS, read_gangs
 from torchgang.workloads.trainjob import runtime_of
 from torchgang_runtime import contract
@@ -28,6 +30,7 @@ from .helper_pod import NoVolume
 
 # Server-side, since the client's copy in an annotation would overflow for a large ConfigMap.
 _APPLY = ("apply", "--server-side", "--force-conflicts", "--field-manager=torchgang")
+_NOTHING_TO_LOSE_SECONDS = 120
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +55,8 @@ class Plan:
     left_behind: list[Revision]  # the last ones, if they are unfinished and these begin new experiments
     predecessor: Revision | None  # one of the last ones, finished or not, if these begin new experiments
     skips_its_queue: bool
+    touched: list[Revision]  # those that it replaces, restarts or may stop
+    pvcs: list[Object]  # as they are, or will be
 
     @property
     def restarted(self) -> list[Revision]:
@@ -89,11 +94,34 @@ def earlier_experiments(
     if not any(each.failure for each in current(revisions)):
         yield [(each.experiment, each.trial) for each in revisions if each.experiment]
     # A deleted run's experiments are still on its volume, if that exists.
+    yield to_go_on_in(_experiments_beside(kubectl, say, run, objects))
+
+
+def finished_on_volume(kubectl: Kubectl, say: Callable[[str], None], run: str, objects: list[Manifest]) -> str:
+    return newest_finished(run, _experiments_beside(kubectl, say, run, objects))
+
+
+def absent_sources(kubectl: Kubectl, say: Callable[[str], None], objects: list[Manifest]) -> Iterator[str]:
+    """The experiments that `initFrom` names, and that neither a workload nor the volume has."""
+    sources = first_weights(objects)
+    unknown = sources and sources - {f"{each.run}/{each.experiment}" for each in all_revisions(kubectl)}
+    for run in sorted({each.partition("/")[0] for each in unknown}):
+        stored = {f"{run}/{each.name}" for each in _experiments_beside(kubectl, say, run, objects)}
+        yield from sorted(each for each in unknown - stored if each.startswith(f"{run}/"))
+
+
+def _experiments_beside(
+    kubectl: Kubectl, say: Callable[[str], None], run: str, objects: list[Manifest]
+) -> list[Experiment]:
+    """Those of `run`, on the output volume of these objects."""
     with contextlib.suppress(NoVolume):
-        yield to_go_on_in(experiments_on_volume(kubectl, run, revisions_in(objects)[:1], say))
+        return experiments_on_volume(in_own_namespace(kubectl, objects), run, revisions_in(objects)[:1], say)
+    return []
 
 
-def remembering(objects: list[Manifest], path: Path, overrides: Sequence[str], *, continues: bool) -> list[Manifest]:
+def remembering(
+    objects: list[Manifest], path: Path, overrides: Sequence[str], *, continues: bool, pins_source: bool = False
+) -> list[Manifest]:
     """The objects, with the arguments that submit them again noted on the workloads, for advice to quote.
 
     Those hold from any directory, and whichever experiment is the newest by then.
@@ -101,12 +129,20 @@ def remembering(objects: list[Manifest], path: Path, overrides: Sequence[str], *
     experiments = sorted({labels_of(each).get(manifests.EXPERIMENT, "") for each in objects} - {""})
     if continues and len(experiments) == 1 and not any(each.startswith("experiment=") for each in overrides):
         overrides = [*overrides, f"experiment={experiments[0]}"]
+    # The run that `initFrom` names may finish another experiment.
+    if len(sources := first_weights(objects)) == 1 and pins_source:
+        overrides = [*overrides, f"initFrom={sources.pop()}"]
     flags = [word for override in overrides for word in ("--set", override)]
     arguments = ["submit", str(path.resolve()), *flags, *["--continue"] * continues]
 
+    return noting(objects, SUBMITTED, json.dumps(arguments))
+
+
+def noting(objects: list[Manifest], key: str, value: str) -> list[Manifest]:
+    """With that annotation on the workloads."""
+
     def noted(workload: Manifest) -> Manifest:
-        notes = annotations_of(workload) | {SUBMITTED: json.dumps(arguments)}
-        return {**workload, "metadata": workload["metadata"] | {"annotations": notes}}
+        return {**workload, "metadata": workload["metadata"] | {"annotations": annotations_of(workload) | {key: value}}}
 
     return [noted(each) if kind_of(each) in APIS and manifests.ROLE in labels_of(each) else each for each in objects]
 
@@ -169,10 +205,20 @@ def plan(kubectl: Kubectl, objects: Sequence[Object]) -> Plan:
         kept_pvcs=differing,
         older=[each for each in going if each not in other_trials],
         other_trials=other_trials,
-        left_behind=[each for each in replaced if not each.has_succeeded],
+        touched=[*current(revisions), *filter(None, existing), *going],
+        pvcs=[pvcs.get(name_of(each), each) for each in objects if kind_of(each) == PVC],
+        left_behind=[each for each in replaced if not each.has_succeeded and _may_have_saved(kubectl, each)],
         predecessor=next(iter(replaced), None),
         skips_its_queue=wanted[0].is_queued and KUEUE_WORKLOADS not in kubectl.resources,
     )
+
+
+def _may_have_saved(kubectl: Kubectl, revision: Revision) -> bool:
+    event = read_event(kubectl, revision, revision.read_pods(kubectl)) if revision.failure else None
+    if event is None or event.progress:
+        return event is None or bool(event.progress.saved)
+    # A script that reports no steps saves where it likes.
+    return event.cost.seconds > _NOTHING_TO_LOSE_SECONDS or bool(event.generation and not event.cost)
 
 
 def _refuse_idle_change(wanted: Revision, revisions: list[Revision]) -> None:

@@ -56,7 +56,7 @@ def differing(rows: Sequence[Row]) -> list[str]:
     return [name for name in dict.fromkeys(name for row in rows for name in row.settings) if len(values(name)) > 1]
 
 
-def sorted_rows(rows: Sequence[Row], metric: str | None) -> list[Row]:
+def sorted_rows(rows: Sequence[Row], metric: str | None, *, descending: bool = False) -> list[Row]:
     """By their settings, or else by a metric. Those without it, or that have diverged, come last."""
     columns = differing(rows)
     rows = sorted(rows, key=lambda row: in_order({name: row.settings.get(name) for name in columns}))
@@ -69,7 +69,7 @@ def sorted_rows(rows: Sequence[Row], metric: str | None) -> list[Row]:
 
     def value(row: Row) -> tuple[bool, float]:
         found = row.experiment.metrics.get(metric, math.nan)
-        return (True, 0) if math.isnan(found) else (False, found)
+        return (True, 0) if math.isnan(found) else (False, -found if descending else found)
 
     return sorted(rows, key=value)
 

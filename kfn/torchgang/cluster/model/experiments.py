@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
+from torchgang.errors import InputError
 from torchgang.kube.objects import Object, mapping, mappings, text, texts
 from torchgang_runtime import contract
 from torchgang_runtime.events import Event
@@ -99,3 +100,11 @@ def _object(written: str) -> Object:
 def to_go_on_in(experiments: list[Experiment]) -> list[tuple[str, dict[str, Any]]]:
     """For `--continue`, the likeliest last: of those that have something to go on from, the newest."""
     return [(each.name, each.trial) for each in sorted(experiments, key=lambda each: not each.is_empty)]
+
+
+def newest_finished(run: str, experiments: list[Experiment]) -> str:
+    """Of those that are in the order of their last use."""
+    if finished := [each.name for each in experiments if each.is_finished]:
+        return finished[-1]
+    fix = f"`torchgang wait {run}` waits for it." if experiments else "Name a run whose files are on this volume."
+    raise InputError(f"initFrom names the run {run}, of which no experiment has finished. {fix}")

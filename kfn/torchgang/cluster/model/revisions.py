@@ -23,6 +23,7 @@ from torchgang.kube.objects import (
     labels_of,
     mappings,
     name_of,
+    namespace_of,
     text,
     texts,
     uid_of,
@@ -42,6 +43,7 @@ RunState = Literal["Queued", "Pending", "Running", "Stopping", "Stopped", "Succe
 STOPPED = "torchgang.dev/stopped"  # an annotation, which holds the launcher's last event
 ENDED = "torchgang.dev/ended"  # likewise, once it has been read from the volume
 SUBMITTED = "torchgang.dev/submitted"  # an annotation: the arguments that submit it again, as JSON
+OWNER = "torchgang.dev/owner"  # an annotation: who has submitted it
 RECORD = "record"  # the role of a ConfigMap that stands for a workload which had to be deleted to stop it
 MARGIN_SECONDS = 60
 WORKLOADS = [api.resource for api in APIS.values()]
@@ -86,6 +88,11 @@ class Revision:
     def sweep(self) -> str | None:
         """The same for all the trials of one sweep."""
         return annotations_of(self.workloads[0]).get(SWEEP)
+
+    @property
+    def owner(self) -> str | None:
+        """Unknown if it came by another route than `submit` and `run`."""
+        return annotations_of(self.workloads[0]).get(OWNER)
 
     @property
     def submitted_with(self) -> list[str]:
@@ -222,9 +229,18 @@ def check_name(name: str) -> str:
     return name
 
 
-def all_revisions(kubectl: Kubectl) -> list[Revision]:
+def _listed(kubectl: Kubectl, selector: str | None, *flags: str) -> list[Object]:
+    terms = filter(None, [f"{manifests.ROLE} in (gang,{RECORD})", selector])
+    return kubectl.get_permitted([*WORKLOADS, "configmaps"], f"--selector={','.join(terms)}", *flags)
+
+
+def namespaces_with_runs(kubectl: Kubectl) -> list[str]:
+    return sorted(set(map(namespace_of, _listed(kubectl, None, "--all-namespaces"))))
+
+
+def all_revisions(kubectl: Kubectl, selector: str | None = None) -> list[Revision]:
     """Those of our runs, the oldest first."""
-    found = kubectl.get_permitted([*WORKLOADS, "configmaps"], f"--selector={manifests.ROLE} in (gang,{RECORD})")
+    found = _listed(kubectl, selector)
     records = {
         name_of(each): each for each in found if kind_of(each) == CONFIG_MAP and "workload" in each.get("data", {})
     }

@@ -23,7 +23,9 @@ _PODS_ASKED = 4
 
 @dataclass(frozen=True, kw_only=True)
 class Status:
+    namespace: str
     run: str
+    owner: str | None
     revision: str
     experiment: str | None
     api: str
@@ -113,7 +115,7 @@ def seconds_left(event: Event) -> float | None:
     return steps / event.steps_per_second if event.progress.total and event.steps_per_second else None
 
 
-def status_of(revision: Revision, pods: Sequence[LivePod], event: Event | None) -> Status:
+def status_of(namespace: str, revision: Revision, pods: Sequence[LivePod], event: Event | None) -> Status:
     state, progress = revision.state(pods), event.progress if event else Progress()
     left = seconds_left(event) if event and state == "Running" else None
     cost = _cost_now(revision, state, event)
@@ -122,7 +124,9 @@ def status_of(revision: Revision, pods: Sequence[LivePod], event: Event | None) 
         sum(each.size for each in groups) or 1
     )
     return Status(
+        namespace=namespace,
         run=revision.run,
+        owner=revision.owner,
         revision=revision.name,
         experiment=experiment_of(revision, event),
         api=revision.gangs[0].api.name,

@@ -29,3 +29,13 @@ continue_option = click.option(
     is_flag=True,
     help="Go on in the run's newest experiment with changed code or params, also if it has finished.",
 )
+
+any_owner_option = click.option("--any-owner", is_flag=True, help="Also if somebody else has submitted the run.")
+
+extends_option = click.option(
+    "--extends",
+    metavar="FILE",
+    envvar="TORCHGANG_EXTENDS",
+    show_envvar=True,
+    help="A Run whose spec has your team's defaults.",
+)

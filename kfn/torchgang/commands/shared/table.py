@@ -1,6 +1,8 @@
 """The tables of `status` and `compare`."""
 
-from collections.abc import Iterable, Sequence
+import itertools
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
 
 from rich.console import Console
 from rich.table import Table
@@ -21,6 +23,30 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> 
         table.add_row(*(cell if isinstance(cell, Text) else _plain(cell) for cell in row))
     # Wide, so that no name is cut short.
     Console(width=100_000, highlight=False).print(table)
+
+
+def print_within(width: int, columns: Sequence[str], rows: Sequence[Mapping[str, str | Text]], *, least: int) -> None:
+    """The columns that do not fit, from the last to the first `least`, go on lines of their own below each row."""
+    cells = [{name: cell if isinstance(cell, Text) else _plain(cell) for name, cell in row.items()} for row in rows]
+    widths = {name: max(len(name), *(row[name].cell_len for row in cells if name in row)) + 2 for name in columns}
+    fitting = sum(total <= width + 2 for total in itertools.accumulate(widths.values()))
+    shown, below = columns[: max(fitting, least)], columns[max(fitting, least) :]
+    console = Console(width=100_000, highlight=False)
+
+    def print_line(row: Mapping[str, Text]) -> None:
+        line = Text().join(
+            Text.assemble(cell := row.get(name, Text("-")), " " * (widths[name] - cell.cell_len)) for name in shown
+        )
+        line.rstrip()
+        console.print(line)
+
+    print_line({name: Text(name, style="bold") for name in shown})
+    for row in cells:
+        print_line(row)
+        # No-break spaces keep a name with its value.
+        notes = (f"{name.lower()}:\xa0{row[name].plain}" for name in below if row.get(name, Text("-")).plain != "-")
+        for line in textwrap.wrap("  ".join(notes), width - 2, break_on_hyphens=False):
+            console.print(Text("  " + line.replace("\xa0", " "), style="dim"))
 
 
 def _plain(cell: str) -> Text:

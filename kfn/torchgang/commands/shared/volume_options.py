@@ -86,11 +86,14 @@ class VolumeChoice:
         if not is_path and not self.platform:
             return []
         # Imported only now: that takes longer than these commands take to start.
-        from torchgang.render import render_document, render_path
+        from torchgang.render import render_document, render_request
+        from torchgang.render.request import Request
         from torchgang.run.document import Document
 
         if self.run:
-            return render_path(Path(self.run), [f"platform={self.platform}"] if self.platform else [])
+            return render_request(
+                Path(self.run), Request([f"platform={self.platform}"] * bool(self.platform), finished={})
+            )
         run = {"apiVersion": manifests.API_VERSION, "kind": "Run", "metadata": {"name": "files"}}
         return render_document(Document("--platform", run | {"spec": {"platform": self.platform}}), [], Path())
 

@@ -51,7 +51,7 @@ def _what_is_trained(draft: Draft) -> dict[str, object]:
         "subfolder": draft.env(contract.WORKING_DIR),
         "requirements": draft.env(contract.REQUIREMENTS),
         "params": params,
-        "initFrom": draft.spec.init_from,
+        "initFrom": draft.spec.init_from and draft.env(contract.INIT_FROM),
         # Trials that differ only in their size or their variables must not share a directory.
         "trial": {path: value for path, value in draft.trial.items() if path.split(".")[0] not in _TRAINED},
     }

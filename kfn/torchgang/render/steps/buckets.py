@@ -27,7 +27,9 @@ def mount_bucket(draft: Draft, role: str, wanted: Claim) -> None:
         draft.refuse(("storage", role, "bucket"), f"No driver is known for {scheme}://.", fix)
         return
     name, _, prefix = path.partition("/")
-    options = [*driver.options, *[driver.prefix_option.format(prefix)] * bool(prefix), *wanted.mount_options]
+    is_output = role == "output" or wanted.bucket.rstrip("/") == (draft.spec.storage.output.bucket or "").rstrip("/")
+    options = [*driver.options, *driver.output_options * is_output]
+    options += [*[driver.prefix_option.format(prefix)] * bool(prefix), *wanted.mount_options]
     attributes = {driver.name_attribute: name, **driver.attributes, **wanted.volume_attributes}
     csi: Manifest = {
         "driver": driver.driver,

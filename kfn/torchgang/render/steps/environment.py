@@ -24,6 +24,7 @@ SETTINGS = {
 _FIELDS = SETTINGS | {contract.MIN_NODES: "minNodes", contract.SPARES: "spares", contract.RESUME: "resume"}
 _FIELDS |= {contract.INIT_FROM: "initFrom", contract.REOPEN: "reopen", contract.TRIAL: "sweep"}
 _FIELDS |= {contract.SNAPSHOT_DIR: "checkpoints.inMemory", contract.PRELOAD: "launcher.preload"}
+_FIELDS |= {contract.NOTIFY: "notify", contract.WEBHOOK_URL: "notify", contract.METRICS_PORT: "metrics"}
 # Set anew at each rendezvous, by the launcher or by torchrun.
 _RENDEZVOUS = {
     *("MASTER_ADDR", "MASTER_PORT", "PET_MASTER_PORT", "NODE_RANK", "NNODES", "NPROC_PER_NODE"),

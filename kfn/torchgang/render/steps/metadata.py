@@ -10,6 +10,8 @@ from torchgang.render.draft import Draft
 MAX_LABEL = 63
 KUSTOMIZE = "internal.config.kubernetes.io"
 _BUILD_KEYS = re.compile(r"(.+\.)?config\.(kubernetes|k8s)\.io/|kubectl\.kubernetes\.io/last-applied")
+# On a pod, a queue's label would have it queued by itself, and the Job controller's would be overwritten.
+_FOR_THE_WORKLOAD = re.compile(r"(.+\.)?(x-k8s\.io|volcano\.sh|batch\.kubernetes\.io)/|(job-name|controller-uid)$")
 
 
 def set_metadata(draft: Draft) -> None:
@@ -21,6 +23,8 @@ def set_metadata(draft: Draft) -> None:
                 draft.document.report(("metadata", section, key), "These labels are torchgang's.", "Use another.")
             elif not _BUILD_KEYS.match(key):
                 draft.job["metadata"].setdefault(section, {})[key] = value
+                if section == "labels" and not _FOR_THE_WORKLOAD.match(key):
+                    draft.template["metadata"]["labels"][key] = value
 
 
 def _run_name(draft: Draft) -> str:

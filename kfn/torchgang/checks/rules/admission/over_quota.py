@@ -6,11 +6,12 @@ from dataclasses import replace
 from fractions import Fraction
 
 from torchgang.checks.model.context import Target
+from torchgang.checks.model.limits import hard_quotas
 from torchgang.checks.model.pod_group import VOLCANO, pod_groups
 from torchgang.checks.model.queues import cluster_queue, demand
 from torchgang.checks.rule import Fault
 from torchgang.kube.manifests import VOLCANO_QUEUE
-from torchgang.kube.objects import Object, annotations_of, mapping, mappings, name_of, namespace_of, text
+from torchgang.kube.objects import Object, annotations_of, mapping, mappings, name_of, text
 from torchgang.kube.quantities import figure, quantity, spell
 from torchgang.kube.resources import Amounts, amounts
 from torchgang.workloads.gang import ReplicaGroup
@@ -18,12 +19,14 @@ from torchgang.workloads.gang import ReplicaGroup
 
 def check_gang(target: Target) -> Iterator[Fault]:
     for holder, limits, groups in _limits(target):
-        for name, wanted in demand(groups).items():
-            if name in limits and wanted > limits[name]:
+        needs = demand(groups) | {f"limits.{name}": amount for name, amount in demand(groups, "limits").items()}
+        for key, wanted in needs.items():
+            if key in limits and wanted > limits[key]:
+                name = key.removeprefix("limits.")
                 yield Fault(
                     target.at_container(groups[0], "resources"),
-                    f"The pods need {spell(name, wanted)} together, and {holder} allows {figure(name, limits[name])}, "
-                    "so they never all start.",
+                    f"The pods {'need' if key == name else 'have limits of'} {spell(name, wanted)} together, and "
+                    f"{holder} allows {figure(name, limits[key])}, so they never all start.",
                     "Use fewer or smaller pods, or raise the quota.",
                 )
 
@@ -44,12 +47,10 @@ def _limits(target: Target) -> Iterator[tuple[str, Amounts, list[ReplicaGroup]]]
         )
         if gang.minimum >= (target.gang.minimum or gang.pods) and (queue := target.find((VOLCANO[0], "Queue"), name)):
             yield f"the Queue {name}", amounts(mapping(queue, "spec", "capability")), _needed(target, gang.groups)
-    for quota in target.context.catalog.all(("", "ResourceQuota"))[:200] if target.trains_together else ():
-        spec = mapping(quota, "spec")
-        if namespace_of(quota) == namespace_of(target.gang.manifest) and not spec.keys() & {"scopes", "scopeSelector"}:
-            hard = {name.removeprefix("requests."): amount for name, amount in amounts(mapping(spec, "hard")).items()}
-            workers = [group for group in groups if group.role != "helper"]
-            yield f"the ResourceQuota {name_of(quota)}", hard, _needed(target, workers)
+    for name, hard in hard_quotas(target) if target.trains_together else ():
+        workers = [group for group in groups if group.role != "helper"]
+        allowed = {key.removeprefix("requests."): amount for key, amount in hard.items()}
+        yield f"the ResourceQuota {name}", allowed, _needed(target, workers)
 
 
 def _needed(target: Target, groups: list[ReplicaGroup]) -> list[ReplicaGroup]:

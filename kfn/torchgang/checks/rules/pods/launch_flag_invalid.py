@@ -1,14 +1,16 @@
 """The launcher stops at its own command line: a setting is the text `$NAME` because no shell expanded it, a flag and
-its value are one item, or torchrun gets another launcher's flag, a value of the wrong form or no Python script. Any
-other flag that torchrun lacks is a warning, since a newer release may have it. So is one of its flags after the
-script."""
+its value or the two values of mpirun's `-mca` are one item, or torchrun gets another launcher's flag, a value of the
+wrong form or no Python script. Any other flag that torchrun lacks is a warning, since a newer release may have it. So
+is one of its flags after the script."""
 
+import itertools
 import re
 from collections.abc import Iterator
 
 from torchgang.checks.model.context import Target
 from torchgang.checks.model.launch import Launch
 from torchgang.checks.model.pod import Pod
+from torchgang.checks.model.shell import ShellCommand
 from torchgang.checks.rule import Fault
 from torchgang.checks.unknown import UNKNOWN, is_known
 from torchgang.errors import suggest
@@ -39,6 +41,9 @@ _WRONG_VALUES = {
 
 
 def check_gang(target: Target) -> Iterator[Fault]:
+    for pod, launch in target.launches:
+        if launch.tool == "mpirun" and launch.command and not pod.index and not pod.supervised:
+            yield from _joined(target, pod, launch.command)
     for pod, launch in target.peers:
         # Any other program, such as the image's entrypoint, may pass the words through a shell.
         is_direct = launch.command and _DIRECT.fullmatch(launch.command.program) and pod.group.container.get("command")
@@ -49,6 +54,19 @@ def check_gang(target: Target) -> Iterator[Fault]:
             if launch.tool == "torchrun" and not faults:
                 yield from _values(target, pod, launch)
                 yield from _script(target, pod, launch)
+
+
+def _joined(target: Target, pod: Pod, command: ShellCommand) -> Iterator[Fault]:
+    """With no `command`, the image's entrypoint may split the words again."""
+    own = itertools.takewhile(lambda word: not re.fullmatch(r"python[\d.]*|bash|sh|\S*\.(py|sh)", word), command.words)
+    words = list(own) if command.program in ("mpirun", "mpiexec") else []
+    for earlier, before, word in zip(["", *words], words, words[1:], strict=False):
+        is_pair = before.lstrip("-") in ("mca", "gmca", "prtemca") and before.startswith("-") and " " in word.strip()
+        if is_known(word) and (is_pair or (re.match(r"--?[a-z][\w-]* +\S", word) and not earlier.endswith("mca"))):
+            message = f"`{word}` is one item, and mpirun needs {len(word.split())}, so it misreads all that follows."
+            fix = f"Write them apart: {', '.join(word.split())}."
+            yield Fault(target.at_setting(pod, word), message, fix, proven=bool(pod.group.container.get("command")))
+            return
 
 
 def _unexpanded(target: Target, pod: Pod, launch: Launch) -> Iterator[Fault]:

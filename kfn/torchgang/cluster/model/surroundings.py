@@ -1,0 +1,88 @@
+"""What a cluster has that bears on a run before it is applied. Most users may not read all of it."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from torchgang.kube.catalog import PVC, Kind
+from torchgang.kube.manifests import KUEUE_QUEUE
+from torchgang.kube.objects import Object, kind_of, labels_of, text, texts
+from torchgang.kube.resources import gpus_on
+from torchgang.programs.kubectl import Forbidden, Kubectl
+
+_KUEUE = "kueue.x-k8s.io"
+_OF_NAMESPACE = {
+    ("", "LimitRange"): "limitranges",
+    ("", "ResourceQuota"): "resourcequotas",
+    ("networking.k8s.io", "NetworkPolicy"): "networkpolicies.networking.k8s.io",
+}
+_OF_KUEUE = {
+    (_KUEUE, "LocalQueue"): f"localqueues.{_KUEUE}",
+    (_KUEUE, "ClusterQueue"): f"clusterqueues.{_KUEUE}",
+    (_KUEUE, "ResourceFlavor"): f"resourceflavors.{_KUEUE}",
+    (_KUEUE, "Topology"): f"topologies.{_KUEUE}",
+}
+STORAGE_CLASSES = "storageclasses.storage.k8s.io"
+# By a node's label, and by the API server's version or address. The first that fits counts.
+_CLOUDS = {
+    "eks-auto": ("eks.amazonaws.com/compute-type=auto", "(?!)"),
+    "gke": ("cloud.google.com/gke-nodepool=", r"-gke\.|\.gke\.goog"),
+    "eks": ("eks.amazonaws.com/", r"-eks-|\.eks\.amazonaws\.com"),
+    "aks": ("kubernetes.azure.com/cluster=", r"\.azmk8s\.io"),
+}
+CLOUDS = tuple(_CLOUDS)
+
+
+class Surroundings(NamedTuple):
+    objects: list[Object]
+    complete: list[Kind]  # the kinds that could be read
+    unread: list[str]
+
+
+def readable(kubectl: Kubectl, resource: str) -> list[Object] | None:
+    with contextlib.suppress(Forbidden):
+        return kubectl.get(resource)
+    return None
+
+
+def surroundings_of(kubectl: Kubectl, objects: Sequence[Object]) -> Surroundings:
+    wanted = _OF_NAMESPACE | (_OF_KUEUE if any(KUEUE_QUEUE in labels_of(each) for each in objects) else {})
+    with ThreadPoolExecutor() as pool:
+        found = dict(zip(wanted, pool.map(lambda each: readable(kubectl, each), wanted.values()), strict=True))
+    return Surroundings(
+        [each for own in found.values() for each in own or ()],
+        [kind for kind, own in found.items() if own is not None],
+        [wanted[kind].partition(".")[0] for kind, own in found.items() if own is None],
+    )
+
+
+def platform_of(kubectl: Kubectl, nodes: Sequence[Object] | None) -> str | None:
+    """None if it is no cloud's, and the nodes may not be read."""
+    labels = {f"{key}={value}" for node in nodes or () for key, value in labels_of(node).items()}
+    about = f"{kubectl.version} {kubectl.server}"
+    # Auto Mode may have no node yet.
+    labels |= {_CLOUDS["eks-auto"][0]} if "nodeclasses.eks.amazonaws.com" in kubectl.resources else set()
+    for platform, (label, pattern) in _CLOUDS.items():
+        if any(each.startswith(label) for each in labels) or re.search(pattern, about):
+            return platform
+    return None if nodes is None else "onprem" if any(map(gpus_on, nodes)) else "local"
+
+
+def refusing_chmod(kubectl: Kubectl, objects: Sequence[Object]) -> Iterator[str]:
+    """A warning for each class of these PVCs that is Azure Files over SMB, with root as the owner of all files."""
+    for name in sorted({text(each, "spec", "storageClassName") for each in objects if kind_of(each) == PVC} - {""}):
+        try:
+            found = kubectl.get_named(STORAGE_CLASSES, name)
+            is_smb = (
+                text(found, "provisioner") == "file.csi.azure.com" and text(found, "parameters", "protocol") != "nfs"
+            )
+            refuses = is_smb and not re.search(r"\b(uid=1000|noperm)\b", " ".join(texts(found, "mountOptions")))
+        except Forbidden:
+            refuses = re.fullmatch("azurefile(-csi)?(-premium)?", name) is not None
+        if refuses:
+            yield (
+                f"On the class {name}, chmod fails, and so do shutil.copy and the map of Hugging Face's datasets. "
+                "Have an administrator apply components/azure-files-class, and use its class for new PVCs."
+            )

@@ -1,0 +1,1 @@
+"""`torchgang doctor`: what a cluster lacks, and a short run that proves the rest."""

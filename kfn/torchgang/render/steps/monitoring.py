@@ -1,0 +1,21 @@
+"""`notify` and `metrics`: how a run tells others of itself."""
+
+from torchgang.render.draft import Draft, extend, put
+from torchgang_runtime import contract
+
+
+def set_notification(draft: Draft) -> None:
+    if notify := draft.spec.notify:
+        # Optional, so that a Secret which has gone keeps no pod from starting. The launcher warns of it.
+        source = {"secretKeyRef": {"name": notify.secret, "key": "url", "optional": True}}
+        put(draft.container["env"], {"name": contract.WEBHOOK_URL, "valueFrom": source})
+        draft.set_env(contract.NOTIFY, "true")
+
+
+def serve_metrics(draft: Draft) -> None:
+    if (metrics := draft.spec.metrics) is None:
+        return
+    draft.set_env(contract.METRICS_PORT, str(metrics.port))
+    put(draft.container.setdefault("ports", []), {"name": "metrics", "containerPort": metrics.port})
+    for policy in (each for each in draft.with_role("gang") if each["kind"] == "NetworkPolicy"):
+        extend(policy["spec"], "ingress", [{"ports": [{"port": metrics.port, "protocol": "TCP"}]}])

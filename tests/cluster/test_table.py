@@ -1,0 +1,32 @@
+"""The table of `status`, and the packages that `rm --unused-packages` chooses."""
+
+import json
+
+from tests.function.runs import write_files
+from torchgang.cluster.actions import in_pod
+from torchgang.commands.shared.table import print_within
+
+
+def test_what_does_not_fit_goes_below_its_row_and_nothing_is_lost(capsys):
+    columns = ["RUN", "STATE", *(f"FIGURE-{number}" for number in range(20)), "METRICS"]
+    full = {name: f"value{number}" for number, name in enumerate(columns)} | {"METRICS": "a=1 " * 50 + "\x1b[2J[red]"}
+    print_within(120, columns, [full, {"RUN": "r" * 63, "STATE": "Queued"}], least=2)
+    header, *lines = (printed := capsys.readouterr().out).splitlines()
+    assert max(map(len, [header, *lines])) <= 120 and "\x1b" not in printed and "[red]" in printed
+    assert all(
+        full[name] in lines[0] if name in header.split() else f"{name.lower()}: {full[name]}" in printed
+        for name in columns[:-1]
+    )
+    assert lines[-1].split()[:3] == ["r" * 63, "Queued", "-"]
+
+
+def test_packages_stay_while_a_revision_that_may_need_them_does(tmp_path, capsys):
+    def unused(*revisions):
+        in_pod.unused_packages(tmp_path, *revisions)
+        return [json.loads(line)[0] for line in capsys.readouterr().out.splitlines()]
+
+    marks = [".packages/a/used-by-x", ".packages/a/used-by-y", ".packages/old/1.tar", "run/.packages/b/used-by-y"]
+    write_files(tmp_path, dict.fromkeys(marks, ""))
+    assert unused() == [".packages/a", ".packages/old", "run/.packages/b"]
+    assert unused("x") == [".packages/old", "run/.packages/b"]
+    assert unused("y", "one that has left no mark") == []
