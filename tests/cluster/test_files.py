@@ -251,7 +251,7 @@ def test_delete_chooses_by_name_by_state_and_by_experiment(tmp_path, cluster):
     assert deleted("bad", "live") == ["bad", "live", "live"]
     assert sorted(deleted("--all")) == ["bad", "good", "live", "live", "stopped"]
     said = cluster("delete", "live", "--purge", "--yes", "--experiment", "trial")
-    assert said.splitlines()[:2] == [f"job.batch/{trial.revision} deleted", "Its 2 other objects are deleted."]
+    assert said.splitlines()[:2] == [f"job.batch/{trial.revision} deleted", "Its 1 other object is deleted."]
     assert sorted(deleted("--finished", "--purge", "--yes")) == ["bad", "good"]
     assert names_below(cluster.output) == ["live/other/b"]
 

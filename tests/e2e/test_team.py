@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import subprocess
 import sys
 
@@ -175,7 +176,16 @@ def rules_file(directory):
     return directory / "rules.yaml"
 
 
-def test_prometheus_finds_the_pods_as_the_monitor_would_and_a_stall_fires(space, tmp_path):
+def discovered(pod):
+    """Debian's Prometheus has no discovery of pods. This is what that gives."""
+    (port,) = pod["spec"]["containers"][0]["ports"]
+    facts = {f"pod_label_{re.sub('[^a-z]', '_', key)}": value for key, value in pod["metadata"]["labels"].items()}
+    facts |= {"pod_container_port_name": port["name"], "namespace": pod["metadata"]["namespace"]}
+    labels = {f"__meta_kubernetes_{name}": value for name, value in facts.items()}
+    return {"targets": [f"{pod['status']['podIP']}:{port['containerPort']}"], "labels": labels}
+
+
+def test_prometheus_scrapes_the_pods_as_the_monitor_would_and_a_stall_fires(space, tmp_path):
     def ask(query):
         done = space.lab.run("promtool", "query", "instant", "-o", "json", "http://127.0.0.1:19090", query, check=False)
         return json.loads(done.stdout or "[]")
@@ -189,17 +199,18 @@ def test_prometheus_finds_the_pods_as_the_monitor_would_and_a_stall_fires(space,
         {"source_labels": ["__meta_kubernetes_pod_container_port_name"], "regex": endpoint["port"], "action": "keep"}
     ]
     rules += [{"source_labels": ["__meta_kubernetes_namespace"], "target_label": "namespace"}]
-    pods = {"role": "pod", "kubeconfig_file": str(space.lab.kubeconfig), "namespaces": {"names": [space.name]}}
+    file = write_run(tmp_path, "hangs", "import time; time.sleep(600)", metrics={}, launcher={"stallSeconds": 3})
+    space.apply(rendered(file))
+    wait_until(lambda: [pod["status"]["phase"] for pod in space.get("pods")] == ["Running"] * 2, "the pods", pause=1)
+    pods = list(map(discovered, space.get("pods")))
     config = {
         "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
         "rule_files": [str(rules_file(tmp_path))],
-        "scrape_configs": [{"job_name": "pods", "kubernetes_sd_configs": [pods], "relabel_configs": rules}],
+        "scrape_configs": [{"job_name": "pods", "static_configs": pods, "relabel_configs": rules}],
     }
     write_files(tmp_path, {"prometheus.yaml": json.dumps(config)})
     flags = f"--config.file={tmp_path}/prometheus.yaml", f"--storage.tsdb.path={tmp_path}/tsdb"
     with beside(space.lab, "prometheus", *flags, "--web.listen-address=127.0.0.1:19090"):
-        file = write_run(tmp_path, "hangs", "import time; time.sleep(600)", metrics={}, launcher={"stallSeconds": 3})
-        space.apply(rendered(file))
         (alert,) = wait_until(lambda: ask('ALERTS{alertstate="firing"}'), "an alert", pause=2)
         assert (
             alert["metric"].items()

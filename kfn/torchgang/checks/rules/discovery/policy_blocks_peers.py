@@ -16,7 +16,11 @@ _EPHEMERAL = (32768, 60999)  # Linux's default
 
 def check_gang(target: Target) -> Iterator[Fault]:
     groups = [group for group in target.groups if group.role == "worker" and not group.pod.get("hostNetwork")]
-    if target.gang.partial or not target.trains_together or sum(group.size for group in groups) < 2:
+    if (
+        target.gang.partial
+        or not (target.trains_together or target.supervised)
+        or sum(group.size for group in groups) < 2
+    ):
         return
     labels = groups[0].labels(0)
     policies = [each for each in beside(target, POLICY) if _selects(mapping(each, "spec", "podSelector"), labels)]
