@@ -14,6 +14,7 @@ WIDTH = 64 if KIND == "small" else 2500
 def build() -> torch.nn.Module:
     if KIND == "small":
         return torch.nn.Sequential(torch.nn.Linear(64, 256), torch.nn.ReLU(), torch.nn.Linear(256, 64))
+    torch.manual_seed(0)  # a frozen base model is the same at every start
     # A layer has 25 MB, and AdamW twice as much again.
     layers = [torch.nn.Linear(WIDTH, WIDTH) for _ in range(SCALE * (24 if KIND == "frozen" else 8))]
     for layer in layers:

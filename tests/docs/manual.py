@@ -36,6 +36,7 @@ def lay_out_project(directory, run):
     job = (ROOT / "tests/checks/clean/job.yaml").read_text()
     files = {
         "run.yaml": run,
+        "team.yaml": next(text for text in blocks("yaml") if text.startswith("# team.yaml")),
         "kustomization.yaml": "{resources: [overlays/gke], transformers: [run.yaml]}",
         "src/train.py": "import torchgang_loop; print(torchgang_loop.params())",
         "src/main.py": "",

@@ -38,7 +38,7 @@ class Places:
         self.memory = PodMemory(Path(os.environ[contract.SNAPSHOT_DIR])) if has_memory else None
         self._relative = os.path.relpath(place, Path(os.environ.get(contract.OUTPUT_DIR, ".")).resolve())
 
-    def load_newest(self, load: Callable[[Saved], T], *, marks: bool = True) -> T | None:
+    def load_newest(self, load: Callable[[Saved], T], *, marks: bool = True, says: bool = True) -> T | None:
         """What `load` makes of the newest one on which it does not raise Damaged."""
         listed = self.control.gather(checkpoints.committed(self.directory) if self.control.rank == 0 else [])[0]
         snapshot = self._snapshot()
@@ -48,7 +48,8 @@ class Places:
             if snapshot and (manifest or not name) and snapshot.manifest.step >= self.saved_step:
                 try:
                     loaded = load(snapshot)
-                    self.control.say(f"the snapshot of step {snapshot.manifest.step} came from the pods' memory")
+                    if says:
+                        self.control.say(f"the snapshot of step {snapshot.manifest.step} came from the pods' memory")
                     return loaded
                 except Damaged as fault:
                     self.control.say(

@@ -50,7 +50,7 @@ class Attachment:
         self.control, self.progress, self._is_asked_for = control, ProgressFile(0, 0), is_asked_for
         self.saver = Saver(directory, control, self.progress.beat)
         self.vote = Vote(self.saver)
-        self.newest: Manifest | None = self.saver.load_newest(lambda saved: saved.manifest)
+        self.newest: Manifest | None = self.saver.load_newest(lambda saved: saved.manifest, says=False)
         self.state: State | None = None
         self.own, self.fits_only_its_size = RankValues(control.rank), False
 
