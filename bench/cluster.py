@@ -114,6 +114,7 @@ def evict_from_a_large_model(space: Any, scratch: Path) -> bool:
     wait_until(lambda: run.record.trains_on(PODS, after=began + 10), "the replacement", seconds=400, pause=3)
     pauses, lost, log = run.record.pauses(began, time.time()), run.record.repeated(), space.logs()
     print(f"With 600 MB in pods of 4Gi: {' + '.join(f'{each:.1f}' for each in pauses)} s; {lost} steps lost.")
+    print(*(line for line in log.splitlines() if "warning" in line or "came from" in line), sep="\n")
     return log.count("came from the pods' memory") == 2 and "warning" not in log and not lost
 
 

@@ -41,8 +41,11 @@ class StepRecord:
     def pauses(self, since: float, until: float) -> list[float]:
         """Each gap of over two steps' time at its size, less one's. Steps that are trained again are part of it."""
         gaps = [(b, b.ended_at - a.ended_at) for a, b in itertools.pairwise(self.counted())]
-        sizes = {step.ranks for step, _ in gaps}
-        usual = {size: statistics.median_low(gap for step, gap in gaps if step.ranks == size) for size in sizes}
+        by_size = {size: [gap for step, gap in gaps if step.ranks == size] for size in {step.ranks for step, _ in gaps}}
+        # Of a size that took few steps, the median may be a pause itself.
+        usual = {
+            size: statistics.median_low(own) if len(own) > 4 else self.step_seconds() for size, own in by_size.items()
+        }
         late = ((gap, usual[step.ranks]) for step, gap in gaps if since < step.ended_at <= until)
         return [gap - each for gap, each in late if gap > 2 * each]
 

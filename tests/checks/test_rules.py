@@ -417,6 +417,8 @@ CASES = {
     "two values of mpirun as one": ("mpijob", [("btl, tcp", "btl tcp")], "launch-flag-invalid"),
     "a flag of mpirun with its value": ("mpijob", [("-x, PATH", "-x PATH")], "launch-flag-invalid"),
     "a value of mpirun with a space": ("mpijob", [("btl, tcp", "plm_rsh_args, -p 22")], ""),
+    "a variable with a space": ("mpijob", [("-x, PATH", "-genv, ARGS, -o Attempts=10")], ""),
+    "an argument of the program": ("mpijob", [("./train]", "./train, --extra, --lr 3, last]")], ""),
     "a flavor's taint": ("job", [flavor(TAINT)], "no-flavor-fits"),
     "a taint that the flavor tolerates": ("job", [flavor(f"{TAINT}, tolerations: [{{key: a, operator: Exists}}]")], ""),
     "a ClusterQueue in the label": ("job", [("queue-name: team", "queue-name: shared")], "reference-out-of-reach?"),

@@ -121,3 +121,8 @@ def test_a_proof_that_fails_says_so(news, topic, state, words):
     facts = {"save_seconds": 100, "waits_at": 20, "waited_until": 0, "resumed_by": 9} | news
     found = verdicts(facts, facts, is_apart=True)
     assert any((each.topic, each.state) == (topic, state) and words in each.message for each in found)
+
+
+def test_a_run_that_lost_a_pod_before_it_had_measured_proves_nothing():
+    facts = {"has_same_bits": True, "resumed_at": 0, "resumed_by": 9}
+    assert [each.state for each in verdicts(facts, facts, is_apart=True)] == ["unchecked"]

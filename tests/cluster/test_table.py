@@ -1,10 +1,12 @@
 """The table of `status`, and the packages that `rm --unused-packages` chooses."""
 
-import json
+from types import SimpleNamespace
 
-from tests.function.runs import write_files
-from torchgang.cluster.actions import in_pod
+import pytest
+
+from torchgang.cluster.actions.in_use import unused_packages
 from torchgang.commands.shared.table import print_within
+from torchgang.errors import InputError
 
 
 def test_what_does_not_fit_goes_below_its_row_and_nothing_is_lost(capsys):
@@ -20,13 +22,13 @@ def test_what_does_not_fit_goes_below_its_row_and_nothing_is_lost(capsys):
     assert lines[-1].split()[:3] == ["r" * 63, "Queued", "-"]
 
 
-def test_packages_stay_while_a_revision_that_may_need_them_does(tmp_path, capsys):
-    def unused(*revisions):
-        in_pod.unused_packages(tmp_path, *revisions)
-        return [json.loads(line)[0] for line in capsys.readouterr().out.splitlines()]
+def test_packages_stay_while_a_revision_that_may_need_them_does():
+    def unused(*names, is_over=True):
+        revisions = [SimpleNamespace(name=each, variable=bool, has_succeeded=False, is_over=is_over) for each in names]
+        return unused_packages(revisions, {".packages/a": ["x", "y"], ".packages/old": [], "run/.packages/b": ["y"]})
 
-    marks = [".packages/a/used-by-x", ".packages/a/used-by-y", ".packages/old/1.tar", "run/.packages/b/used-by-y"]
-    write_files(tmp_path, dict.fromkeys(marks, ""))
+    with pytest.raises(InputError, match="queued has not yet said"):
+        unused("queued", is_over=False)
     assert unused() == [".packages/a", ".packages/old", "run/.packages/b"]
     assert unused("x") == [".packages/old", "run/.packages/b"]
     assert unused("y", "one that has left no mark") == []

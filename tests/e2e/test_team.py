@@ -22,6 +22,8 @@ TEAM = f"""{HEADER}spec:
 """
 HELD = """cat /proc/1/environ; env; echo "from $TORCHGANG_INIT_FROM"
 while [ -e "$TORCHGANG_DATA_DIR/hold" ]; do sleep 0.2; done"""
+NFS = {"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "nfs-csi"}}
+NFS["provisioner"] = "nfs.csi.k8s.io"
 MONITORING = ROOT / "components/monitoring"
 
 
@@ -143,16 +145,7 @@ def test_the_doctor_trains_through_a_stopped_pod_and_leaves_nothing(space, tmp_p
         return {each["metadata"]["name"] for each in found if "deletionTimestamp" not in each["metadata"]}
 
     space.provide(text := rendered(write_run(tmp_path, "any", "", platform="onprem")))
-    space.lab.apply(
-        [
-            {
-                "apiVersion": "storage.k8s.io/v1",
-                "kind": "StorageClass",
-                "metadata": {"name": "nfs-csi"},
-                "provisioner": "nfs.csi.k8s.io",
-            }
-        ]
-    )
+    space.lab.apply([NFS])
     space.kubectl(
         "apply",
         "--filename=-",
@@ -161,7 +154,10 @@ def test_the_doctor_trains_through_a_stopped_pod_and_leaves_nothing(space, tmp_p
         ),
     )
     before, small = everything(), ("--set=gpu.count=0", "--set=resources.requests={cpu: 10m, memory: 64Mi}")
-    done = User(space)("doctor", "--train", *small, "-o", "json")
+    write_files(
+        tmp_path, {"team.yaml": f"{HEADER}spec: {{code: {{exclude: [a]}}, resume: {{checkpoint: b}}, minNodes: 1}}"}
+    )
+    done = User(space)("doctor", "--train", *small, "--extends", tmp_path / "team.yaml", "-o", "json")
     print(done.stderr)
     report = json.loads(done.stdout)
     said = {each["topic"]: each["message"] for each in report["checks"] if each["state"] == "ok"}
@@ -169,6 +165,23 @@ def test_the_doctor_trains_through_a_stopped_pod_and_leaves_nothing(space, tmp_p
     assert "gloo over TCP, between node1 and node2" in said["network"] and "No step was lost" in said["recovery"]
     assert said.keys() >= {"volume", "lease", "bits"}
     assert everything() == before and list(space.output.iterdir()) == []
+
+
+def test_a_proof_that_fails_shows_why_and_takes_its_own_pvc_away(space, tmp_path):
+    def claims():
+        return [each for each in space.get("persistentvolumeclaims") if "deletionTimestamp" not in each["metadata"]]
+
+    space.provide(rendered(write_run(tmp_path, "any", "")))
+    space.lab.apply([NFS])
+    # The nodes offer GPUs that are not there.
+    with User(space).start("doctor", "--train", "--set=resources.requests={cpu: 10m, memory: 64Mi}") as doctor:
+        space.provide(json.dumps(wait_until(claims, "its PVC", pause=1)[0]))
+        out, err = doctor.communicate(timeout=300)
+    assert doctor.returncode == 1 and "1 GPU each" in err and "a new PVC" in err and "The run's log ends" in err, (
+        out + err
+    )
+    assert re.search("(?m)^missing +training .* did not finish", out)
+    assert claims() == space.get("jobs") == []
 
 
 def rules_file(directory):

@@ -60,6 +60,30 @@ def test_a_stall_is_told_once_and_a_stop_is_not(tmp_path, hook):
     assert post["text"].startswith("The run run in lab has stalled: no worker has made progress")
 
 
+def test_groups_that_are_jobs_of_their_own_tell_once_and_again_when_submitted_anew(tmp_path, hook):
+    with pods_for(tmp_path, "exit(78)", f"{hook}200", 2) as pods:
+        for attempt in (1, 2):
+            for group in (0, 1):
+                pods.start(group, PET_NODE_RANK=0, TORCHGANG_FIRST_POD=group, TORCHGANG_JOB_UID=f"{attempt}-{group}")
+            assert (pods.wait(), len(posts(tmp_path))) == ([78, 78], attempt)
+
+
+def test_only_the_fault_of_a_node_that_fails_the_job_is_told(tmp_path, hook):
+    script = "raise RuntimeError('CUDA error: uncorrectable ECC error encountered')"
+    with pods_for(tmp_path, script, f"{hook}200", 1, TORCHGANG_MOST_INDEX_FAILURES=3) as pods:
+        for failures, told in ((2, []), (3, ["node-fault"])):
+            assert pods.start(TORCHGANG_INDEX_FAILURES=failures).wait() == [1]
+            assert [post["reason"] for post in posts(tmp_path)] == told
+
+
+def test_a_restart_for_a_stall_is_one_stall(tmp_path, hook):
+    script = "import os, time; time.sleep(600 if os.environ['TORCHGANG_GENERATION'] == '1' else 0.5)"
+    stalls = {"TORCHGANG_STALL_SECONDS": 2, "TORCHGANG_STALL_ACTION": "restart"}
+    with pods_for(tmp_path, script, f"{hook}200", 2, **stalls) as pods:
+        assert pods.start(TORCHGANG_MAX_RESTARTS=3).wait() == [0, 0]
+    assert [post["state"] for post in posts(tmp_path)] == ["stalled", "finished"]
+
+
 def test_a_mistake_in_the_settings_is_told_by_the_first_pod(tmp_path, hook):
     with pods_for(tmp_path, "", f"{hook}200", TORCHGANG_STALL_ACTION="shout") as pods:
         assert pods.start().wait() == [78, 78, 78]

@@ -117,7 +117,7 @@ def _run(command: list[str], log: Log, notifier: Notifier, life: contextlib.Exit
         templates = variables_of(experiment, dict(os.environ))
         if settings.framework != "pytorch":
             templates.pop(contract.SNAPSHOT_DIR, None)
-        secret = secret_of(experiment, settings.job) if templates.get(contract.SNAPSHOT_DIR) else b""
+        secret = secret_of(experiment, settings.revision) if templates.get(contract.SNAPSHOT_DIR) else b""
     prepare_network(templates, log)
 
     env = fill_at_start(settings, templates, params)
@@ -134,7 +134,8 @@ def _run(command: list[str], log: Log, notifier: Notifier, life: contextlib.Exit
     loop = EventLoop()
     results = Results(settings, env, lambda: unpack_source(dict(env)), log)
     store = Store(settings, experiment, env, secret, log) if secret else None
-    agent = Agent(settings, experiment, runner, results, store, Narrator(log, recorder), loop, starts.end)
+    narrator = Narrator(log, recorder, notifier.tell_of_stall)
+    agent = Agent(settings, experiment, runner, results, store, narrator, loop, starts.end)
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: agent.post(Signalled))
     signal.signal(STACKS_SIGNAL, lambda *_: agent.post(StacksAsked))

@@ -9,7 +9,6 @@ import time
 from collections.abc import Iterator
 from http import server
 
-from torchgang_runtime.events import Reason
 from torchgang_runtime.log import Log
 
 from .agent import Agent
@@ -70,7 +69,7 @@ class MetricsServer:
         # A new pod knows the run's count only once it has joined.
         restarts = event.restarts if event.generation or event.restarts else None
         for name, kind, meaning, value in (
-            ("stalled", "gauge", "1 while no worker makes progress.", int(event.cause.reason == Reason.STALLED)),
+            ("stalled", "gauge", "1 while no worker makes progress.", int(bool(agent and agent.narrator.stall))),
             ("restarts_total", "counter", "The times that the workers were started again.", restarts),
             ("step", "gauge", "The step that the run has reached.", progress.step if progress else None),
             ("planned_steps", "gauge", "The step at which it ends.", progress.total or None),

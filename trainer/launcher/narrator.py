@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from torchgang_gang.agent_state import AgentState
 from torchgang_gang.protocol import Action, Phase
@@ -23,8 +24,9 @@ def _describe(progress: Progress) -> str:
 
 
 class Narrator:
-    def __init__(self, log: Log, recorder: Recorder) -> None:
-        self._log, self._recorder = log, recorder
+    def __init__(self, log: Log, recorder: Recorder, on_stall: Callable[[Cause], None] = lambda _: None) -> None:
+        self._log, self._recorder, self._on_stall = log, recorder, on_stall
+        self._why_started = self.stall = Cause()
         self._progress = Progress()
         self._restarts = 0
         self._membership = Membership()
@@ -61,6 +63,7 @@ class Narrator:
             self._waiting(state, dial_problem)
         else:
             self._idle_since = math.nan
+        self._note_stall(state)
 
     def status(self, state: AgentState) -> Event:
         """The part of an event that does not depend on what has happened."""
@@ -84,6 +87,14 @@ class Narrator:
             membership=self._membership,
         )
         return self._recorder.complete(status)
+
+    def _note_stall(self, state: AgentState) -> None:
+        """A generation that began because of one has that as its cause too, until it has passed the step."""
+        causes = (state.stop, self._trouble) if state.report.phase is Phase.RUNNING else ()
+        stall = next((each for each in causes if each.reason == Reason.STALLED and each != self._why_started), Cause())
+        if stall and not self.stall and state.assignment.node_rank == 0:
+            self._on_stall(stall)
+        self.stall = stall
 
     def _say_what_is_lost(self, before: AgentState, state: AgentState) -> None:
         own, last = state.report.progress, self._progress
@@ -115,6 +126,7 @@ class Narrator:
     def _started(self, state: AgentState) -> None:
         assert state.command
         self._trouble, self._stacks_round, self._stragglers = state.command.cause, 0, ()
+        self._why_started = state.command.cause
         self._rate, self._said_at, self._emitted_at = 0.0, None, -math.inf
         self._stepped_at = math.inf  # the wait between two generations is no step
         if self._trouble:

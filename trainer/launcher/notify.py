@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import os
 import threading
@@ -11,7 +12,7 @@ from pathlib import Path
 
 from torchgang_gang import exits
 from torchgang_runtime import contract, volume
-from torchgang_runtime.events import Cause, Event, Reason
+from torchgang_runtime.events import Cause, Event
 from torchgang_runtime.lease import GENERATIONS_DIR, Kind
 from torchgang_runtime.log import Log
 
@@ -31,12 +32,16 @@ class Notifier:
 
             # Or a worker, which is the same user, could read it in /proc.
             ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
-            log.on_event = self._tell_of_stall
         elif contract.is_set(contract.NOTIFY):
             log.say("warning: nobody will be notified: the Secret that `notify` names is missing, or has no key url")
 
     def tell_of_end(self, ending: exits.Ending) -> None:
-        if ending.status in (contract.EXIT_GAVE_UP, contract.EXIT_WRONG_SETTINGS):
+        is_last_try = os.environ.get(contract.INDEX_FAILURES, "") == os.environ.get(contract.MOST_INDEX_FAILURES)
+        if ending.status in (
+            contract.EXIT_GAVE_UP,
+            contract.EXIT_WRONG_SETTINGS,
+            *[contract.EXIT_NODE_FAULT] * is_last_try,
+        ):
             self._begin("failed", "failed", ending.cause)
         elif ending == exits.FINISHED:
             self._begin("finished", "finished", ending.cause)
@@ -48,11 +53,8 @@ class Notifier:
         if any(post.is_alive() for post in self._posts.values()):
             self._log.say("warning: the webhook has not answered in time")
 
-    def _tell_of_stall(self, event: Event) -> None:
-        # The pods' steps may differ by one, so only rank 0's counts. Under MPI no pod knows its ranks.
-        is_head = 0 in event.ranks if event.ranks else not event.pod and not event.membership
-        if event.cause.reason == Reason.STALLED and event.kind in ("status", "stopping") and is_head:
-            self._begin(f"stalled-{event.progress.step}", "stalled", event.cause)
+    def tell_of_stall(self, cause: Cause) -> None:
+        self._begin(f"stalled-{self._log.status.progress.step}", "stalled", cause)
 
     def _begin(self, occasion: str, state: str, cause: Cause) -> None:
         if self._url and occasion not in self._posts:
@@ -67,13 +69,20 @@ class Notifier:
 
 def _is_first(occasion: str, event: Event) -> bool:
     """Where the volume cannot decide, pod 0 is."""
-    answers = [not event.pod and os.environ.get("PET_NODE_RANK", "0") == os.environ.get(contract.FIRST_POD, "0") == "0"]
-    job = os.environ.get(contract.JOB_UID) or os.environ.get(contract.REVISION, "")
+    revision, group = os.environ.get(contract.REVISION, ""), contract.setting(contract.FIRST_POD)
+    answers = [os.environ.get("PET_NODE_RANK", "0") == group == "0"]
+    job = os.environ.get(contract.JOB_UID, "")
 
     def ask() -> None:
+        """Each node group may be a Job of its own, and a revision that is submitted again has new ones."""
         with contextlib.suppress(OSError):
-            path = Path(event.directory, GENERATIONS_DIR, Kind.TOLD.file(occasion, job))
-            answers.append(volume.create(path, os.urandom(8).hex().encode()))
+            for number in itertools.count():
+                path = Path(event.directory, GENERATIONS_DIR, Kind.TOLD.file(f"{occasion}-{number}", revision))
+                is_first = volume.create(path, f"{group} {job} {os.urandom(8).hex()}".encode())
+                theirs = [] if is_first else path.read_text().split(" ")
+                if theirs[:1] != [group] or theirs[1:2] == [job]:
+                    answers.append(is_first)
+                    return
 
     if event.directory:
         (asking := threading.Thread(target=ask, daemon=True)).start()

@@ -47,9 +47,11 @@ def _find_source(experiment: Path, name: str) -> Path:
     return source
 
 
-def secret_of(experiment: Path, job: str) -> bytes:
-    """What a pod must know to be given snapshots, or to give any."""
-    files = (experiment / lease.GENERATIONS_DIR / lease.Kind.SECRET.file(number, job) for number in itertools.count())
+def secret_of(experiment: Path, revision: str) -> bytes:
+    """What a pod must know to be given snapshots, or to give any. Its node groups may be Jobs of their own."""
+    files = (
+        experiment / lease.GENERATIONS_DIR / lease.Kind.SECRET.file(number, revision) for number in itertools.count()
+    )
     return next(filter(None, (_agreed(file, 32) for file in files))).encode()
 
 

@@ -50,7 +50,7 @@ class Driver:
         self.seed, self.control, self.progress = seed, ControlGroup(), ProgressFile(0, 0)
         self.position, self.stream = Position(), Stream()
         self._saver = Saver(self.folder / "checkpoints", self.control, self.progress.beat)
-        self._vote, self._wanted = Vote(self._saver), Decision()
+        self._vote, self._wanted, self._is_asked = Vote(self._saver), Decision(), False
         self.state = State(state, {BATCHES: self.position, STREAM: self.stream}, bookkeeping, self._saver)
         wrappers = wrappers_of(state.values())
         self.data = data_parallel(group, self.state.objects, wrappers, self.state.shapes, self.control)
@@ -157,9 +157,10 @@ class Driver:
         self._wanted = wanted = Decision(
             decision.stop or self._wanted.stop, decision.save or is_asked or self._wanted.save
         )
+        self._is_asked = is_asked = is_asked or self._is_asked
         if not any(wanted) or self.control.largest(not self.state.gradients.can_be_saved())[0]:
             return
-        self._wanted = Decision()
+        self._wanted, self._is_asked = Decision(), False
         if self.step or not wanted.stop:
             self.reports.upload()
             occasion = Occasion.STOP if wanted.stop else Occasion.ASKED if is_asked else Occasion.TIMER

@@ -9,8 +9,8 @@
     T.leader-J  where to reach the leader of term T of the elastic Job J; created exclusively, which is the election
     N.status-K  how far N has got and what that has cost, as the pod with node rank K saw it
     gave-up-J   the Job J has given up, and starts no worker again even if its controller makes more pods
-    secret-J-K  what the pods of the Job J prove to each other that they can read. K rises past an empty one
-    told-J-W    a pod of the Job J has taken it on to tell the webhook of W
+    secret-J-K  what the pods of the revision J prove to each other that they can read. K rises past an empty one
+    told-J-W    a pod of the revision J has taken it on to tell the webhook of W
     id          the experiment's random name, for trackers
     finished    the experiment is complete, and its results are whole
 

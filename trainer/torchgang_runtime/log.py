@@ -7,7 +7,6 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Callable
 
 from . import events
 from .events import Event
@@ -22,7 +21,6 @@ class Log:
     def __init__(self) -> None:
         self.status = Event(events.VERSION, "started", "preparing")  # the last event
         self.files = LogFiles(self.say)
-        self.on_event: Callable[[Event], None] = lambda _: None
         self._lock = threading.Lock()
         self._open_line: bytes | None = None  # who has begun one
         self._since_event = 0
@@ -37,7 +35,6 @@ class Log:
     def emit(self, event: Event, message: str = "") -> None:
         self.status, self._since_event = event._replace(time=round(time.time(), 3)), 0
         self._said.put((f"torchgang: {message}\n" if message else "") + f"{events.as_line(self.status)}\n")
-        self.on_event(self.status)
 
     def relay(self, label: bytes, output: bytes) -> None:
         """Each line begins with `label`. This may block, and then holds the workers up as a pipe would."""

@@ -7,6 +7,7 @@ import functools
 import hashlib
 import os
 import re
+import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -160,7 +161,10 @@ def attachment_for(name: str) -> Attachment | None:
             raise
         say_left_alone(f"ranks that gloo cannot connect ({error!s:.100})")
         return None
-    return Attachment(_directory_for(name, control), control, is_asked_for=False)
+    attachment = Attachment(_directory_for(name, control), control, is_asked_for=False)
+    if (source := os.environ.get(contract.INIT_FROM)) and not attachment.newest and source not in " ".join(sys.argv):
+        control.say("warning: initFrom loads no weights into a Trainer. Give the script {{init_from}} as its model.")
+    return attachment
 
 
 def _directory_for(name: str, control: ControlGroup) -> Path:

@@ -5,14 +5,15 @@ from collections.abc import Collection, Sequence
 from torchgang.checks.model.context import Context, Index, Target, describe
 from torchgang.errors import Finding
 from torchgang.kube.catalog import Catalog, Kind
-from torchgang.kube.objects import Object
+from torchgang.kube.objects import Object, kind_of, name_of
 from torchgang.workloads import read_gangs
 
-from .engine import silenced
+from .engine import IGNORE, silenced
 from .rules import RULES
 from .unknown import UNKNOWN
 
 _REFUSAL = "namespace-refuses-pods"
+_UNLESS = f" If a webhook sets it, annotate the Run with `{IGNORE}: {_REFUSAL}`."
 # The others only make a run wait, and an administrator may be about to put them right.
 _RULES = (_REFUSAL, "over-quota", "flavor-missing", "no-flavor-fits", "resource-not-covered", "policy-blocks-peers")
 
@@ -21,7 +22,9 @@ def check_beside(
     objects: Sequence[Object], live: Sequence[Object], complete: Collection[Kind], place: str
 ) -> list[Finding]:
     """`complete` are the kinds that could be read."""
-    everything = [_in_no_namespace(each) for each in (*objects, *live)]
+    own = {(kind_of(each), name_of(each)) for each in objects}
+    kept = (each for each in live if (kind_of(each), name_of(each)) not in own)
+    everything = [_in_no_namespace(each) for each in (*objects, *kept)]
     context = Context(Catalog(everything), Index(), under_gitops=False, complete=complete)
     findings = {}
     for gang in read_gangs(everything[: len(objects)], uid=UNKNOWN):
@@ -33,7 +36,7 @@ def check_beside(
                     rule=rule.name,
                     severity=fault.severity if rule.name == _REFUSAL else "warning",
                     message=fault.message,
-                    fix=fault.fix,
+                    fix=fault.fix + _UNLESS * (rule.name == _REFUSAL),
                     file=place,
                     resource=describe(gang.manifest),
                 )

@@ -70,7 +70,7 @@ def command(
         return
     plan = deletion.plan(kubectl, everything, doomed, old=old, purge=purge, experiment=experiment, pvc=pvc)
     if runs and not any_owner:
-        refuse_if_anothers(kubectl, (each for own in plan.doomed.values() for each in own), "delete")
+        refuse_if_anothers(kubectl, (each for own in doomed.values() for each in own), "delete")
     if purge and not yes:
         what = ", ".join(plan.directories.values())
         click.confirm(f"Remove every checkpoint and result of {what}?", abort=True, err=True)

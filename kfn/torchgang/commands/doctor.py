@@ -8,7 +8,8 @@ from pathlib import Path
 import click
 
 from torchgang import package
-from torchgang.cluster.model.surroundings import platform_of, readable
+from torchgang.cluster.actions.submit import in_own_namespace
+from torchgang.cluster.model.surroundings import CLOUDS, platform_of, readable
 from torchgang.commands.shared.cluster_options import say, with_kubectl
 from torchgang.commands.shared.options import extends_option, set_option
 from torchgang.commands.shared.terminal import output_option, paint, printable
@@ -26,6 +27,11 @@ from torchgang.run.document import Document
 from torchgang.run.extends import inherit
 from torchgang.run.overrides import apply_override
 
+# Of a team's defaults, only where and as whom a run trains counts.
+_NOT_FOR_IT = (
+    *("code", "command", "args", "workingDir", "params", "sweep", "requirements", "resume", "initFrom", "experiment"),
+    *("reopen", "minNodes", "spares", "groups", "framework", "mpi", "notify", "suspend", "launcher"),
+)
 _COLOURS = {"ok": "green", "warning": "yellow", "missing": "red", "unchecked": "yellow"}
 
 
@@ -60,21 +66,23 @@ def command(
         return made
 
     def render(settings: Sequence[str]) -> list[Manifest]:
-        made = document([f"platform={chosen}", *settings])
-        return render_document(made, [], Path(), Request(sends_code=True, finished={}))
+        own = [*(f"{field}=null" for field in _NOT_FOR_IT), "nodes=2", f"metadata.namespace={kubectl.namespace}"]
+        made = document([f"platform={chosen}", *own, *settings])
+        return render_document(made, [], Path(), Request(sends_code=True))
 
     def show(verdicts: Iterable[Verdict]) -> None:
         for verdict in (each for each in verdicts if each not in report):
             report.append(verdict)
             click.echo(_as_text(verdict), err=output == "json")
 
+    kubectl = in_own_namespace(kubectl, [written := document([]).value])
     nodes = readable(kubectl, "nodes")
-    found, given = platform_of(kubectl, nodes), platform or document([]).value["spec"].get("platform")
+    found, given = platform_of(kubectl, nodes), platform or written["spec"].get("platform")
     chosen = str(given or found or package.DEFAULT_PLATFORM)
     show([_of_platform(given, found)])
-    show(survey(kubectl, chosen, nodes, render(["nodes=2", "minNodes=null", "spares=null", "groups=null"])))
+    show(survey(kubectl, chosen, nodes, render([])))
     if train and all(each.state != "missing" for each in report):
-        say((proof := Proof(kubectl, render, say)).describe())
+        say((proof := Proof(kubectl, render, say, None if chosen in CLOUDS else nodes)).describe())
         if not yes and sys.stdin.isatty():
             click.confirm("Go on?", abort=True, err=True)
         with contextlib.closing(proof.run()) as verdicts:

@@ -2,8 +2,8 @@ import sys
 
 import click
 
+from torchgang.cluster.actions import in_use
 from torchgang.cluster.actions.files import open_volume
-from torchgang.cluster.actions.in_use import refuse_if_in_use
 from torchgang.cluster.model.revisions import all_revisions
 from torchgang.commands.shared.cluster_options import say, with_kubectl
 from torchgang.commands.shared.terminal import printable
@@ -11,7 +11,6 @@ from torchgang.commands.shared.volume_options import VolumeChoice, on_one_volume
 from torchgang.errors import InputError
 from torchgang.format import counted, file_size
 from torchgang.programs.kubectl import Kubectl
-from torchgang_runtime import contract
 
 
 @click.command("rm", short_help="Remove files from a volume.")
@@ -44,14 +43,14 @@ def command(kubectl: Kubectl, volumes: VolumeChoice, paths: tuple[str, ...], unu
         raise InputError("these runs have different output volumes. Take one at a time.")
     with open_volume(kubectl, volume, volumes.image, writes=True) as files:
         real = [found.real for found in files.require(*(place.path for place in places))]
-        refuse_if_in_use(kubectl, all_revisions(kubectl), volume, real)
+        in_use.refuse_if_in_use(kubectl, all_revisions(kubectl), volume, real)
         if not yes:
             for place in places:
                 count, size = files.measure(place.path)
                 say(f"{printable(str(place))}: {counted(count, 'file')}, {file_size(size)}")
             click.confirm("Remove for good?", abort=True, err=True)
             # The question may have stood for long.
-            refuse_if_in_use(kubectl, all_revisions(kubectl), volume, real)
+            in_use.refuse_if_in_use(kubectl, all_revisions(kubectl), volume, real)
         files.remove(*(place.path for place in places))
     for place in places:
         click.echo(f"{printable(str(place))} removed")
@@ -61,8 +60,7 @@ def _remove_unused_packages(kubectl: Kubectl, volumes: VolumeChoice) -> None:
     """It need not ask, since a run that lacks its packages installs them again."""
     kubectl, volume = volumes.find(kubectl, *on_one_volume(["output:"]))
     with open_volume(kubectl, volume, volumes.image, writes=True) as files:
-        needy = (each for each in all_revisions(kubectl) if each.variable(contract.REQUIREMENTS))
-        unused = files.unused_packages([each.name for each in needy if not each.has_succeeded])
+        unused = in_use.unused_packages(all_revisions(kubectl), files.packages())
         size = sum(files.measure(path)[1] for path in unused)
         files.remove(*unused)
     click.echo(f"{counted(len(unused), 'set')} of packages removed, {file_size(size)}")

@@ -124,7 +124,7 @@ def _print(
     width = max(WIDTH, shutil.get_terminal_size().columns) if sys.stdout.isatty() else WIDTH
     print_within(width, columns, rows, least=2 + by_namespace)
     if len(found) > 1 and (hours := sum(each.status.gpu_hours or 0 for each in found)):
-        click.echo(f"GPU-hours in all: {_hours(hours)}")
+        click.echo(f"GPU-hours of these revisions: {_hours(hours)}")
     for namespace, run in {
         (status.namespace, status.run): 0 for status, is_unread in found if is_unread and not is_named
     }:

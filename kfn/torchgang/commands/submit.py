@@ -108,9 +108,8 @@ def submit_objects(
     submit.dry_run(kubectl, plan)
     for warning in refusing_chmod(kubectl, plan.pvcs):
         say(f"warning: {warning}")
-    for source in (
-        submit.absent_sources(kubectl, say, objects) if not all(each.existing for each in plan.revisions) else ()
-    ):
+    is_new = not all(each.existing for each in plan.revisions)
+    for source in submit.absent_sources(kubectl, say, objects) if is_new else ():
         run = source.partition("/")[0]
         say(f"warning: initFrom names {source}, which is not on the volume. `{run}` alone would be its newest.")
     for pvc in plan.kept_pvcs:

@@ -108,8 +108,8 @@ def train(name: str, device: torch.device, on_step: Callable[[int], None]) -> st
     return hashlib.sha256(repr([each.tolist() for each in model.parameters()]).encode()).hexdigest()
 
 
-def main() -> None:
-    is_first_start, log = os.environ[contract.GENERATION] == "1", Path(tempfile.mkdtemp(), "nccl.log")
+def main(log: Path) -> None:
+    is_first_start = os.environ[contract.GENERATION] == "1"
     os.environ.update(NCCL_DEBUG="INFO", NCCL_DEBUG_FILE=str(log))
     # A GPU that does not work must fail the run, and not leave it to the CPU.
     on_gpu = torchgang_loop.params()["gpus"] > 0
@@ -136,4 +136,8 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    (nccl_log := Path(tempfile.mkdtemp(), "nccl.log")).touch()
+    try:
+        main(nccl_log)
+    finally:  # they name the cause of a failure, and PyTorch's error does not
+        print(*(line for line in nccl_log.read_text(errors="replace").splitlines() if "NCCL WARN" in line), sep="\n")

@@ -1,5 +1,6 @@
 """A short run on the cluster's own nodes and volume, of which nothing is left afterwards."""
 
+import collections
 import contextlib
 import json
 import secrets
@@ -16,13 +17,15 @@ from torchgang.cluster.actions.logs import Logs
 from torchgang.cluster.diagnose.outcome import WaitExplainer, failure_of
 from torchgang.cluster.model.owners import whoami
 from torchgang.cluster.model.revisions import MARGIN_SECONDS, OWNER, all_revisions, find
+from torchgang.cluster.model.surroundings import STORAGE_CLASSES, readable
 from torchgang.errors import InputError
-from torchgang.format import counted, file_size
+from torchgang.format import counted, file_size, one_line
 from torchgang.kube import manifests
 from torchgang.kube.catalog import PVC
 from torchgang.kube.manifests import Manifest
-from torchgang.kube.objects import kind_of, name_of, text, texts
-from torchgang.kube.resources import gpus_of
+from torchgang.kube.node_matching import barring_taints, matches
+from torchgang.kube.objects import Object, kind_of, name_of, text, texts
+from torchgang.kube.resources import gpus_of, gpus_on
 from torchgang.programs.kubectl import Kubectl, reference
 
 from .verdict import Verdict
@@ -34,39 +37,31 @@ PREFIX = "doctor: "
 MOST_SECONDS = 1800  # a new node and a large image included
 BYTES_PER_PARAMETER = 12  # in fp32, with Adam
 _SCRIPTS = (Path(__file__).with_name("probe.py"), package.ROOT / "examples/bandwidth/src/all_reduce.py")
-_NOT_FOR_IT = (
-    "command",
-    "args",
-    "workingDir",
-    "reopen",
-    "sweep",
-    "requirements",
-    "resume",
-    "initFrom",
-    "experiment",
-    "minNodes",
-    "spares",
-    "groups",
-    "notify",
-    "suspend",
-    "framework",
-    "launcher.holdSeconds",
-)
 
 
 class Proof:
-    def __init__(self, kubectl: Kubectl, render: Renderer, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, kubectl: Kubectl, render: Renderer, say: Callable[[str], None], nodes: list[Object] | None
+    ) -> None:
+        """`nodes` are all that there will be, if that is known."""
         self._kubectl, self._say, self._name = kubectl, say, f"torchgang-doctor-{secrets.token_hex(3)}"
         usual = render([])
         revision = submit.revisions_in(usual)[0]
         output = text(volume_of(revision, "output").volume, "persistentVolumeClaim", "claimName")
         wanted = next((each for each in usual if kind_of(each) == PVC and name_of(each) == output), None)
         pvc = kubectl.get_named("persistentvolumeclaims", output)
-        self._is_apart = texts(pvc or wanted, "spec", "accessModes") != ["ReadWriteOnce"]
+        group = revision.pod_groups[0][1]
+        eligible = [
+            each
+            for each in nodes or ()
+            if matches(each, group.pod)
+            and not barring_taints(each, group.pod)
+            and gpus_on(each) >= gpus_of(group.container)
+        ]
+        self._is_apart = texts(pvc or wanted, "spec", "accessModes") != ["ReadWriteOnce"] and len(eligible) != 1
 
-        settings: dict[str, object] = dict.fromkeys(_NOT_FOR_IT)
-        settings |= {"metadata.name": self._name, "nodes": 2, "activeDeadlineSeconds": MOST_SECONDS}
-        settings["params"] = {"gpus": gpus_of(revision.pod_groups[0][1].container)}
+        settings: dict[str, object] = {"metadata.name": self._name, "activeDeadlineSeconds": MOST_SECONDS}
+        settings |= {"launcher.maxRestarts": 0, "params": {"gpus": gpus_of(group.container)}}
         # It reads no data.
         settings["storage.data"] = {"claimName": "unused"}
         settings["podPatch.spec.volumes"] = [{"name": "data", "persistentVolumeClaim": None, "emptyDir": {}}]
@@ -88,7 +83,8 @@ class Proof:
             settings["code"] = {"dir": directory, "entrypoint": _SCRIPTS[0].name}
             self._objects = render([f"{field}={json.dumps(value)}" for field, value in settings.items()])
         self._revision = submit.revisions_in(self._objects)[0]
-        self._made = [each for each in self._objects if each["kind"] in ("PersistentVolume", PVC[1]) and not pvc]
+        volumes = (each for each in self._objects if each["kind"] in ("PersistentVolume", PVC[1]) and not pvc)
+        self._made = [each for each in volumes if not kubectl.get_named(f"{each['kind'].lower()}s", name_of(each))]
 
     def describe(self) -> str:
         group = self._revision.pod_groups[0][1]
@@ -97,6 +93,9 @@ class Proof:
         for pvc in (each for each in self._made if kind_of(each) == PVC):
             size, kind = text(pvc, "spec", "resources", "requests", "storage"), text(pvc, "spec", "storageClassName")
             volume = f"a new PVC of {size} and {f'the class {kind}' if kind else 'the default class'}"
+            classes = readable(self._kubectl, STORAGE_CLASSES) or ()
+            if any((name_of(each), each.get("reclaimPolicy")) == (kind, "Retain") for each in classes):
+                volume += ", whose empty PersistentVolume that class retains until an administrator deletes it"
         return (
             f"The run {self._name} takes 2 pods with {counted(gpus, 'GPU') if gpus else 'no GPU'} each in the "
             f"namespace {self._kubectl.namespace}, for under five minutes once they have their nodes and "
@@ -108,13 +107,14 @@ class Proof:
         kubectl, facts = self._kubectl, dict[str, Any]()
         plan = submit.plan(kubectl, submit.noting(self._objects, OWNER, whoami(kubectl)))
         submit.dry_run(kubectl, plan)
-        has_begun = False
+        said: collections.deque[str] = collections.deque(maxlen=20)
         try:
             submit.carry_out(kubectl, plan)
             logs = Logs(kubectl, find(kubectl, self._name))
             with contextlib.closing(logs.follow(WaitExplainer(kubectl, self._say))) as lines:
                 for line in lines:
-                    has_begun, (_, is_ours, told) = True, line.text.partition(PREFIX)
+                    said.append(line.text)
+                    _, is_ours, told = line.text.partition(PREFIX)
                     news = json.loads(told) if is_ours and told.startswith("{") else {}
                     if "waits_at" in news and "waits_at" not in facts:
                         victim = [pod.name for pod in logs.pods if pod.is_active][-1]
@@ -122,19 +122,20 @@ class Proof:
                     facts |= news
                     yield from verdicts(news, facts, is_apart=self._is_apart)
             if failure := failure_of(kubectl, self._name, logs.revision, logs.pods):
+                self._say("\n".join(["The run's log ends:", *(f"  {one_line(each)}" for each in said)]))
                 yield Verdict("training", "missing", failure)
             elif "has_same_bits" not in facts:
                 yield Verdict("training", "unchecked", "The run has finished, but its log could not be read.")
         finally:
-            self._tidy(has_files=has_begun)
+            self._tidy(has_files=bool(said))
 
     def _tidy(self, *, has_files: bool) -> None:
-        kubectl, purges = self._kubectl, has_files and not any(name_of(each) == self._name for each in self._made)
+        kubectl = self._kubectl
         self._say(f"Removing {self._name}.")
         try:
             everything = all_revisions(kubectl)
             doomed = {self._name: [each for each in everything if each.run == self._name]}
-            plan = deletion.plan(kubectl, everything, doomed, old=False, purge=purges, experiment=None, pvc=None)
+            plan = deletion.plan(kubectl, everything, doomed, old=False, purge=has_files, experiment=None, pvc=None)
             deletion.carry_out(kubectl, plan)
             list(deletion.purge(kubectl, plan, None))
             kubectl.delete(self._made, seconds=MARGIN_SECONDS)
@@ -147,17 +148,16 @@ class Proof:
 def verdicts(news: dict[str, Any], facts: dict[str, Any], *, is_apart: bool) -> Iterator[Verdict]:
     """Of one line of the run's. `facts` are those of all the lines so far."""
     if "gigabits" in news:
-        where = (
-            f"between {' and '.join(news['nodes'])}" if is_apart else "on one node, since the volume serves only one"
-        )
+        where = f"between {' and '.join(news['nodes'])}" if is_apart else "on the one node that can serve"
         message = f"All-reduce runs at {news['gigabits']:.2f} Gbit/s over {', '.join(news['transports'])}, {where}."
         is_slow = any("Socket" in each for each in news["transports"])
         fix = "That is TCP. If the machines have a faster network, set `network: fast`." * is_slow
         yield Verdict("network", "ok", message, fix)
     if volume := news.get("volume"):
         yield from _of_volume(volume, news["save_seconds"])
-    if "has_same_bits" in news and "resumed_at" not in facts:
-        yield Verdict("recovery", "unchecked", "The run had finished before a pod was stopped.", "Try again.")
+    if "has_same_bits" in news and not facts.keys() >= {"waits_at", "resumed_at"}:
+        message = "The run lost a pod before it had measured all, or had finished before a pod was stopped."
+        yield Verdict("recovery", "unchecked", message, "Try again.")
     elif "has_same_bits" in news:
         pause, lost = facts["resumed_by"] - facts["waited_until"], facts["waits_at"] + 1 - facts["resumed_at"]
         message = f"A stopped pod paused the run for {pause:.0f} s, until its replacement trained."

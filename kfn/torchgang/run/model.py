@@ -311,7 +311,7 @@ class Spec(Block):
     experiment: LabelName | None = None
     """Pins the experiment, to go on from its checkpoint after a change of code, command, image or params."""
     reopen: bool = False
-    """With `experiment`: train on although it has finished, if the code, command, image or params have changed."""
+    """With `experiment`: train on although it has finished, if what it trains or its `env` has changed."""
     init_from: ExperimentPath | None = None
     """`RUN/EXPERIMENT`, whose newest checkpoint gives the first weights. `RUN` alone is its newest finished one."""
     attempt: int = Field(default=0, ge=0)
@@ -367,7 +367,7 @@ class Spec(Block):
     termination_grace_period_seconds: int | None = Field(default=None, ge=5, le=INT32)
     """The time to save after SIGTERM. The default is 120, or on spot the platform's own, which is also the limit."""
     checkpoints: Checkpoints = Field(default_factory=Checkpoints)
-    """For our trainer and `torchgang_loop`."""
+    """For our trainer, `torchgang_loop` and a framework's Trainer."""
     launcher: Launcher = Field(default_factory=Launcher)
     """How each pod's supervisor waits and retries."""
     notify: Notify | None = None

@@ -253,7 +253,7 @@ def _lightning(settings: dict[str, str], command: ShellCommand) -> Launch:
 
 
 def _mpirun(words: list[str], command: ShellCommand) -> Launch:
-    options, is_open, _ = _options(words, _MPI_SWITCHES.fullmatch, _MPI_PAIRS)
+    options, is_open, flags = _options(words, _MPI_SWITCHES.fullmatch, _MPI_PAIRS)
     placed = re.match(r"ppr:(\d+):node", options.get("map_by", ""))
     return Launch(
         tool="mpirun",
@@ -261,6 +261,7 @@ def _mpirun(words: list[str], command: ShellCommand) -> Launch:
         processes=options.get("npernode", options.get("N", placed[1] if placed else None)),
         over_ssh=True,
         options=options,
+        flags=flags,
         is_open=is_open,
         command=command,
     )

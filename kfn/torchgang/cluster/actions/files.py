@@ -95,8 +95,8 @@ class VolumeFiles:
     def runs(self) -> list[str]:
         return [name for (name,) in self._ask("runs")]
 
-    def unused_packages(self, revisions: Sequence[str]) -> list[str]:
-        return [path for (path,) in self._ask("unused_packages", *revisions)]
+    def packages(self) -> dict[str, list[str]]:
+        return dict(self._ask("packages"))
 
     def read(self, path: str) -> str:
         return str(next(iter(list(self._ask("read", path)))))

@@ -65,14 +65,10 @@ def runs(root: Path) -> None:
         _say(name)
 
 
-def unused_packages(root: Path, *revisions: str) -> None:
-    """A launcher marks each set that it uses. One with no mark may be that of a revision which has left none."""
-    homes = sorted(each for pattern in (".packages/*", "*/.packages/*") for each in root.glob(pattern))
-    users = {home: {mark.name.removeprefix("used-by-") for mark in home.glob("used-by-*")} for home in homes}
-    are_all_known = set(revisions) <= set().union(*users.values())
-    for home in homes:
-        if users[home].isdisjoint(revisions) and (users[home] or are_all_known):
-            _say(str(home.relative_to(root)))
+def packages(root: Path) -> None:
+    """Each set, with the revisions whose launchers have marked it."""
+    for home in sorted(each for pattern in (".packages/*", "*/.packages/*") for each in root.glob(pattern)):
+        _say(str(home.relative_to(root)), [mark.name.removeprefix("used-by-") for mark in home.glob("used-by-*")])
 
 
 def remove(root: Path, *names: str) -> None:

@@ -1,6 +1,6 @@
 """Refuses to remove what a run still needs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import PurePosixPath
 
 from torchgang.cluster.model.revisions import Revision
@@ -26,6 +26,18 @@ def refuse_if_in_use(kubectl: Kubectl, revisions: Iterable[Revision], volume: Ru
                     f"{volume.role}:{path} is in use by {revision.name}, so nothing was removed. "
                     f"Stop it first: `torchgang stop {revision.name}{kubectl.flags}`."
                 )
+
+
+def unused_packages(revisions: Iterable[Revision], users: Mapping[str, Collection[str]]) -> list[str]:
+    """`users` has the revisions that are known to use each set."""
+    needy = [each for each in revisions if each.variable(contract.REQUIREMENTS) and not each.has_succeeded]
+    unknown = [each for each in needy if not any(each.name in names for names in users.values())]
+    for revision in (each for each in unknown if not each.is_over):
+        raise InputError(
+            f"{revision.name} has not yet said which packages it uses. Try again when it trains or has ended."
+        )
+    # Earlier versions leave no mark.
+    return [path for path, names in users.items() if (names or not unknown) and all(e.name not in names for e in needy)]
 
 
 def _directories_of(revision: Revision) -> list[str]:

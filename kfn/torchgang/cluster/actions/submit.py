@@ -26,7 +26,7 @@ from torchgang_runtime import contract
 
 from .delete import delete_workloads
 from .experiments import experiments_on_volume
-from .helper_pod import NoVolume
+from .helper_pod import NoVolume, volume_of
 
 # Server-side, since the client's copy in an annotation would overflow for a large ConfigMap.
 _APPLY = ("apply", "--server-side", "--force-conflicts", "--field-manager=torchgang")
@@ -106,16 +106,23 @@ def absent_sources(kubectl: Kubectl, say: Callable[[str], None], objects: list[M
     sources = first_weights(objects)
     unknown = sources and sources - {f"{each.run}/{each.experiment}" for each in all_revisions(kubectl)}
     for run in sorted({each.partition("/")[0] for each in unknown}):
-        stored = {f"{run}/{each.name}" for each in _experiments_beside(kubectl, say, run, objects)}
-        yield from sorted(each for each in unknown - stored if each.startswith(f"{run}/"))
+        with contextlib.suppress(InputError):  # the launcher will know
+            stored = {f"{run}/{each.name}" for each in _experiments_beside(kubectl, say, run, objects)}
+            yield from sorted(each for each in unknown - stored if each.startswith(f"{run}/"))
 
 
 def _experiments_beside(
     kubectl: Kubectl, say: Callable[[str], None], run: str, objects: list[Manifest]
 ) -> list[Experiment]:
     """Those of `run`, on the output volume of these objects."""
+    kubectl, own = in_own_namespace(kubectl, objects), revisions_in(objects)[0]
+    # What a helper pod needs of a revision, such as its ServiceAccount, is there only once that has been applied.
+    source = volume_of(own, "output").source
+    applied = [
+        each for each in all_revisions(kubectl) if each.run == run and volume_of(each, "output").source == source
+    ]
     with contextlib.suppress(NoVolume):
-        return experiments_on_volume(in_own_namespace(kubectl, objects), run, revisions_in(objects)[:1], say)
+        return experiments_on_volume(kubectl, run, applied or [own], say)
     return []
 
 

@@ -104,7 +104,11 @@ def to_go_on_in(experiments: list[Experiment]) -> list[tuple[str, dict[str, Any]
 
 def newest_finished(run: str, experiments: list[Experiment]) -> str:
     """Of those that are in the order of their last use."""
-    if finished := [each.name for each in experiments if each.is_finished]:
-        return finished[-1]
+    if (finished := [each for each in experiments if each.is_finished]) and not finished[-1].trial:
+        return finished[-1].name
+    if finished:
+        raise InputError(
+            f"initFrom names the sweep {run}. Write {run}/EXPERIMENT: `torchgang compare {run}` lists them."
+        )
     fix = f"`torchgang wait {run}` waits for it." if experiments else "Name a run whose files are on this volume."
     raise InputError(f"initFrom names the run {run}, of which no experiment has finished. {fix}")

@@ -1,5 +1,6 @@
 """Whose a run is. This guards against mistakes, and RBAC against intent."""
 
+import contextlib
 import getpass
 import json
 import os
@@ -8,7 +9,7 @@ from collections.abc import Iterable
 from torchgang.errors import InputError
 from torchgang.format import one_line
 from torchgang.kube.objects import mapping, text, texts
-from torchgang.programs.kubectl import Kubectl
+from torchgang.programs.kubectl import ClusterError, Kubectl
 
 from .revisions import Revision
 
@@ -20,9 +21,13 @@ _SHARED_LOGINS = {"system:masters", "kubeadm:cluster-admins"}
 def whoami(kubectl: Kubectl) -> str:
     if chosen := os.environ.get(_VARIABLE, "").strip():
         return chosen
-    user = mapping(json.loads(kubectl.run("auth", "whoami", "--output=json")), "status", "userInfo")
-    is_shared = _SHARED_LOGINS.intersection(texts(user, "groups"))
-    return getpass.getuser() if is_shared else text(user, "username")
+    user = {}
+    with contextlib.suppress(ClusterError):  # a proxy may not pass this on. If more is wrong, the next call says so
+        user = mapping(json.loads(kubectl.run("auth", "whoami", "--output=json")), "status", "userInfo")
+    if not user or _SHARED_LOGINS.intersection(texts(user, "groups")):
+        with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
+            return getpass.getuser()
+    return text(user, "username")
 
 
 def of_others(kubectl: Kubectl, revisions: Iterable[Revision]) -> list[Revision]:

@@ -1,5 +1,6 @@
 """`notify` and `metrics`: how a run tells others of itself."""
 
+from torchgang.render.apis.common import env_from_pod
 from torchgang.render.draft import Draft, extend, put
 from torchgang_runtime import contract
 
@@ -10,6 +11,9 @@ def set_notification(draft: Draft) -> None:
         source = {"secretKeyRef": {"name": notify.secret, "key": "url", "optional": True}}
         put(draft.container["env"], {"name": contract.WEBHOOK_URL, "valueFrom": source})
         draft.set_env(contract.NOTIFY, "true")
+        if draft.spec.api == "job" and (most := draft.job["spec"].get("backoffLimitPerIndex")) is not None:
+            env_from_pod(draft, contract.INDEX_FAILURES, "annotations['batch.kubernetes.io/job-index-failure-count']")
+            draft.set_env(contract.MOST_INDEX_FAILURES, str(most))
 
 
 def serve_metrics(draft: Draft) -> None:

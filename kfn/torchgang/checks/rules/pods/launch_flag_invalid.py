@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from torchgang.checks.model.context import Target
 from torchgang.checks.model.launch import Launch
 from torchgang.checks.model.pod import Pod
-from torchgang.checks.model.shell import ShellCommand
 from torchgang.checks.rule import Fault
 from torchgang.checks.unknown import UNKNOWN, is_known
 from torchgang.errors import suggest
@@ -42,8 +41,8 @@ _WRONG_VALUES = {
 
 def check_gang(target: Target) -> Iterator[Fault]:
     for pod, launch in target.launches:
-        if launch.tool == "mpirun" and launch.command and not pod.index and not pod.supervised:
-            yield from _joined(target, pod, launch.command)
+        if launch.tool == "mpirun" and not pod.index and not pod.supervised:
+            yield from _joined(target, pod, launch)
     for pod, launch in target.peers:
         # Any other program, such as the image's entrypoint, may pass the words through a shell.
         is_direct = launch.command and _DIRECT.fullmatch(launch.command.program) and pod.group.container.get("command")
@@ -56,16 +55,19 @@ def check_gang(target: Target) -> Iterator[Fault]:
                 yield from _script(target, pod, launch)
 
 
-def _joined(target: Target, pod: Pod, command: ShellCommand) -> Iterator[Fault]:
+def _joined(target: Target, pod: Pod, launch: Launch) -> Iterator[Fault]:
     """With no `command`, the image's entrypoint may split the words again."""
-    own = itertools.takewhile(lambda word: not re.fullmatch(r"python[\d.]*|bash|sh|\S*\.(py|sh)", word), command.words)
-    words = list(own) if command.program in ("mpirun", "mpiexec") else []
-    for earlier, before, word in zip(["", *words], words, words[1:], strict=False):
-        is_pair = before.lstrip("-") in ("mca", "gmca", "prtemca") and before.startswith("-") and " " in word.strip()
-        if is_known(word) and (is_pair or (re.match(r"--?[a-z][\w-]* +\S", word) and not earlier.endswith("mca"))):
-            message = f"`{word}` is one item, and mpirun needs {len(word.split())}, so it misreads all that follows."
-            fix = f"Write them apart: {', '.join(word.split())}."
-            yield Fault(target.at_setting(pod, word), message, fix, proven=bool(pod.group.container.get("command")))
+    flags = list(launch.flags)
+    for word, following in itertools.pairwise(launch.command.words if launch.command else ()):
+        if flags[:1] != [word]:
+            continue
+        flags.pop(0)
+        is_pair = re.fullmatch(r"--?(g|prte)?mca", word) and " " in following.strip()
+        joined = following if is_pair else word if re.match(r"--?[a-z][\w-]* +\S", word) else None
+        if joined and is_known(joined):
+            message = f"`{joined}` is one item, and mpirun needs them apart, so it misreads all that follows."
+            fix = f"Write {', '.join(joined.split())}."
+            yield Fault(target.at_setting(pod, joined), message, fix, proven=bool(pod.group.container.get("command")))
             return
 
 
