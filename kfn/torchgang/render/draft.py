@@ -149,6 +149,10 @@ class Draft:
     def set_env(self, name: str, text: str) -> None:
         put(self.container["env"], {"name": name, "value": literal(text)})
 
+    def env_from_pod(self, name: str, field: str) -> None:
+        reference = {"apiVersion": "v1", "fieldPath": f"metadata.{field}"}
+        put(self.container["env"], {"name": name, "valueFrom": {"fieldRef": reference}})
+
     def use_empty_code_directory(self) -> str:
         """Make the code directory an empty, writable one, and return its path."""
         directory: str = base_container()["workingDir"]

@@ -49,11 +49,6 @@ def point_at_head(draft: Draft, suffix: str) -> None:
         put(part.container["env"], {"name": "PET_MASTER_ADDR", "value": address})
 
 
-def env_from_pod(part: Draft, name: str, field: str) -> None:
-    reference = {"apiVersion": "v1", "fieldPath": f"metadata.{field}"}
-    put(part.container["env"], {"name": name, "valueFrom": {"fieldRef": reference}})
-
-
 def take_volcano_queue(draft: Draft) -> str | None:
     """For an API that has its own place for it."""
     queues: list[str | None] = [

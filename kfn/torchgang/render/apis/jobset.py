@@ -4,7 +4,7 @@ from copy import deepcopy
 
 from torchgang.kube.manifests import VOLCANO_SIZE, Manifest
 from torchgang.kube.objects import annotations_of
-from torchgang.render.apis.common import Writer, env_from_pod, join_one_pod_group, last_index, metadata, point_at_head
+from torchgang.render.apis.common import Writer, join_one_pod_group, last_index, metadata, point_at_head
 from torchgang.render.draft import Draft
 from torchgang_runtime import contract
 
@@ -49,7 +49,7 @@ def job_set_spec(draft: Draft) -> Manifest:
 
 
 def _replicated_job(part: Draft) -> Manifest:
-    env_from_pod(part, contract.JOB_UID, "labels['jobset.sigs.k8s.io/jobset-uid']")
+    part.env_from_pod(contract.JOB_UID, "labels['jobset.sigs.k8s.io/jobset-uid']")
     spec = deepcopy(part.job["spec"])
     for field in WORKLOAD_FIELDS:
         spec.pop(field, None)

@@ -5,7 +5,7 @@ from copy import deepcopy
 from torchgang.kube import manifests
 from torchgang.kube.manifests import SYNC_WAVE, VOLCANO_QUEUE, Manifest
 from torchgang.render.apis import jobset
-from torchgang.render.apis.common import Writer, dependent, env_from_pod, metadata, take_volcano_queue
+from torchgang.render.apis.common import Writer, dependent, metadata, take_volcano_queue
 from torchgang.render.draft import CONTAINER, Draft, base_container, base_pod, named
 from torchgang.render.steps.gpus import gpu_count
 from torchgang.render.steps.schedulers import native_gang_objects
@@ -87,7 +87,7 @@ def _write(draft: Draft) -> list[Manifest]:
     if shared and "workingDir" in draft.container and draft.env(contract.WORKING_DIR) is None:
         draft.set_env(contract.WORKING_DIR, draft.container["workingDir"])
     if shared and _has_runtimes_grace(draft):
-        env_from_pod(draft, contract.RUNTIME_GRACE_SECONDS, f"annotations['{GRACE_ANNOTATION}']")
+        draft.env_from_pod(contract.RUNTIME_GRACE_SECONDS, f"annotations['{GRACE_ANNOTATION}']")
     runtime = _runtime_spec(draft)
     queued = {"metadata": {"annotations": {VOLCANO_QUEUE: queue}}} if queue else {}
     pod = runtime["template"]["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]

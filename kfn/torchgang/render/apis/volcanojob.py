@@ -3,7 +3,6 @@
 from torchgang.kube.manifests import Manifest
 from torchgang.render.apis.common import (
     Writer,
-    env_from_pod,
     fatal_statuses,
     last_index,
     metadata,
@@ -68,9 +67,9 @@ def _restart_policies(draft: Draft) -> list[Manifest]:
 
 
 def _task(part: Draft) -> Manifest:
-    env_from_pod(part, "PET_NODE_RANK", "annotations['volcano.sh/task-index']")
+    part.env_from_pod("PET_NODE_RANK", "annotations['volcano.sh/task-index']")
     # The PodGroup's name ends with the Job's uid.
-    env_from_pod(part, contract.JOB_UID, "annotations['scheduling.k8s.io/group-name']")
+    part.env_from_pod(contract.JOB_UID, "annotations['scheduling.k8s.io/group-name']")
     del part.pod["subdomain"]
     size = last_index(part) + 1
     least = part.minimum if part.is_elastic else size

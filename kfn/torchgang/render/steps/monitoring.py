@@ -1,6 +1,5 @@
 """`notify` and `metrics`: how a run tells others of itself."""
 
-from torchgang.render.apis.common import env_from_pod
 from torchgang.render.draft import Draft, extend, put
 from torchgang_runtime import contract
 
@@ -12,7 +11,7 @@ def set_notification(draft: Draft) -> None:
         put(draft.container["env"], {"name": contract.WEBHOOK_URL, "valueFrom": source})
         draft.set_env(contract.NOTIFY, "true")
         if draft.spec.api == "job" and (most := draft.job["spec"].get("backoffLimitPerIndex")) is not None:
-            env_from_pod(draft, contract.INDEX_FAILURES, "annotations['batch.kubernetes.io/job-index-failure-count']")
+            draft.env_from_pod(contract.INDEX_FAILURES, "annotations['batch.kubernetes.io/job-index-failure-count']")
             draft.set_env(contract.MOST_INDEX_FAILURES, str(most))
 
 
