@@ -114,7 +114,7 @@ def test_a_kustomizations_prefix_and_generated_secret_reach_every_trial(tmp_path
         ({"sweep": RATES, "experiment": "one"}, "choose one trial with --set params.lr=VALUE."),
         ({"sweep": {"params.device": ["cpu", "cuda"]}}, "params.device=cpu and params.device=cuda train the same."),
         ({"sweep": {"storage.data.size": ["1Gi", "2Gi"]}}, "share the PersistentVolumeClaim torchgang-data"),
-        ({"initFrom": "pretrain"}, "Write RUN or RUN/EXPERIMENT."),
+        ({"initFrom": "pretrain"}, "Write RUN/EXPERIMENT."),
         ({"initFrom": "../other"}, "Write RUN or RUN/EXPERIMENT."),
     ],
 )
