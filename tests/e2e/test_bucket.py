@@ -143,9 +143,9 @@ def test_packages_are_installed_once_and_go_as_archives(bucket, tmp_path):
         start(pods, bucket, 0, 1)
         assert pods.wait() == [0, 0]
     assert sum("torchgang: installing" in pod.log for pod in pods.all) == 1
-    stored = sorted(path.suffix for path in bucket.mount().glob(".packages/**/*") if path.is_file())
+    stored = sorted(path.suffix or path.name for path in bucket.mount().glob(".packages/**/*") if path.is_file())
     # One for the list of requirements, which points at one for the packages that it resolves to.
-    assert stored == [".done", ".done", ".needs", ".tar", ".tar"]
+    assert stored == [".done", ".done", ".needs", ".tar", ".tar", "used-by-run-abc", "used-by-run-abc"]
 
 
 def test_an_unchanged_scripts_files_are_kept_and_resumed_from_under_a_new_leader(bucket, tmp_path):

@@ -76,8 +76,8 @@ def test_pods_with_a_network_go_to_its_machines_and_status_shows_it(user):
     pods = user.space.get("pods", "--selector=torchgang.dev/run=wired")
     assert [pod["spec"]["nodeName"] for pod in pods] == ["node2", "node2"]
     assert user("logs", "wired").stdout.count("held to Libfabric") == 2
-    heading, row = (line.split() for line in user("status", "wired").stdout.splitlines())
-    assert row[heading.index("NETWORK")] == "efa"
+    assert user.json("status", "wired")["runs"][0]["network"] == "efa"
+    assert "efa" in user("status", "wired").stdout.split()
 
 
 def test_a_bucket_passes_pod_security_and_why_names_its_missing_driver(user):
@@ -94,7 +94,7 @@ def test_an_s3_buckets_volume_binds_and_then_serves_a_user_who_may_not_create_on
         assert "persistentvolumes" in editor("submit", file, status=1).stderr
         User(space)("submit", file)
         wait_until(lambda: [pvc["status"]["phase"] for pvc in space.get("pvc")] == ["Bound"], "the PVC to be bound")
-        editor("submit", file, "--set=params.seed=2")
+        editor("submit", file, "--set=params.seed=2", "--any-owner")
         assert (len(space.get("jobs")), len(space.get("pvc"))) == (2, 1)
 
 

@@ -145,3 +145,15 @@ def test_flex_start_equals_its_component(tmp_path, capsys):
     assert capsys.readouterr().err == ""
     assert "has no flex-start" in refusal(tmp_path, platform="eks", flexStart=True)
     assert "both spot and flex-start" in refusal(tmp_path, platform="gke", flexStart=True, spot=True)
+
+
+@pytest.mark.parametrize(
+    "spec", [{"gpu": {"count": 1, "type": "l4"}}, EFA | {"resources": {"limits": {"memory": "99Gi"}}}]
+)
+def test_a_network_changes_no_runs_memory(tmp_path, spec):
+    usual, fast = (
+        render(tmp_path, **{"platform": "eks", "network": each} | spec).container for each in ("pod", "fast")
+    )
+    assert [each["memory"] for each in fast["resources"].values()] == [
+        each["memory"] for each in usual["resources"].values()
+    ]

@@ -82,8 +82,9 @@ def _connect(draft: Draft, network: FastNetwork) -> None:
     # Administrators name RDMA devices as they like, so the user's own takes the place of ours.
     domains = {name.partition("/")[0] for name in limits}
     limits |= {name: count for name, count in network.devices.items() if name.partition("/")[0] not in domains}
-    before = deepcopy(draft.container["env"])
+    before, resources = deepcopy((draft.container["env"], draft.container["resources"]))
     apply_component(draft, f"network/{network.component}")
+    draft.container["resources"] = resources  # the component's are for its own machine
     for entry in before:
         put(draft.container["env"], entry)
     for index, variable in enumerate(draft.spec.env):
