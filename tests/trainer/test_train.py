@@ -56,6 +56,8 @@ def test_a_plain_script_without_tensorboard_leaves_all_its_results(tmp_path, tin
 
     model = build_model("cnn", channels=1, image_size=28, classes=10, width=4).eval()
     model.load_state_dict(torch.load(folder / "model.pt", weights_only=True))
+    last = torch.load(*folder.glob("checkpoints/*/state.pt"), weights_only=True)["model"]
+    assert all(torch.equal(last[name], weights) for name, weights in model.state_dict().items())
     test = load_data(parse_params(TINY), tiny_data, CPU).test
     right = model(test.images.permute(0, 3, 1, 2) / 255).argmax(1) == test.labels
     assert summary["accuracy"] == right.sum().item() / 101 > 0.8

@@ -185,14 +185,8 @@ def write_whole(captured: Mapping[str, Captured], write: Callable[[Any], object]
     class StandIn(SimpleNamespace):
         def __reduce__(self) -> tuple[Any, ...]:
             records[key := str(len(records))] = self.part, (entry := self.entry)
-            geometry = (
-                _Storage(key, entry.size),
-                0,
-                entry.shape,
-                entry.stride,
-                False,
-                collections.OrderedDict[int, Any](),
-            )
+            hooks: dict[int, Any] = collections.OrderedDict()
+            geometry = _Storage(key, entry.size), 0, entry.shape, entry.stride, False, hooks
             return torch._utils._rebuild_tensor_v3, (*geometry, getattr(torch, entry.dtype))
 
     def persistent_id(each: Any) -> tuple[Any, ...] | None:

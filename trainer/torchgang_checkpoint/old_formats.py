@@ -58,7 +58,7 @@ class _OldFiles(Stored):
         def copy(name: str, offsets: tuple[int, ...], part: Slices, target: torch.Tensor) -> None:
             target.copy_(read(name, offsets)[part])
 
-        flat = collections.OrderedDict[str, Any]()
+        flat: collections.OrderedDict[str, Any] = collections.OrderedDict()
         for name, entry in metadata.state_dict_metadata.items():
             boxes = [(tuple(each.offsets), tuple(each.sizes)) for each in getattr(entry, "chunks", ())]
             shards = [StoredShard(*box, functools.partial(copy, name, box[0])) for box in boxes]
