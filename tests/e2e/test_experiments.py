@@ -54,7 +54,8 @@ def test_a_sweep_is_one_run_and_its_figures_outlive_its_pods(space, tmp_path):
         assert [each[key] for each in after] == [each[key] for each in before]
     assert after[2]["goodput"] is not None
     assert abs(after[2]["seconds"] - best["seconds"]) < 1
-    assert re.search(r"(?s)params\.lr=0\.2 .*repeated: 0\s+metrics: loss=0\.1$", user("status").stdout)
+    last = " ".join(user("status").stdout.rpartition(best["revision"])[2].split())
+    assert re.fullmatch(r".* params\.lr=0\.2 .*repeated: 0 metrics: loss=0\.1 GPU-hours of these revisions: .*", last)
 
     # Each trial goes on in its own experiment, is stopped with the others, and resumes as `stop` says.
     user("delete", "rates")
