@@ -49,6 +49,7 @@ class Start:
 
     def saves(self, root, files, at=None):
         write(root, files, at)
+        self.current.files._volume_at = 0  # a look that was slow puts the next one off
         self.results.tend(self.current, lambda: setattr(self, "checkpoints", self.checkpoints + 1))
 
 
