@@ -119,7 +119,8 @@ def test_more_evictions_of_one_pod_than_any_budget_do_not_fail_the_run(space, ap
             seconds=150,
             pause=2,
         )
-        settles(run, nodes=2)
+        # The script has no checkpoint, so it is not stopped to take the new pod in.
+        settles(run, nodes=1, standby=1, missing=[])
 
     assert uids(running(run))[1] == kept
     run.release()
