@@ -108,7 +108,7 @@ def test_a_spare_takes_the_rank_of_a_pod_that_is_evicted_or_killed(space, api):
 def test_more_evictions_of_one_pod_than_any_budget_do_not_fail_the_run(space, api):
     budget = {"volcano": {"queue": "default", "maxRestarts": 1}} if api == "volcanojob" else {}
     run = Run(space, api=api, idle=True, nodes=2, minNodes=1, **QUICK, **budget).submit()
-    settles(run, nodes=2)
+    settles(run, missing=[])  # a pod that comes late stands by
     kept = uids(running(run))[1]
 
     for _ in range(4):
