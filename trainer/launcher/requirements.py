@@ -70,10 +70,11 @@ def install_requirements(env: dict[str, str], scratch: Path, log: Log) -> None:
         log.say(f"keeping the image's {', '.join(kept)}" if kept else "the image has no PyTorch to keep")
     home = _home(wanted, present, env)
     _once(home, lambda: _install_with_retries(written, wanted, home, env, log), log)
-    for each in {archive.parent for archive in archives_of(home)}:
+    archives = archives_of(home)
+    for each in {archive.parent for archive in archives}:
         with contextlib.suppress(OSError):  # they may be another user's
             volume.create(each / f"{contract.USED_BY}{env.get(contract.REVISION)}", b"\n", has_rivals=False)
-    targets = [unpack(archive, scratch) for archive in archives_of(home)]
+    targets = [unpack(archive, scratch) for archive in archives]
     for torch in (found.stem for target in targets for found in target.glob("torch-*.dist-info")):
         log.say(f"warning: the requirements bring {torch}, which hides any in the image and may need a newer driver")
     env["PYTHONPATH"] = os.pathsep.join(filter(None, [env.get("PYTHONPATH"), *map(str, targets)]))
