@@ -5,6 +5,7 @@ import pytest
 from tests.cluster.user import User
 from tests.controllers.queues import kueue_queue, volcano_queue
 from tests.controllers.runs import APIS, Run, leftovers
+from tests.lab.beside import webhook
 from tests.support import wait_until
 
 CASES = [
@@ -54,3 +55,24 @@ def test_a_user_who_may_list_no_custom_kind_can_stop_a_queued_job_for_good(space
     wait_until(lambda: not space.get("jobs,pods,workloads"), "the quota to be free", pause=1)
     assert run.status()["state"] == "Stopped"
     run.submit().reach("Running")
+
+
+@pytest.mark.parametrize(
+    ("api", "spec"),
+    [
+        ("jobset", {}),
+        ("jobset", {"minNodes": 1}),
+        ("shared-runtime", {}),
+        ("volcanojob", {"volcano": {"maxRestarts": 1}}),
+    ],
+)
+def test_only_the_fault_of_a_node_that_fails_the_run_is_told(space, tmp_path, api, spec):
+    script = "raise RuntimeError('CUDA error: uncorrectable ECC error encountered')"
+    with webhook(space, tmp_path) as posts:
+        run = Run(space, command=["python3", "-c", script], notify={"secret": "hook"}, **APIS[api], **spec).submit()
+        wait_until(posts, "a post", seconds=400, pause=2)
+        tries = {pod["metadata"]["uid"] for pod in space.get("pods")}
+        run.reach("Failed")
+
+    assert {pod["metadata"]["uid"] for pod in space.get("pods")} <= tries
+    assert [(post["state"], post["reason"]) for post in posts()] == [("failed", "node-fault")]

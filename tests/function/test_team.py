@@ -150,3 +150,21 @@ def test_a_runs_name_alone_is_for_the_commands_that_can_look_it_up(tmp_path):
     assert local("lm", experiment="c", command=["false"], launcher={"maxRestarts": 0}).returncode == 1
     assert f"from {tmp_path}/output/lm/a" in "".join((done := local("next", initFrom="lm")).stdout + done.stderr)
     assert "had already finished" in local("next", initFrom="lm/a").stderr
+
+
+@pytest.mark.parametrize(
+    ("spec", "counter", "most"),
+    [
+        ({}, "job-index-failure-count", "3"),
+        ({"api": "jobset"}, "restart-attempt", "3"),
+        ({"api": "jobset", "minNodes": 1}, "job-index-failure-count", "3"),
+        ({"api": "trainjob"}, "restart-attempt", "3"),
+        ({"api": "trainjob", "trainJob": {"runtime": "theirs"}}, "restart-attempt", None),
+        ({"api": "volcanojob", "volcano": {"maxRestarts": 7}}, "job-retry-count", "7"),
+    ],
+)
+def test_a_pod_that_notifies_knows_which_try_is_the_last(tmp_path, spec, counter, most):
+    (gang,) = read_gangs(render(tmp_path, notify={"secret": "hook"}, **spec), uid="")
+    env = {each["name"]: each for each in gang.groups[0].container["env"]}
+    assert counter in env["TORCHGANG_FAILED_TRIES"]["valueFrom"]["fieldRef"]["fieldPath"]
+    assert env.get("TORCHGANG_MOST_FAILED_TRIES", {}).get("value") == most

@@ -70,9 +70,9 @@ def test_groups_that_are_jobs_of_their_own_tell_once_and_again_when_submitted_an
 
 def test_only_the_fault_of_a_node_that_fails_the_job_is_told(tmp_path, hook):
     script = "raise RuntimeError('CUDA error: uncorrectable ECC error encountered')"
-    with pods_for(tmp_path, script, f"{hook}200", 1, TORCHGANG_MOST_INDEX_FAILURES=3) as pods:
+    with pods_for(tmp_path, script, f"{hook}200", 1, TORCHGANG_MOST_FAILED_TRIES=3) as pods:
         for failures, told in ((2, []), (3, ["node-fault"])):
-            assert pods.start(TORCHGANG_INDEX_FAILURES=failures).wait() == [1]
+            assert pods.start(TORCHGANG_FAILED_TRIES=failures).wait() == [1]
             assert [post["reason"] for post in posts(tmp_path)] == told
 
 

@@ -36,7 +36,7 @@ class Notifier:
             log.say("warning: nobody will be notified: the Secret that `notify` names is missing, or has no key url")
 
     def tell_of_end(self, ending: exits.Ending) -> None:
-        is_last_try = os.environ.get(contract.INDEX_FAILURES, "") == os.environ.get(contract.MOST_INDEX_FAILURES)
+        is_last_try = os.environ.get(contract.FAILED_TRIES, "") == os.environ.get(contract.MOST_FAILED_TRIES)
         if ending.status in (
             contract.EXIT_GAVE_UP,
             contract.EXIT_WRONG_SETTINGS,

@@ -81,8 +81,8 @@ ADAPTERS = "TORCHGANG_ADAPTERS"
 SNAPSHOT_DIR = "TORCHGANG_SNAPSHOT_DIR"  # in memory. Without it there are no snapshots
 NOTIFY = "TORCHGANG_NOTIFY"  # set even where the URL's Secret is missing
 WEBHOOK_URL = "TORCHGANG_WEBHOOK_URL"  # for the launcher alone
-INDEX_FAILURES = "TORCHGANG_INDEX_FAILURES"  # how many pods of this index the Job has counted,
-MOST_INDEX_FAILURES = "TORCHGANG_MOST_INDEX_FAILURES"  # and after how many the next one fails it
+FAILED_TRIES = "TORCHGANG_FAILED_TRIES"  # how many of this pod's forerunners the controller has counted,
+MOST_FAILED_TRIES = "TORCHGANG_MOST_FAILED_TRIES"  # and after how many the next one fails the run
 METRICS_PORT = "TORCHGANG_METRICS_PORT"
 
 # From `torchgang local`.

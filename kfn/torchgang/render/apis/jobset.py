@@ -4,7 +4,7 @@ from copy import deepcopy
 
 from torchgang.kube.manifests import VOLCANO_SIZE, Manifest
 from torchgang.kube.objects import annotations_of
-from torchgang.render.apis.common import Writer, join_one_pod_group, last_index, metadata, point_at_head
+from torchgang.render.apis.common import Writer, count_tries_by, join_one_pod_group, last_index, metadata, point_at_head
 from torchgang.render.draft import Draft
 from torchgang_runtime import contract
 
@@ -29,11 +29,14 @@ def job_set_spec(draft: Draft) -> Manifest:
     """An eviction is left to the child Job, which replaces that one pod and counts nothing."""
     point_at_head(draft, f"-{group_name(draft.parts[0])}-0-0")
     targets = [group_name(part) for part in (draft.parts[:1] if draft.spec.framework == "mpi" else draft.parts)]
+    restarts = 0 if draft.is_elastic else draft.job["spec"].get("backoffLimitPerIndex", 0)
+    for part in () if draft.is_elastic else draft.parts:
+        count_tries_by(part, "jobset.sigs.k8s.io/restart-attempt", restarts)
     return {
         "network": {"enableDNSHostnames": True, "publishNotReadyAddresses": True},
         "successPolicy": {"operator": "All", "targetReplicatedJobs": targets},
         "failurePolicy": {
-            "maxRestarts": 0 if draft.is_elastic else draft.job["spec"].get("backoffLimitPerIndex", 0),
+            "maxRestarts": restarts,
             # Old and new pods would otherwise share their names for a while.
             "restartStrategy": "BlockingRecreate",
             "rules": [

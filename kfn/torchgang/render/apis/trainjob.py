@@ -100,6 +100,8 @@ def _write(draft: Draft) -> list[Manifest]:
         plugin_sets = ("PET_NNODES", "PET_NPROC_PER_NODE", "PET_NODE_RANK", "PET_MASTER_ADDR")
         container["env"] = [entry for entry in container["env"] if entry["name"] not in plugin_sets]
 
+    if shared and not shared.create_runtime:  # its own failure policy holds
+        container["env"] = [entry for entry in container["env"] if entry["name"] != contract.MOST_FAILED_TRIES]
     if shared is None:
         runtime["template"] |= queued
         spec["runtimeRef"] = {"name": draft.revision, "kind": "TrainingRuntime"}

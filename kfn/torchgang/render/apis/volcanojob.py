@@ -3,6 +3,7 @@
 from torchgang.kube.manifests import Manifest
 from torchgang.render.apis.common import (
     Writer,
+    count_tries_by,
     fatal_statuses,
     last_index,
     metadata,
@@ -34,14 +35,17 @@ def _check(draft: Draft) -> None:
 
 def _write(draft: Draft) -> list[Manifest]:
     point_at_head(draft, f"-{_task_name(draft.parts[0])}-0")
-    restarts = draft.spec.volcano.max_restarts if draft.spec.volcano else None
+    given = draft.spec.volcano.max_restarts if draft.spec.volcano else None
+    restarts = MAX_RESTARTS if given is None else given
+    for part in draft.parts:
+        count_tries_by(part, "volcano.sh/job-retry-count", restarts)
     # Volcano fills in defaults only at creation, and refuses a later apply that lacks them. So all are written.
     spec: Manifest = {
         "schedulerName": "volcano",
         "queue": take_volcano_queue(draft) or "default",
         "minAvailable": draft.minimum,
         # It counts attempts.
-        "maxRetry": (MAX_RESTARTS if restarts is None else restarts) + 1,
+        "maxRetry": restarts + 1,
         "plugins": {"env": [], "svc": ["--publish-not-ready-addresses=true", "--disable-network-policy=true"]},
         "policies": [
             *({"exitCode": status, "action": "TerminateJob"} for status in fatal_statuses(draft)),

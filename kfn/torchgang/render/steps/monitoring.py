@@ -10,9 +10,9 @@ def set_notification(draft: Draft) -> None:
         source = {"secretKeyRef": {"name": notify.secret, "key": "url", "optional": True}}
         put(draft.container["env"], {"name": contract.WEBHOOK_URL, "valueFrom": source})
         draft.set_env(contract.NOTIFY, "true")
-        if draft.spec.api == "job" and (most := draft.job["spec"].get("backoffLimitPerIndex")) is not None:
-            draft.env_from_pod(contract.INDEX_FAILURES, "annotations['batch.kubernetes.io/job-index-failure-count']")
-            draft.set_env(contract.MOST_INDEX_FAILURES, str(most))
+        if (most := draft.job["spec"].get("backoffLimitPerIndex")) is not None:
+            draft.env_from_pod(contract.FAILED_TRIES, "annotations['batch.kubernetes.io/job-index-failure-count']")
+            draft.set_env(contract.MOST_FAILED_TRIES, str(most))
 
 
 def serve_metrics(draft: Draft) -> None:
