@@ -1,6 +1,7 @@
 """What the commands say of a run of three nodes and a spare that goes on with two."""
 
 import json
+import re
 
 import pytest
 from click.testing import CliRunner
@@ -19,6 +20,7 @@ from torchgang.errors import InputError
 from torchgang.workloads import read_gangs
 from torchgang_runtime import events
 from torchgang_runtime.events import Cause, Event, Membership
+from torchgang_runtime.latest_metrics import Metric
 from torchgang_runtime.progress import Progress
 
 MADE = {"creationTimestamp": "2026-01-01T00:00:00Z"}
@@ -84,6 +86,17 @@ def training(membership):
         2: said("training", membership, progress=STEP),
         3: said("training", membership),
     }
+
+
+def test_status_shows_the_first_three_metrics_or_the_chosen_ones(cluster_with, monkeypatch):
+    metrics = tuple(Metric(name, "0.5") for name in ("loss", "grad_norm", "lr", "accuracy"))
+    cluster = cluster_with([None, UP, UP], training(TWO) | {2: said("training", TWO, progress=STEP, metrics=metrics)})
+
+    def names(*flags):
+        return re.findall(r"(\w+)=0.5", shown(cluster, monkeypatch, *flags))
+
+    assert names() == ["loss", "grad_norm", "lr"]
+    assert names("--metric=accuracy", "--metric=absent", "--metric=loss") == ["accuracy", "loss"]
 
 
 def test_a_run_below_its_size_trains_and_why_says_what_keeps_the_others(cluster_with):

@@ -43,6 +43,7 @@ def test_a_sweep_goes_past_a_failed_trial_and_its_best_is_trained_on(tmp_path):
         ["Succeeded", "0.1", "10", "0.11"],
         ["Failed", "-1", "-", "-"],
     ]
+    assert [row[2] for row in cells(compare(results, "--sort", "loss", "--descending"))] == ["lr", "0.1", "0.2", "-1"]
     assert re.search(r"Name one with .* \(params.lr=0.2\)", local(tmp_path, "--continue", "--set=sweep=null", status=1))
     # Not the trial that ran last.
     assert "lr 0.1 from step 10" in local(tmp_path, "--continue", "--set=params.lr=0.1", "--set=params.steps=20")

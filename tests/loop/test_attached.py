@@ -74,6 +74,10 @@ def on_three(directory):
     ends["untested"] = start_until_done(script, directory / "untested")
     script = partial(attached, transformers_script, max_steps=2, unstorable=True)
     ends["unstorable"] = start_until_done(script, directory / "unstorable")
+    script = partial(attached, transformers_script, max_steps=2)
+    for name, arguments in (("initFrom unused", []), ("initFrom given", ["--model=/output/lm/a/final"])):
+        with mock.patch.dict(os.environ, TORCHGANG_INIT_FROM="/output/lm/a"), mock.patch("sys.argv", ["t", *arguments]):
+            ends[name] = start_until_done(script, directory / name, (0,))
     return ends | {("first", name): one_start(directory / name, *case, stops=True) for name, case in RESIZED.items()}
 
 
@@ -123,6 +127,11 @@ def test_a_set_up_that_is_not_tested_is_told_so_and_left_alone(ends, directory):
 def test_a_state_that_cannot_be_saved_does_not_fail_the_run(ends):
     assert ends[0]["unstorable"].trained == [0, 1]
     assert "warning: torchgang saves no more of this training" in ends[0]["unstorable"].printed
+
+
+def test_first_weights_that_a_trainer_is_not_given_are_warned_of_at_its_first_start(ends):
+    warning = "initFrom loads no weights into a Trainer"
+    assert [ends[0][name].printed.count(warning) for name in ("initFrom unused", "initFrom given")] == [1, 0]
 
 
 @pytest.mark.parametrize("trainer", ["Transformers", "Lightning"])

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import inspect
 import itertools
+import json
 import random
 import re
 import warnings
@@ -152,12 +153,12 @@ def accumulation(folder, tick, *, no_sync=False, set_to_none=True, **options):
     return digest(model)
 
 
-def sharded_accumulation(folder, tick, *, no_sync=False):
+def sharded_accumulation(folder, tick, *, no_sync=False, save_every=None):
     from torch.distributed.fsdp import fully_shard
 
     model = fully_shard(network(), mesh=dist.init_device_mesh("cpu", (3,)))
     optimizer = torch.optim.Adam(model.parameters(), 0.01)
-    for step in Loop({"model": model, "optimizer": optimizer}, folder=folder).steps(6):
+    for step in Loop({"model": model, "optimizer": optimizer}, folder=folder).steps(6, save_every=save_every):
         tick(step)
         model.set_requires_gradient_sync(not no_sync or step % 3 == 2)
         loss_of(model).backward()
@@ -165,6 +166,11 @@ def sharded_accumulation(folder, tick, *, no_sync=False):
             optimizer.step()
             optimizer.zero_grad()
     return digest(model)
+
+
+def steps_saved(folder, tick):
+    sharded_accumulation(folder, tick, no_sync=True, save_every=2)
+    return sorted(json.loads(file.read_text())["step"] for file in folder.rglob("step-*/manifest.json"))
 
 
 def inner_module(folder, tick, *, exact=True, frozen=False):
@@ -440,6 +446,7 @@ INEXACT = {
     "uneven": (partial(batches, lambda: DataLoader(Stream(9), 3)), ()),
     "unsettled": (partial(inner_module, exact=False), (0, 3, 4)),
     "unreduced": (partial(sharded_accumulation, no_sync=True), (0,)),
+    "unreduced, with save_every": (steps_saved, ()),
 }
 
 # The order of sums shows only from three ranks on. One is enough for what each rank does by itself.
@@ -527,6 +534,11 @@ def test_a_stop_waits_until_fsdp_has_reduced_its_gradients(ends_on):
     calm, rough = ends_on(3)[0]["unreduced"]
     assert (calm.result, calm.trained) == (rough.result, rough.trained)
     assert "step 3 is saved" in rough.printed
+
+
+@pytest.mark.xdist_group("loops on 3")
+def test_a_save_that_was_asked_for_waits_for_that_too(ends_on):
+    assert ends_on(3)[0]["unreduced, with save_every"][0].result == [3, 6]
 
 
 @pytest.mark.parametrize(("ranks", "name"), [on(2, "islice"), on(1, "zip")])

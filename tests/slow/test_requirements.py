@@ -65,3 +65,16 @@ def test_a_command_can_be_accelerate_launch(tmp_path):
 
     (file,) = tmp_path.glob("output/accelerate/*/fit.json")
     assert json.loads(file.read_text()) == pytest.approx({"slope": 3, "intercept": 2, "ranks": 2}, abs=1e-3)
+
+
+def test_a_long_install_says_how_far_it_is(tmp_path, monkeypatch, capfd):
+    monkeypatch.setattr("launcher.requirements.REMINDER_SECONDS", 0.01)
+    write_wheel(tmp_path / "wheels", "extra", "needed")
+    write_wheel(tmp_path / "wheels", "needed")
+    lines = json.dumps(["--no-index", f"--find-links {tmp_path / 'wheels'}", "extra"])
+    env = {"PATH": str(BIN), "PIP_CONFIG_FILE": os.devnull, "TORCHGANG_REQUIREMENTS": lines}
+
+    install_requirements(env | {"TORCHGANG_OUTPUT_DIR": str(tmp_path / "run/experiment")}, tmp_path, Log())
+
+    said = "".join(capfd.readouterr())
+    assert "pip still resolves the requirements" in said and "pip still installs the requirements" in said
