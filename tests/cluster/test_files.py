@@ -5,6 +5,7 @@ import io
 import json
 import os
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -212,7 +213,9 @@ def test_results_leaves_out_packages_code_and_on_request_everyones_checkpoints(t
     cluster.add(render(tmp_path, command=["sh"], resume={"checkpoint": "out/st[a]te-*.pt"}), "Complete")
     checkpoints = ["checkpoints/step-1/state.pt", "model/checkpoint-20/optimizer.pt", "version_0/last.ckpt"]
     checkpoints += ["working-folder/out/ckpt.pt", "timm/checkpoint-3.pth.tar", "global_step9/0.pt", "out/state-1.pt"]
-    results = ["model/adapter_model.safetensors", "model.pt", "checkpoint.log", "out/state-1/final.pt"]
+    checkpoints += [".generations/1.json", ".generations/1.ended", ".generations/1.status-1"]
+    results = [".generations/finished", ".generations/1.status-0"]
+    results += ["model/adapter_model.safetensors", "model.pt", "checkpoint.log", "out/state-1/final.pt"]
     write_files(cluster.output / "demo/checkpoint-1", dict.fromkeys(checkpoints + results, ""))
     write_files(cluster.output / "demo", {".packages/a/b.py": "", ".code/c.json": ""})
 
@@ -254,6 +257,26 @@ def test_delete_chooses_by_name_by_state_and_by_experiment(tmp_path, cluster):
     assert said.splitlines()[:2] == [f"job.batch/{trial.revision} deleted", "Its 1 other object is deleted."]
     assert sorted(deleted("--finished", "--purge", "--yes")) == ["bad", "good"]
     assert names_below(cluster.output) == ["live/other/b"]
+
+
+def test_the_files_of_a_deleted_run_stay_its_owners_until_they_are_removed(cluster, monkeypatch):
+    monkeypatch.setenv("TORCHGANG_OWNER", "bob")
+    owners = {"work": "ann", "notes": "ann", "mine": "bob"}
+    cluster.objects[1]["metadata"]["annotations"] = {f"owners.torchgang.dev/{run}": who for run, who in owners.items()}
+    write_files(cluster.output, {f"{run}/{name}/experiment.json": "{}" for run in owners for name in "ab"})
+    (cluster.output / "alias").symlink_to("work")
+
+    for words in ("delete --purge work", "delete --purge work --experiment a", "rm output:work/a", "rm output:alias/a"):
+        with pytest.raises(InputError, match="work on the output volume belongs to ann, and you are bob"):
+            cluster(*words.split(), "--yes")
+    (cluster.output / "alias").unlink()
+    assert "`torchgang delete --purge mine -n default`" in cluster("delete", "--all", "--purge", "--yes")
+    cluster("delete", "--purge", "work", "--experiment", "a", "--any-owner", "--yes")
+    assert (len(names_below(cluster.output)), cluster.changes) == (5, [])
+
+    cluster("delete", "--purge", "mine", "--yes")
+    cluster("rm", "output:notes", "--any-owner", "--yes")
+    assert re.findall(r'dev/(\w+)": null', " ".join(cluster.changes)) == ["mine", "notes"]
 
 
 def test_a_sweep_has_finished_only_when_none_of_its_trials_is_stopped(tmp_path, cluster):
@@ -328,5 +351,5 @@ def test_a_gang_that_can_never_fit_is_noticed_before_it_is_applied(tmp_path, spe
     node["status"] = {"allocatable": {"cpu": "64", "memory": "1Ti", "nvidia.com/gpu": "1"}}
     (revision,) = revisions_in(render(tmp_path, **{"gpu": {"count": 1}} | spec))
 
-    assert getattr(never_fits(Recorded([node, node]), revision), "reason", None) == reason
-    assert never_fits(Recorded([], forbidden=["nodes"]), revision) is None
+    assert getattr(never_fits([node, node], revision), "reason", None) == reason
+    assert never_fits(None, revision) is None

@@ -5,14 +5,14 @@ from types import SimpleNamespace
 import pytest
 
 from torchgang.cluster.actions.in_use import unused_packages
-from torchgang.commands.shared.table import print_within
+from torchgang.commands.shared.table import print_table
 from torchgang.errors import InputError
 
 
 def test_what_does_not_fit_goes_below_its_row_and_nothing_is_lost(capsys):
     columns = ["RUN", "STATE", *(f"FIGURE-{number}" for number in range(20)), "METRICS"]
     full = {name: f"value{number}" for number, name in enumerate(columns)} | {"METRICS": "a=1 " * 50 + "\x1b[2J[red]"}
-    print_within(120, columns, [full, {"RUN": "r" * 63, "STATE": "Queued"}], least=2)
+    print_table(columns, [list(full.values()), ["r" * 63, "Queued", *"-" * 21]], width=120, least=2)
     header, *lines = (printed := capsys.readouterr().out).splitlines()
     assert max(map(len, [header, *lines])) <= 120 and "\x1b" not in printed and "[red]" in printed
     assert all(

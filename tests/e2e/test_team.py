@@ -1,19 +1,17 @@
 """Two people in one namespace, with an administrator's quota, webhook and Prometheus."""
 
-import contextlib
 import json
 import re
 import subprocess
 import sys
 
-import psutil
 import pytest
 import yaml
 
 from tests.cluster.user import User, rendered, write_run
 from tests.function.runs import HEADER, write_files
-from tests.lab.lab import API, SCRIPT
-from tests.support import ROOT, SCRIPTS, wait_until, write_wheel
+from tests.lab.beside import beside, stop_family, webhook
+from tests.support import ROOT, wait_until, write_wheel
 
 TEAM = f"""{HEADER}spec:
   resources: {{requests: {{cpu: 10m, memory: 64Mi}}}}
@@ -25,24 +23,6 @@ while [ -e "$TORCHGANG_DATA_DIR/hold" ]; do sleep 0.2; done"""
 NFS = {"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "nfs-csi"}}
 NFS["provisioner"] = "nfs.csi.k8s.io"
 MONITORING = ROOT / "components/monitoring"
-
-
-@contextlib.contextmanager
-def beside(lab, *command):
-    """A server that the pods can reach, and that can reach them."""
-    with subprocess.Popen(
-        [SCRIPT, "run", *map(str, command)], env=lab.env, stdout=subprocess.PIPE, text=True
-    ) as server:
-        try:
-            yield server
-        finally:
-            stop_family(server)
-
-
-def stop_family(process):
-    for each in (parent := psutil.Process(process.pid), *parent.children(recursive=True)):
-        with contextlib.suppress(psutil.Error):
-            each.kill()
 
 
 @pytest.mark.timeout(600)
@@ -57,10 +37,7 @@ def test_two_people_share_a_namespace_its_defaults_and_its_webhook(space, tmp_pa
         words = "--extends=../../team.yaml", "--detach", *flags, "go.sh", *arguments
         return user("run", *words, status=status, cwd=tmp_path / home / "work")
 
-    with beside(space.lab, sys.executable, SCRIPTS / "webhook.py", tmp_path / "posts", API) as hook:
-        space.kubectl(
-            "create", "secret", "generic", "hook", f"--from-literal=url={hook.stdout.readline().strip()}/s3cret/200"
-        )
+    with webhook(space, tmp_path) as posts:
         packages = "--set=requirements=[--no-index, --find-links /torchgang/data/wheels, extra]"
         run(ann, "ann", "--nodes=2", "--set=metadata.labels.team=vision", packages)
         assert f"work belongs to system:serviceaccount:{space.name}:ann" in run(bob, "bob", status=1).stderr
@@ -107,15 +84,18 @@ def test_two_people_share_a_namespace_its_defaults_and_its_webhook(space, tmp_pa
 
     assert f"from /torchgang/output/work/{source.name}" in (logs := space.logs())
     assert "Permission denied" in logs and "s3cret" not in logs + space.kubectl("get", "jobs,pods", "-oyaml")
-    told = sorted(
-        (post["run"], post["state"]) for post in map(json.loads, (tmp_path / "posts").read_text().splitlines())
-    )
+    told = sorted((post["run"], post["state"]) for post in posts())
     assert told == [("crash", "failed"), ("crash", "finished"), ("next", "finished"), ("work", "finished")]
     assert max(map(len, bob("status").stdout.splitlines())) <= 120
     assert bob("rm", "--unused-packages").stdout.startswith("2 sets")
     assert len(bob("delete", "work", "--any-owner").stdout.splitlines()) == 2
-    assert "`torchgang delete --purge work`" in bob("delete", "--all", "--purge", "--yes").stderr
+    for refused in (run(bob, "bob", status=1), bob("delete", "work", "--purge", "--yes", status=1)):
+        assert f"work on the output volume belongs to system:serviceaccount:{space.name}:ann" in refused.stderr
+    bob("delete", "--all", "--purge", "--yes")
     assert [path.name for path in space.output.glob("[!.]*")] == ["work"]
+    assert "`torchgang delete --purge work`" in ann("delete", "--all", "--purge", "--yes").stderr
+    ann("delete", "work", "--purge", "--yes")
+    assert "owners.torchgang.dev/" not in space.kubectl("get", "persistentvolumeclaims", "-oyaml")
 
 
 def test_submit_and_doctor_say_why_a_namespace_would_refuse_every_pod(space, tmp_path):

@@ -65,7 +65,7 @@ class MetricsServer:
         yield _header("state", "gauge", "1 for what this pod is doing.")
         yield from (f'torchgang_state{{state="{each}"}} {int(each == event.state)}\n' for each in _STATES)
         age = None if checkpointed_at is None else round(time.monotonic() - checkpointed_at, 1)
-        goodput = round(min(cost.useful_seconds / cost.seconds, 1), 4) if cost and progress else None
+        goodput = cost.goodput if cost and progress else None
         # A new pod knows the run's count only once it has joined.
         restarts = event.restarts if event.generation or event.restarts else None
         for name, kind, meaning, value in (

@@ -186,13 +186,15 @@ def _install(wanted: _Wanted, home: Path, env: dict[str, str], log: Log) -> None
             staged = Path(tempfile.mkdtemp(dir=scratch))
             if packages:
                 links = [with_login(_link(package), lines) for package in packages]
-                _pip(["--no-deps", "--target", str(staged), *carried_options(lines), *links], env, scratch, log)
+                options = ["--no-deps", "--target", str(staged), *carried_options(lines)]
+                _pip("installs", [*options, *links], env, scratch, log)
             publish(staged, where, needs)
 
         # --target alone disregards what the image has, and would download PyTorch again.
         report, constraints = scratch / "report.json", scratch / "constraints.txt"
         constraints.write_text("\n".join(wanted.constraints), encoding="utf-8")
-        _pip(["--dry-run", "--report", str(report), "--constraint", str(constraints), *arguments], env, scratch, log)
+        options = ["--dry-run", "--report", str(report), "--constraint", str(constraints)]
+        _pip("resolves", [*options, *arguments], env, scratch, log)
         missing = json.loads(report.read_bytes())["install"]
         fixed = [package for package in missing if _identity(package)]
         shared = _store(env) / _key(sorted(map(_identity, fixed)), env) if fixed else None
@@ -223,7 +225,7 @@ def _python(env: dict[str, str]) -> str:
     return shutil.which("python3", path=env.get("PATH")) or sys.executable
 
 
-def _pip(arguments: list[str], env: dict[str, str], scratch: Path, log: Log) -> None:
+def _pip(doing: str, arguments: list[str], env: dict[str, str], scratch: Path, log: Log) -> None:
     # Without PYTHONPATH, so that neither the workers' hook nor a module of the user's runs inside pip.
     own = {name: value for name, value in env.items() if name != "PYTHONPATH"}
     # Only its full log tells an index that is down from one that lacks the package.
@@ -236,7 +238,6 @@ def _pip(arguments: list[str], env: dict[str, str], scratch: Path, log: Log) -> 
             output = pip.communicate(timeout=REMINDER_SECONDS)[0]
         except subprocess.TimeoutExpired:
             found = _COLLECTED.findall(full_log.read_text(errors="replace"))
-            doing = "resolves" if "--dry-run" in arguments else "installs"
             log.say(
                 f"pip still {doing} the requirements"
                 + (f": {len(found)} so far, the last {found[-1]}" if found else "")

@@ -81,6 +81,10 @@ class Cost(NamedTuple):
     def __bool__(self) -> bool:
         return self.seconds > 0
 
+    @property
+    def goodput(self) -> float:
+        return round(min(self.useful_seconds / self.seconds, 1), 3)
+
 
 class Event(NamedTuple):
     version: int

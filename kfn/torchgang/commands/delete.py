@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import click
 
 from torchgang.cluster.actions import deletion
-from torchgang.cluster.model.owners import of_others, refuse_if_anothers
+from torchgang.cluster.model.owners import of_others, refuse_if_anothers, refuse_if_anothers_files
 from torchgang.cluster.model.revisions import all_revisions, check_name
 from torchgang.commands.shared.cluster_options import (
     image_option,
@@ -71,6 +71,8 @@ def command(
     plan = deletion.plan(kubectl, everything, doomed, old=old, purge=purge, experiment=experiment, pvc=pvc)
     if runs and not any_owner:
         refuse_if_anothers(kubectl, (each for own in doomed.values() for each in own), "delete")
+    for run, output in () if any_owner else plan.outputs.items():
+        refuse_if_anothers_files(kubectl, output.read_pvc(kubectl), run, "remove")
     if purge and not yes:
         what = ", ".join(plan.directories.values())
         click.confirm(f"Remove every checkpoint and result of {what}?", abort=True, err=True)
@@ -98,7 +100,7 @@ def command(
 
 
 def _name_what_stays(kubectl: Kubectl, pvc: str | None, image: str | None) -> None:
-    """Nothing tells whose they are, so they go only by name."""
+    """They may have been kept on purpose, so they go only by name."""
     if names := deletion.without_a_run(kubectl, pvc, image):
         command = shlex.join(["torchgang", "delete", "--purge", *names]) + f" --claim {pvc}" * bool(pvc)
         say(f"Runs that were deleted earlier still have files. `{command}{kubectl.flags}` removes them.")

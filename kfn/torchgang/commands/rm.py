@@ -4,8 +4,10 @@ import click
 
 from torchgang.cluster.actions import in_use
 from torchgang.cluster.actions.files import open_volume
+from torchgang.cluster.model.owners import note_owner_of_files, refuse_if_anothers_files
 from torchgang.cluster.model.revisions import all_revisions
 from torchgang.commands.shared.cluster_options import say, with_kubectl
+from torchgang.commands.shared.options import any_owner_option
 from torchgang.commands.shared.terminal import printable
 from torchgang.commands.shared.volume_options import VolumeChoice, on_one_volume, with_volume
 from torchgang.errors import InputError
@@ -20,9 +22,12 @@ from torchgang.programs.kubectl import Kubectl
 )
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 @click.option("-r", "-R", "--recursive", is_flag=True, hidden=True, expose_value=False)
+@any_owner_option
 @with_volume
 @with_kubectl
-def command(kubectl: Kubectl, volumes: VolumeChoice, paths: tuple[str, ...], unused_packages: bool, yes: bool) -> None:
+def command(
+    kubectl: Kubectl, volumes: VolumeChoice, paths: tuple[str, ...], unused_packages: bool, yes: bool, any_owner: bool
+) -> None:
     """Remove files and whole directories, each written data:PATH or output:PATH.
 
     It asks first, and refuses what a run that waits or trains needs on the output volume.
@@ -44,6 +49,9 @@ def command(kubectl: Kubectl, volumes: VolumeChoice, paths: tuple[str, ...], unu
     with open_volume(kubectl, volume, volumes.image, writes=True) as files:
         real = [found.real for found in files.require(*(place.path for place in places))]
         in_use.refuse_if_in_use(kubectl, all_revisions(kubectl), volume, real)
+        pvc = volume.read_pvc(kubectl) if volume.role == "output" else None
+        for run in () if any_owner else dict.fromkeys(path.partition("/")[0] for path in real):
+            refuse_if_anothers_files(kubectl, pvc, run, "remove from")
         if not yes:
             for place in places:
                 count, size = files.measure(place.path)
@@ -53,6 +61,8 @@ def command(kubectl: Kubectl, volumes: VolumeChoice, paths: tuple[str, ...], unu
             in_use.refuse_if_in_use(kubectl, all_revisions(kubectl), volume, real)
         files.remove(*(place.path for place in places))
     for place in places:
+        if "/" not in place.path:
+            note_owner_of_files(kubectl, pvc, place.path, None)
         click.echo(f"{printable(str(place))} removed")
 
 

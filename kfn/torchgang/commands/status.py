@@ -18,7 +18,7 @@ from torchgang.cluster.model.owners import whoami
 from torchgang.cluster.model.revisions import Revision, all_revisions, current, find, namespaces_with_runs, older
 from torchgang.cluster.model.status import Status, read_event, status_of
 from torchgang.commands.shared.cluster_options import optional_name_argument, say, with_kubectl
-from torchgang.commands.shared.table import coloured_state, print_within
+from torchgang.commands.shared.table import coloured_state, print_table
 from torchgang.commands.shared.terminal import output_option
 from torchgang.format import duration, figure, finite
 from torchgang.kube import manifests
@@ -122,7 +122,9 @@ def _print(
     ]
     columns = [column for column in _COLUMNS[not by_namespace :] if any(column in row for row in rows)]
     width = max(WIDTH, shutil.get_terminal_size().columns) if sys.stdout.isatty() else WIDTH
-    print_within(width, columns, rows, least=2 + by_namespace)
+    print_table(
+        columns, [[row.get(name, "-") for name in columns] for row in rows], width=width, least=2 + by_namespace
+    )
     if len(found) > 1 and (hours := sum(each.status.gpu_hours or 0 for each in found)):
         click.echo(f"GPU-hours of these revisions: {_hours(hours)}")
     for namespace, run in {

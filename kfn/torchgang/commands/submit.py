@@ -13,9 +13,9 @@ from torchgang.cluster.actions.code_changes import code_changes
 from torchgang.cluster.actions.logs import MOST_PODS, Logs, in_turn
 from torchgang.cluster.diagnose.fit import never_fits
 from torchgang.cluster.diagnose.outcome import WaitExplainer, failure_of
-from torchgang.cluster.model.owners import refuse_if_anothers, whoami
+from torchgang.cluster.model.owners import note_owner_of_files, refuse_if_anothers, refuse_if_anothers_files, whoami
 from torchgang.cluster.model.revisions import OWNER, Revision, all_revisions
-from torchgang.cluster.model.surroundings import refusing_chmod, surroundings_of
+from torchgang.cluster.model.surroundings import readable, refusing_chmod, surroundings_of
 from torchgang.commands.check import as_text
 from torchgang.commands.logs import show
 from torchgang.commands.push import send_code
@@ -100,7 +100,9 @@ def submit_objects(
     plan = submit.plan(kubectl, submit.noting(objects, OWNER, whoami(kubectl)))
     if not any_owner:
         naming = "--name NAME" if origin == "torchgang run" else "--set metadata.name=NAME"
-        refuse_if_anothers(kubectl, plan.touched, "replace", f"For a run of your own, add {naming}. ")
+        otherwise = f"For a run of your own, add {naming}. "
+        refuse_if_anothers(kubectl, plan.touched, "replace", otherwise)
+        refuse_if_anothers_files(kubectl, plan.output_pvc, plan.run, "train in", otherwise)
     if plan.needs_its_code:
         _refuse_errors(
             check_beside(objects, *surroundings_of(kubectl, objects)[:2], f"the namespace {kubectl.namespace}")
@@ -118,7 +120,7 @@ def submit_objects(
         say(
             "warning: the run names a Kueue queue, and this cluster has no Kueue. It starts at once, outside any quota."
         )
-    if misfit := never_fits(kubectl, *(each.wanted for each in plan.revisions)):
+    if misfit := never_fits(readable(kubectl, "nodes"), *(each.wanted for each in plan.revisions)):
         say(f"warning: the run cannot start on this cluster, unless it gains nodes. {misfit.cause} {misfit.fix}")
     if changes := plan.predecessor and code_changes(
         kubectl, plan.predecessor, objects, large_code, may_start_pod=not dry_run
@@ -135,6 +137,7 @@ def submit_objects(
     stop_all(kubectl, superseded)
     _settle_older(kubectl, older, stop_older)
     submit.carry_out(kubectl, plan)
+    note_owner_of_files(kubectl, plan.output_pvc, plan.run, whoami(kubectl))
     _announce(kubectl, plan, output)
     if follow:
         there = {each.name: each for each in all_revisions(kubectl)}

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from torchgang.checks.namespace import check_beside
 from torchgang.cluster.actions.submit import revisions_in
 from torchgang.cluster.diagnose.fit import never_fits
+from torchgang.cluster.model.queues import KUEUE_WORKLOADS, LOCAL_QUEUES
 from torchgang.cluster.model.surroundings import CLOUDS, STORAGE_CLASSES, readable, refusing_chmod, surroundings_of
 from torchgang.format import counted
 from torchgang.kube.catalog import PVC
@@ -23,7 +24,7 @@ _BLOCK_DEVICES = re.compile(r"pd\.csi|gce-pd|ebs|disk\.csi|azure-disk|local-path
 # Labels that a node with GPUs has before, or without, a device plugin.
 _GPU_LABELS = re.compile(r"accelerator$|instance-gpu-name$|gpu\.present$|pci-(\w+_)?10de\.present$|amd-gpu$")
 _CONTROLLERS = {
-    "Kueue": "workloads.kueue.x-k8s.io",
+    "Kueue": KUEUE_WORKLOADS,
     "Volcano": "podgroups.scheduling.volcano.sh",
     "JobSet": "jobsets.jobset.x-k8s.io",
     "Kubeflow Trainer": "trainjobs.trainer.kubeflow.org",
@@ -33,7 +34,7 @@ _APPLIED = ("configmaps", "services", "persistentvolumeclaims", "networkpolicies
 
 def survey(kubectl: Kubectl, platform: str, nodes: list[Object] | None, objects: Sequence[Object]) -> Iterator[Verdict]:
     yield _version(kubectl.version)
-    yield from _gpus(kubectl, platform, nodes, objects)
+    yield from _gpus(platform, nodes, objects)
     yield from _storage(kubectl, objects)
     yield from _schedulers(kubectl, objects)
     yield from _limits(kubectl, objects)
@@ -46,7 +47,7 @@ def _version(version: str) -> Verdict:
     return Verdict("version", "missing", f"Kubernetes is {version}.", "Upgrade to {}.{} or later.".format(*OLDEST))
 
 
-def _gpus(kubectl: Kubectl, platform: str, nodes: list[Object] | None, objects: Sequence[Object]) -> Iterator[Verdict]:
+def _gpus(platform: str, nodes: list[Object] | None, objects: Sequence[Object]) -> Iterator[Verdict]:
     if nodes is None:
         yield unchecked("GPUs", "nodes")
         return
@@ -65,7 +66,7 @@ def _gpus(kubectl: Kubectl, platform: str, nodes: list[Object] | None, objects: 
     if not offering and not bare:
         fix = "Add a pool of GPU nodes with a device plugin, unless an autoscaler does when a run needs them."
         yield lacking._replace(message=f"None of the {counted(len(nodes), 'node')} offers a GPU.", fix=fix)
-    if (offering or not wants_gpus) and (misfit := never_fits(kubectl, revision)):
+    if (offering or not wants_gpus) and (misfit := never_fits(nodes, revision)):
         yield lacking._replace(
             topic="nodes", message=f"A run of two pods would not start. {misfit.cause}", fix=misfit.fix
         )
@@ -144,7 +145,7 @@ def _schedulers(kubectl: Kubectl, objects: Sequence[Object]) -> Iterator[Verdict
     if there:
         yield Verdict("schedulers", "ok", f"The cluster has {', '.join(there)}.")
     if "Kueue" in there:
-        yield from _local_queues(readable(kubectl, "localqueues.kueue.x-k8s.io"), queue)
+        yield from _local_queues(readable(kubectl, LOCAL_QUEUES), queue)
     if "Volcano" in there:
         queues = readable(kubectl, "queues.scheduling.volcano.sh")
         names = ", ".join(name_of(each) for each in queues or () if text(each, "status", "state") == "Open") or "none"

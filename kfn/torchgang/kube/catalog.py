@@ -10,6 +10,9 @@ Kind = tuple[str, str]
 CONFIG_MAP = ("", "ConfigMap")
 SERVICE = ("", "Service")
 PVC = ("", "PersistentVolumeClaim")
+LIMIT_RANGE = ("", "LimitRange")
+QUOTA = ("", "ResourceQuota")
+POLICY = ("networking.k8s.io", "NetworkPolicy")
 
 
 class Catalog:

@@ -1,5 +1,6 @@
 """Every call to the cluster goes through kubectl, so that each cloud's login works as it does there."""
 
+import contextlib
 import json
 import os
 import re
@@ -13,7 +14,7 @@ from typing import IO, Any
 
 from torchgang import programs
 from torchgang.errors import InputError
-from torchgang.kube.objects import Object, kind_of, mappings, name_of, text
+from torchgang.kube.objects import Object, kind_of, mapping, mappings, name_of, text
 
 _REQUEST_TIMEOUT = "--request-timeout=30s"
 _UNREACHABLE = re.compile(
@@ -58,6 +59,13 @@ class Kubectl:
     @cached_property
     def version(self) -> str:
         return text(json.loads(self.run("get", "--raw=/version")), "gitVersion")
+
+    @cached_property
+    def user(self) -> Object:
+        """Empty if a proxy does not pass the question on. If more is wrong, the next call says so."""
+        with contextlib.suppress(ClusterError):
+            return mapping(json.loads(self.run("auth", "whoami", "--output=json")), "status", "userInfo")
+        return {}
 
     def may(self, verb: str, resource: str) -> bool:
         kind, _, subresource = resource.partition("/")
@@ -111,8 +119,8 @@ class Kubectl:
             flags = f"--cascade={cascade}", "--ignore-not-found", f"--timeout={seconds}s"
             self.run("delete", *map(reference, objects), *flags)
 
-    def patch(self, manifest: Object, patch: Object) -> None:
-        self.run("patch", reference(manifest), "--type=merge", f"--patch={json.dumps(patch)}")
+    def patch(self, manifest: Object, patch: Object, *flags: str) -> None:
+        self.run("patch", reference(manifest), "--type=merge", f"--patch={json.dumps(patch)}", *flags)
 
     def start(
         self, *arguments: str, stdin: int = subprocess.DEVNULL, stderr: IO[Any] | int = subprocess.DEVNULL

@@ -7,6 +7,9 @@ from torchgang.kube.objects import Object, annotations_of, mappings, text, texts
 
 from .gang import Gang
 
+KUEUE = "kueue.x-k8s.io"
+LOCAL_QUEUE, CLUSTER_QUEUE = (KUEUE, "LocalQueue"), (KUEUE, "ClusterQueue")
+FLAVOR, TOPOLOGY = (KUEUE, "ResourceFlavor"), (KUEUE, "Topology")
 # A LocalQueue of this name takes every workload that names none.
 DEFAULT_QUEUE = "default"
 WITHOUT_MULTIKUEUE = "Remove managedBy (in a Run, kueue.multiKueue), or name a queue that has worker clusters."

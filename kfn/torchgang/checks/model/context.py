@@ -109,8 +109,12 @@ class Target:
         return any("TF_CONFIG" in env for pod in self.firsts for env in (pod.env, *(one.env for one in pod.commands)))
 
     @cached_property
+    def needs_its_peers(self) -> bool:
+        return self.trains_together or self.supervised
+
+    @cached_property
     def trains(self) -> bool:
-        return bool(self.launches) or self.trains_together or self.supervised
+        return bool(self.launches) or self.needs_its_peers
 
     @cached_property
     def is_benchmark(self) -> bool:

@@ -3,13 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from torchgang.kube.catalog import Kind
+from torchgang.kube.catalog import LIMIT_RANGE, QUOTA, Kind
 from torchgang.kube.objects import Object, mapping, mappings, name_of, namespace_of, text
 from torchgang.kube.resources import Amounts, amounts
 
 from .context import Target
-
-LIMIT_RANGE, QUOTA = ("", "LimitRange"), ("", "ResourceQuota")
 
 
 def beside(target: Target, kind: Kind) -> list[Object]:
@@ -24,14 +22,11 @@ def ranges(target: Target, kind: str) -> Iterator[tuple[Object, Object]]:
 
 
 def hard_quotas(target: Target) -> Iterator[tuple[str, Amounts]]:
-    """By name, those that count every pod. `cpu` is spelt `requests.cpu`."""
+    """By name, those that count every pod. `requests.cpu` is spelt `cpu`."""
     for quota in beside(target, QUOTA):
         if not mapping(quota, "spec").keys() & {"scopes", "scopeSelector"}:
             hard = amounts(mapping(quota, "spec", "hard"))
-            yield (
-                name_of(quota),
-                {"requests." * (not key.startswith(("requests.", "limits."))) + key: hard[key] for key in hard},
-            )
+            yield name_of(quota), {key.removeprefix("requests."): amount for key, amount in hard.items()}
 
 
 def with_defaults(target: Target, pod: Object) -> Object:

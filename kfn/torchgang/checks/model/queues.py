@@ -8,12 +8,9 @@ from torchgang.kube.manifests import KUEUE_QUEUE
 from torchgang.kube.objects import Object, labels_of, text
 from torchgang.kube.resources import Amounts, pod_requests
 from torchgang.workloads.gang import ReplicaGroup
+from torchgang.workloads.queueing import CLUSTER_QUEUE, LOCAL_QUEUE
 
 from .context import Target
-
-KUEUE = "kueue.x-k8s.io"
-LOCAL_QUEUE, CLUSTER_QUEUE, FLAVOR = ((KUEUE, kind) for kind in ("LocalQueue", "ClusterQueue", "ResourceFlavor"))
-TOPOLOGY = (KUEUE, "Topology")
 
 
 def is_queued(target: Target) -> bool:

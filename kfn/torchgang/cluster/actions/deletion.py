@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from click import UsageError
 
+from torchgang.cluster.model.owners import note_owner_of_files, owner_of_files, whoami
 from torchgang.cluster.model.revisions import MARGIN_SECONDS, Revision, all_revisions, check_name, current, named, older
 from torchgang.errors import InputError
 from torchgang.format import one_line
@@ -111,17 +112,20 @@ def purge(kubectl: Kubectl, plan: Deletion, image: str | None) -> Iterator[tuple
         with open_volume(kubectl, plan.outputs[runs[0]], image, writes=True) as files:
             found = (files.require if plan.must_exist else files.look)(*(plan.directories[run] for run in runs))
             files.remove(*(each.path for each in found))
+        pvc = plan.outputs[runs[0]].read_pvc(kubectl)
+        for run in (run for run in runs if plan.directories[run] == run):
+            note_owner_of_files(kubectl, pvc, run, None)
         yield from ((each.path, each.kind != "absent") for each in found)
 
 
 def without_a_run(kubectl: Kubectl, pvc: str | None, image: str | None) -> list[str]:
-    """The directories on the output volume whose runs have been deleted."""
+    """The directories on the output volume whose runs have been deleted, but for other people's."""
     runs = {each.run for each in all_revisions(kubectl)}
-    with (
-        contextlib.suppress(NoVolume),
-        open_volume(kubectl, output_of(kubectl, None, pvc), image, writes=False) as files,
-    ):
-        return [name for name in files.runs() if name not in runs and name.isprintable()]
+    with contextlib.suppress(NoVolume):
+        with open_volume(kubectl, output := output_of(kubectl, None, pvc), image, writes=False) as files:
+            names = [name for name in files.runs() if name not in runs and name.isprintable()]
+        claim = output.read_pvc(kubectl)
+        return [name for name in names if not (owner := owner_of_files(claim, name)) or owner == whoami(kubectl)]
     return []
 
 

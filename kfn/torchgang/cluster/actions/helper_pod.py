@@ -44,11 +44,18 @@ class RunVolume:
     nodes: list[str]  # where its pods are or were: there the image is, and a ReadWriteOnce volume
 
     @property
+    def claim(self) -> str:
+        """Empty if it is no PVC."""
+        return text(self.volume, *_CLAIM_NAME)
+
+    def read_pvc(self, kubectl: Kubectl) -> Object | None:
+        return kubectl.get_named("persistentvolumeclaims", self.claim)
+
+    @property
     def source(self) -> object:
         """The same for all runs that see the same files."""
-        claim = text(self.volume, *_CLAIM_NAME)
         below = self.root.removeprefix(self.mount["mountPath"])
-        return claim or {**self.volume, "name": ""}, self.mount.get("subPath"), below
+        return self.claim or {**self.volume, "name": ""}, self.mount.get("subPath"), below
 
 
 class NoVolume(InputError):
@@ -80,8 +87,7 @@ def output_of(kubectl: Kubectl, revision: Revision | None, pvc: str | None) -> R
 
 def located(kubectl: Kubectl, volume: RunVolume, revision: Revision | None) -> RunVolume:
     """With its nodes, if its PVC exists."""
-    name = text(volume.volume, *_CLAIM_NAME)
-    pvc = kubectl.get_named("persistentvolumeclaims", name)
+    name, pvc = volume.claim, volume.read_pvc(kubectl)
     if name and pvc is None:
         raise NoVolume(f"there is no PVC {name} in the namespace {kubectl.namespace}. Name one with --claim.")
     pods = [pod.spec for pod in revision.read_pods(kubectl)] if revision else []
@@ -95,7 +101,7 @@ def create_what_it_needs(kubectl: Kubectl, volume: RunVolume, objects: Sequence[
     """Those of a run's objects without which a helper pod cannot start, if the run has never been applied."""
     pod = mapping(volume.template, "spec")
     needed = {
-        ("PersistentVolumeClaim", text(volume.volume, *_CLAIM_NAME)),
+        ("PersistentVolumeClaim", volume.claim),
         ("ServiceAccount", text(pod, "serviceAccountName")),
         *(("Secret", text(each, "name")) for each in mappings(pod, "imagePullSecrets")),
     }

@@ -57,6 +57,7 @@ class Plan:
     skips_its_queue: bool
     touched: list[Revision]  # those that it replaces, restarts or may stop
     pvcs: list[Object]  # as they are, or will be
+    output_pvc: Object | None  # likewise
 
     @property
     def restarted(self) -> list[Revision]:
@@ -205,6 +206,7 @@ def plan(kubectl: Kubectl, objects: Sequence[Object]) -> Plan:
     same, listed = {each.name for each in existing if each}, [each.trial for each in wanted]
     going = [each for each in revisions if each.name not in same and not each.is_over]
     other_trials = [each for each in going if each.sweep and each.sweep == wanted[0].sweep and each.trial not in listed]
+    own_pvcs = {name_of(each): pvcs.get(name_of(each), each) for each in objects if kind_of(each) == PVC}
     return Plan(
         run=run,
         revisions=planned,
@@ -213,7 +215,8 @@ def plan(kubectl: Kubectl, objects: Sequence[Object]) -> Plan:
         older=[each for each in going if each not in other_trials],
         other_trials=other_trials,
         touched=[*current(revisions), *filter(None, existing), *going],
-        pvcs=[pvcs.get(name_of(each), each) for each in objects if kind_of(each) == PVC],
+        pvcs=list(own_pvcs.values()),
+        output_pvc=(pvcs | own_pvcs).get(volume_of(wanted[0], "output").claim),
         left_behind=[each for each in replaced if not each.has_succeeded and _may_have_saved(kubectl, each)],
         predecessor=next(iter(replaced), None),
         skips_its_queue=wanted[0].is_queued and KUEUE_WORKLOADS not in kubectl.resources,

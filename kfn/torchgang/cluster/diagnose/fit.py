@@ -2,20 +2,15 @@
 
 from torchgang.cluster.model.revisions import Revision
 from torchgang.kube.objects import Object
-from torchgang.programs.kubectl import Forbidden, Kubectl
 from torchgang.workloads.queueing import is_left_to_multikueue
 
 from .causes.nodes import among_nodes
 from .diagnosis import Diagnosis
 
 
-def never_fits(kubectl: Kubectl, *trials: Revision) -> Diagnosis | None:
+def never_fits(nodes: list[Object] | None, *trials: Revision) -> Diagnosis | None:
     """Nothing, if the nodes may not be read."""
-    if is_left_to_multikueue(trials[0].workloads[0]):
-        return None
-    try:
-        nodes = kubectl.get("nodes")
-    except Forbidden:
+    if nodes is None or is_left_to_multikueue(trials[0].workloads[0]):
         return None
     return next(filter(None, (_misfit(revision, nodes) for revision in trials)), None)
 

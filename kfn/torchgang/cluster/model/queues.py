@@ -10,16 +10,16 @@ from torchgang.workloads.queueing import DEFAULT_QUEUE, WITHOUT_MULTIKUEUE, admi
 from torchgang.workloads.trainjob import dropped_by_kueue, has_lost_grace
 
 KUEUE_WORKLOADS = "workloads.kueue.x-k8s.io"
-_LOCAL_QUEUES = "localqueues.kueue.x-k8s.io"
+LOCAL_QUEUES, CLUSTER_QUEUES = "localqueues.kueue.x-k8s.io", "clusterqueues.kueue.x-k8s.io"
 
 
 def queues_of(kubectl: Kubectl, name: str) -> list[Object]:
     """The LocalQueue and its ClusterQueue, as far as they exist and may be read."""
     found: list[Object] = []
     with contextlib.suppress(Forbidden):
-        if local := kubectl.get_named(_LOCAL_QUEUES, name):
+        if local := kubectl.get_named(LOCAL_QUEUES, name):
             found.append(local)
-            if behind := kubectl.get_named("clusterqueues.kueue.x-k8s.io", text(local, "spec", "clusterQueue")):
+            if behind := kubectl.get_named(CLUSTER_QUEUES, text(local, "spec", "clusterQueue")):
                 found.append(behind)
     return found
 

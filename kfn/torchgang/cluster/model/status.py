@@ -147,7 +147,7 @@ def status_of(namespace: str, revision: Revision, pods: Sequence[LivePod], event
         metrics=metrics_of(event),
         seconds=round(cost.seconds, 1) if cost else None,
         gpu_hours=round(cost.pod_seconds * gpus_per_pod / 3600, 6) if cost else None,
-        goodput=round(min(cost.useful_seconds / event.cost.seconds, 1), 3) if event and cost and progress else None,
+        goodput=event.cost.goodput if event and cost and progress else None,
         repeated_steps=cost.repeated_steps if cost and progress else None,
     )
 

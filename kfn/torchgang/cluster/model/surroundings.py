@@ -6,23 +6,21 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from torchgang.kube.catalog import PVC, Kind
+from torchgang.kube.catalog import LIMIT_RANGE, POLICY, PVC, QUOTA, Kind
 from torchgang.kube.manifests import KUEUE_QUEUE
 from torchgang.kube.objects import Object, kind_of, labels_of, text, texts
 from torchgang.kube.resources import gpus_on
 from torchgang.programs.kubectl import Forbidden, Kubectl
+from torchgang.workloads.queueing import CLUSTER_QUEUE, FLAVOR, KUEUE, LOCAL_QUEUE, TOPOLOGY
 
-_KUEUE = "kueue.x-k8s.io"
-_OF_NAMESPACE = {
-    ("", "LimitRange"): "limitranges",
-    ("", "ResourceQuota"): "resourcequotas",
-    ("networking.k8s.io", "NetworkPolicy"): "networkpolicies.networking.k8s.io",
-}
+from .queues import CLUSTER_QUEUES, LOCAL_QUEUES
+
+_OF_NAMESPACE = {LIMIT_RANGE: "limitranges", QUOTA: "resourcequotas", POLICY: "networkpolicies.networking.k8s.io"}
 _OF_KUEUE = {
-    (_KUEUE, "LocalQueue"): f"localqueues.{_KUEUE}",
-    (_KUEUE, "ClusterQueue"): f"clusterqueues.{_KUEUE}",
-    (_KUEUE, "ResourceFlavor"): f"resourceflavors.{_KUEUE}",
-    (_KUEUE, "Topology"): f"topologies.{_KUEUE}",
+    LOCAL_QUEUE: LOCAL_QUEUES,
+    CLUSTER_QUEUE: CLUSTER_QUEUES,
+    FLAVOR: f"resourceflavors.{KUEUE}",
+    TOPOLOGY: f"topologies.{KUEUE}",
 }
 STORAGE_CLASSES = "storageclasses.storage.k8s.io"
 # By a node's label, and by the API server's version or address. The first that fits counts.

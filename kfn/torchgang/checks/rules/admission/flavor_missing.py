@@ -4,12 +4,13 @@ inactive until that exists. A warning, as the cluster may have it."""
 from collections.abc import Iterator
 
 from torchgang.checks.model.context import Target
-from torchgang.checks.model.queues import FLAVOR, TOPOLOGY, cluster_queue
+from torchgang.checks.model.queues import cluster_queue
 from torchgang.checks.rule import Fault
 from torchgang.checks.unknown import is_known
 from torchgang.errors import suggest
 from torchgang.kube.catalog import Kind
 from torchgang.kube.objects import FieldPath, Object, mappings, name_of, text
+from torchgang.workloads.queueing import FLAVOR, TOPOLOGY
 
 
 def check_gang(target: Target) -> Iterator[Fault]:

@@ -5,8 +5,9 @@ last is a warning where a LimitRange that is not in the input may supply a defau
 from collections.abc import Iterator
 
 from torchgang.checks.model.context import Target
-from torchgang.checks.model.limits import LIMIT_RANGE, beside, hard_quotas, ranges, with_defaults
+from torchgang.checks.model.limits import beside, hard_quotas, ranges, with_defaults
 from torchgang.checks.rule import Fault
+from torchgang.kube.catalog import LIMIT_RANGE
 from torchgang.kube.objects import Object, mapping, mappings, name_of, text
 from torchgang.kube.quantities import figure
 from torchgang.kube.resources import Amounts, amounts, pod_requests
@@ -45,8 +46,10 @@ def _of_container(target: Target, written: Object, filled: Object, *, has_own: b
         yield from ((*fault, True) for fault in _outside(holder, item, own, what))
     is_sure = LIMIT_RANGE in target.context.complete or bool(beside(target, LIMIT_RANGE))
     for quota, hard in () if has_own else hard_quotas(target):
-        for section, _, name in (counted.partition(".") for counted in hard):
-            if name in _MUST_BE_STATED and section in own and name not in mapping(filled, "resources", section):
+        for counted in hard:
+            name = counted.removeprefix("limits.")
+            section = "requests" if name == counted else "limits"
+            if name in _MUST_BE_STATED and name not in mapping(filled, "resources", section):
                 message = f"The ResourceQuota {quota} counts {section}.{name}, which {what} does not state"
                 yield message, f"Set resources.{section}.{name}, or have a LimitRange give a default.", is_sure
 

@@ -4,12 +4,13 @@ tolerate, or lacks the level of topology that they ask for. Kueue then never adm
 from collections.abc import Iterator
 
 from torchgang.checks.model.context import Target, listed
-from torchgang.checks.model.queues import FLAVOR, TOPOLOGY, cluster_queue
+from torchgang.checks.model.queues import cluster_queue
 from torchgang.checks.rule import Fault
 from torchgang.checks.unknown import is_known
 from torchgang.kube.node_matching import barring_taints, satisfies, spelled, terms_of
 from torchgang.kube.objects import Object, annotations_of, mappings, name_of, text, text_map, texts
 from torchgang.kube.resources import pod_requests
+from torchgang.workloads.queueing import FLAVOR, TOPOLOGY
 
 _LEVELS = [f"kueue.x-k8s.io/podset-{kind}-topology" for kind in ("required", "preferred", "slice-required")]
 

@@ -47,10 +47,9 @@ def _limits(target: Target) -> Iterator[tuple[str, Amounts, list[ReplicaGroup]]]
         )
         if gang.minimum >= (target.gang.minimum or gang.pods) and (queue := target.find((VOLCANO[0], "Queue"), name)):
             yield f"the Queue {name}", amounts(mapping(queue, "spec", "capability")), _needed(target, gang.groups)
-    for name, hard in hard_quotas(target) if target.trains_together or target.supervised else ():
+    for name, hard in hard_quotas(target) if target.needs_its_peers else ():
         workers = [group for group in groups if group.role != "helper"]
-        allowed = {key.removeprefix("requests."): amount for key, amount in hard.items()}
-        yield f"the ResourceQuota {name}", allowed, _needed(target, workers)
+        yield f"the ResourceQuota {name}", hard, _needed(target, workers)
 
 
 def _needed(target: Target, groups: list[ReplicaGroup]) -> list[ReplicaGroup]:

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from torchgang.checks.model.context import Context
-from torchgang.checks.model.queues import KUEUE
 from torchgang.checks.rule import Fault
 from torchgang.kube.objects import Object, dig, kind_of, mapping
+from torchgang.workloads.queueing import CLUSTER_QUEUE
 
 
 def check_object(manifest: Object, context: Context) -> Iterator[Fault]:
-    if kind_of(manifest) == (KUEUE, "ClusterQueue") and dig(manifest, "spec", "namespaceSelector") is None:
+    if kind_of(manifest) == CLUSTER_QUEUE and dig(manifest, "spec", "namespaceSelector") is None:
         yield Fault(
             (manifest, ("spec", "namespaceSelector")),
             "With no namespaceSelector this queue admits nothing.",

@@ -5,12 +5,12 @@ in the right place."""
 from collections.abc import Iterator
 
 from torchgang.checks.model.context import Place, Target
-from torchgang.checks.model.queues import CLUSTER_QUEUE, LOCAL_QUEUE
 from torchgang.checks.rule import Fault
 from torchgang.checks.unknown import is_known
 from torchgang.kube.catalog import CONFIG_MAP, PVC, Kind
 from torchgang.kube.manifests import KUEUE_QUEUE
 from torchgang.kube.objects import labels_of, mappings, namespace_of, text
+from torchgang.workloads.queueing import CLUSTER_QUEUE, LOCAL_QUEUE
 from torchgang.workloads.trainjob import GROUP
 
 

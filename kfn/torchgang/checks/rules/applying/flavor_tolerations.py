@@ -4,9 +4,10 @@ next apply tries to put its own list back, and is refused. No setting of Flux av
 from collections.abc import Iterator
 
 from torchgang.checks.model.context import Target
-from torchgang.checks.model.queues import FLAVOR, cluster_queue
+from torchgang.checks.model.queues import cluster_queue
 from torchgang.checks.rule import Fault
 from torchgang.kube.objects import mappings, text
+from torchgang.workloads.queueing import FLAVOR
 
 
 def check_gang(target: Target) -> Iterator[Fault]:

@@ -7,20 +7,16 @@ from torchgang.checks.model.context import Target, listed
 from torchgang.checks.model.limits import beside
 from torchgang.checks.rule import Fault
 from torchgang.checks.unknown import is_known
+from torchgang.kube.catalog import POLICY
 from torchgang.kube.node_matching import satisfies
 from torchgang.kube.objects import Object, integer, mapping, mappings, name_of, text, text_map, texts
 
-POLICY = ("networking.k8s.io", "NetworkPolicy")
 _EPHEMERAL = (32768, 60999)  # Linux's default
 
 
 def check_gang(target: Target) -> Iterator[Fault]:
     groups = [group for group in target.groups if group.role == "worker" and not group.pod.get("hostNetwork")]
-    if (
-        target.gang.partial
-        or not (target.trains_together or target.supervised)
-        or sum(group.size for group in groups) < 2
-    ):
+    if target.gang.partial or not target.needs_its_peers or sum(group.size for group in groups) < 2:
         return
     labels = groups[0].labels(0)
     policies = [each for each in beside(target, POLICY) if _selects(mapping(each, "spec", "podSelector"), labels)]
