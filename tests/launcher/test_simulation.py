@@ -33,6 +33,13 @@ def test_one_writer_no_false_success_no_endless_wait_and_no_budget_misspent():
         simulate(seed)
 
 
+def test_dropped_connections_do_not_count_as_kills_under_the_next_leader():
+    kinds = [(6.5, "kill", 0), (2, "lossy network", 1), (0.5, "crash", 0), (6.5, "hang", 0), (1, "kill", 3)]
+    world = World(Shape(2, 2, 1), seed=2260)
+    world.run([Fault(*each, 8) for each in kinds])
+    assert world.jobs[0].failure is None
+
+
 # With a seed that finds each. After a change of the simulation, the test searches on from there.
 @pytest.mark.parametrize(
     ("module", "name", "planted", "found", "seed"),

@@ -341,6 +341,9 @@ def _rendezvous(state: Coordinator) -> None:
         return
     state.settled_at = state.now if state.settled_at is None else state.settled_at
     if keeper.has_read_since(state.settled_at):
+        if ending := _count_returns(state, list(ready.values())):
+            _end(state, ending)
+            return
         keeper.acquire(list(ready.values()), len(chosen), _parted_for(state), state.tally)
     state.cause = keeper.obstacle(state.now)
     _give_up_on_volume(state)
@@ -359,14 +362,21 @@ def _parted_for(state: Coordinator) -> float:
     )
 
 
+def _count_returns(state: Coordinator, ready: list[Report]) -> Ending | None:
+    """A pod that was lost and is back was not killed. The lease must say so, as the next leader counts from it."""
+    back = [each.pod for each in ready if state.lost.get(each.pod) == each.started_at]
+    if not back:
+        return None
+    state.lost = {pod: started_at for pod, started_at in state.lost.items() if pod not in back}
+    refunded = state.tally._replace(kills=max(state.tally.kills - 1, 0))
+    state.tally, ending = budgets.count_silence(state.settings, refunded)
+    return ending
+
+
 def _start(state: Coordinator, chosen: list[Report]) -> None:
-    # A pod that was lost and is back was not killed.
-    came_back = any(state.lost.get(each.pod) == each.started_at for each in chosen)
-    state.tally, ending = state.keeper.tally, None
-    if came_back:
-        refunded = state.tally._replace(kills=max(state.tally.kills - 1, 0))
-        state.tally, ending = budgets.count_silence(state.settings, refunded)
-    if ending := ending or budgets.ending_after_kills(state.settings, state.tally):
+    state.tally = state.keeper.tally
+    # One may have come back while the lease was being written.
+    if ending := _count_returns(state, chosen) or budgets.ending_after_kills(state.settings, state.tally):
         _end(state, ending)
         return
     shared = Assignment(has_failed_at_start=state.tally.has_failed_at_start, snapshots=state.plan.start_from)
