@@ -18,8 +18,12 @@ VOLUME = {"write": 1e8, "read": 1e8, "winners": 1, "delay": 0.1, "is_shared": Tr
 
 
 class Cluster(Recorded):
-    def __init__(self, objects=(), version="v1.34.1", server="https://192.0.2.1", denied=(), **options):
-        super().__init__(list(objects), **options)
+    def __init__(
+        self, objects=(), version="v1.34.1", server="https://192.0.2.1", denied=(), namespace="default", **options
+    ):
+        super().__init__(
+            [*objects, {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}], **options
+        )
         self.version, self._denied, self._config = version, denied, {"clusters": [{"cluster": {"server": server}}]}
 
     def may(self, verb, resource):
@@ -85,6 +89,31 @@ def test_each_lack_comes_with_its_fix(tmp_path):
     assert has(said(tmp_path, Cluster([node({})]), "nodes"), "warning", "gke-accelerator")
 
 
+def test_a_namespace_that_is_not_there_has_neither_room_nor_rights(tmp_path):
+    cluster = Cluster(namespace="other")
+    assert has(said(tmp_path, cluster, "namespace"), "missing", "no namespace default")
+    assert said(tmp_path, cluster, "rights") == said(tmp_path, cluster, "limits") == set()
+    assert said(tmp_path, Cluster(forbidden=["namespaces"]), "namespace") == set()
+
+
+@pytest.mark.parametrize(
+    ("spec", "words"),
+    [
+        ({"notify": {"secret": "hook"}}, "no Secret hook, so nobody will be notified"),
+        ({"notify": {"secret": "tokens"}}, "no key url, so nobody will be notified"),
+        ({"envFrom": [{"secretRef": {"name": "more"}}]}, "no Secret more, so the pods cannot start"),
+        ({"env": [{"name": "A", "valueFrom": {"secretKeyRef": {"name": "tokens", "key": "b"}}}]}, "no key b"),
+        ({"env": [{"name": "A", "valueFrom": {"secretKeyRef": {"name": "tokens", "key": "a"}}}]}, None),
+        ({"envFrom": [{"secretRef": {"name": "more", "optional": True}}, {"secretRef": {"name": "tokens"}}]}, None),
+    ],
+)
+def test_a_secret_that_the_run_needs_is_named_beforehand(tmp_path, spec, words):
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "tokens"}, "data": {"a": ""}}
+    lines = said(tmp_path, Cluster([secret]), "secrets", **spec)
+    assert has(lines, "missing", words) if words else not lines
+    assert has(said(tmp_path, Cluster(forbidden=["secrets"]), "secrets", **spec), "unchecked", "Secrets")
+
+
 def test_what_may_not_be_read_is_not_called_missing(tmp_path):
     cluster = Cluster(forbidden=["nodes", STORAGE_CLASSES, "resourcequotas"])
     for topic in ("GPUs", "storage", "limits"):
@@ -107,6 +136,8 @@ def test_a_class_on_which_a_copy_fails_is_named_beforehand(tmp_path, cluster, wa
 @pytest.mark.parametrize(
     ("news", "topic", "state", "words"),
     [
+        ({"gigabits": 1, "transports": [], "nodes": ["a", "b"]}, "network", "ok", "between a and b"),
+        ({"gigabits": 1, "transports": [], "nodes": ["a"]}, "network", "ok", "within the one node a"),
         ({"volume": VOLUME}, "volume", "ok", "0.83 billion parameters"),
         ({"volume": VOLUME | {"winners": 2}}, "lease", "missing", "both create"),
         ({"volume": VOLUME | {"delay": 30}}, "lease", "warning", "took 30 s"),
@@ -119,10 +150,10 @@ def test_a_class_on_which_a_copy_fails_is_named_beforehand(tmp_path, cluster, wa
 )
 def test_a_proof_that_fails_says_so(news, topic, state, words):
     facts = {"save_seconds": 100, "waits_at": 20, "waited_until": 0, "resumed_by": 9} | news
-    found = verdicts(facts, facts, is_apart=True)
+    found = verdicts(facts, facts)
     assert any((each.topic, each.state) == (topic, state) and words in each.message for each in found)
 
 
 def test_a_run_that_lost_a_pod_before_it_had_measured_proves_nothing():
     facts = {"has_same_bits": True, "resumed_at": 0, "resumed_by": 9}
-    assert [each.state for each in verdicts(facts, facts, is_apart=True)] == ["unchecked"]
+    assert [each.state for each in verdicts(facts, facts)] == ["unchecked"]

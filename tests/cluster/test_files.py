@@ -259,7 +259,7 @@ def test_delete_chooses_by_name_by_state_and_by_experiment(tmp_path, cluster):
     assert names_below(cluster.output) == ["live/other/b"]
 
 
-def test_the_files_of_a_deleted_run_stay_its_owners_until_they_are_removed(cluster, monkeypatch):
+def test_the_files_of_a_deleted_run_stay_its_owners_until_they_are_removed(tmp_path, cluster, monkeypatch):
     monkeypatch.setenv("TORCHGANG_OWNER", "bob")
     owners = {"work": "ann", "notes": "ann", "mine": "bob"}
     cluster.objects[1]["metadata"]["annotations"] = {f"owners.torchgang.dev/{run}": who for run, who in owners.items()}
@@ -269,6 +269,14 @@ def test_the_files_of_a_deleted_run_stay_its_owners_until_they_are_removed(clust
     for words in ("delete --purge work", "delete --purge work --experiment a", "rm output:work/a", "rm output:alias/a"):
         with pytest.raises(InputError, match="work on the output volume belongs to ann, and you are bob"):
             cluster(*words.split(), "--yes")
+    write_files(here := tmp_path / "here", {"work/a/experiment.json": "lost"})
+    for source, target in [("work/a/experiment.json", "work/a/"), ("work", ""), (".", ""), ("work/.", "alias")]:
+        with pytest.raises(InputError, match=r"belongs to ann, and you are bob\. To write to it"):
+            cluster("cp", f"{here}/{source}", f"output:{target}")
+    assert (cluster.output / "work/a/experiment.json").read_text() == "{}"
+    cluster("cp", f"{here}/work/.", "output:mine")
+    cluster("cp", f"{here}/work", "output:", "--any-owner")
+    assert {(cluster.output / run / "a/experiment.json").read_text() for run in ("work", "mine")} == {"lost"}
     (cluster.output / "alias").unlink()
     assert "`torchgang delete --purge mine -n default`" in cluster("delete", "--all", "--purge", "--yes")
     cluster("delete", "--purge", "work", "--experiment", "a", "--any-owner", "--yes")
@@ -277,6 +285,22 @@ def test_the_files_of_a_deleted_run_stay_its_owners_until_they_are_removed(clust
     cluster("delete", "--purge", "mine", "--yes")
     cluster("rm", "output:notes", "--any-owner", "--yes")
     assert re.findall(r'dev/(\w+)": null', " ".join(cluster.changes)) == ["mine", "notes"]
+
+
+def test_delete_takes_what_kubectl_has_left_of_a_run_and_keeps_its_files(tmp_path, cluster):
+    cluster.objects += [each for each in render(tmp_path) if each["kind"] not in ("Job", "PersistentVolumeClaim")]
+    write_files(cluster.output, {"demo/a/model.pt": ""})
+    with pytest.raises(InputError, match="there is no run other"):
+        cluster("delete", "other")
+    assert "no old revision" not in cluster("delete", "demo")
+    assert "service/demo-" in " ".join(cluster.changes) and names_below(cluster.output) == ["demo/a/model.pt"]
+
+
+def test_results_lists_no_experiment_that_only_this_machine_has(tmp_path, cluster):
+    write_files(cluster.output, {"demo/there/experiment.json": '{"params": {"lr": 1}}'})
+    write_files(tmp_path / "copy", {"demo/local/experiment.json": '{"params": {"lr": 2}}'})
+    said = cluster("results", "demo", "--output-dir", str(tmp_path / "copy"))
+    assert re.findall(r'(\w+): \{"lr', said) == ["there"]
 
 
 def test_a_sweep_has_finished_only_when_none_of_its_trials_is_stopped(tmp_path, cluster):

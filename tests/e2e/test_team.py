@@ -46,7 +46,7 @@ def test_two_people_share_a_namespace_its_defaults_and_its_webhook(space, tmp_pa
         assert "work belongs to" in bob("delete", "--all").stderr
         run(bob, "bob", "--name=crash")
         assert "has not ended" in ann("wait", "work", "--timeout=1", status=124).stderr
-        assert "no experiment has finished" in run(bob, "bob", "--name=next", "--set=initFrom=work", status=1).stderr
+        assert "`torchgang wait work`" in run(bob, "bob", "--name=next", "--set=initFrom=work", status=1).stderr
 
         def listed(user, *flags):
             return sorted(
@@ -108,13 +108,19 @@ def test_submit_and_doctor_say_why_a_namespace_would_refuse_every_pod(space, tmp
     assert states.items() >= {"limits": "missing", "GPUs": "unchecked", "rights": "ok", "version": "ok"}.items()
     assert space.get("jobs,configmaps,persistentvolumeclaims", "--selector=torchgang.dev/role") == []
     assert "never all start" in user("submit", file, "--set=resources.limits.cpu=5", "--dry-run").stderr
-    user("submit", file, "--set=resources.limits.cpu=1", "--follow")
+    done = user("submit", file, "--set=resources.limits.cpu=1", "--set=notify.secret=hook", "--follow")
+    assert "has no Secret hook, so nobody will be notified" in done.stderr
+    space.kubectl("create", "quota", "full", "--hard=pods=0")
+    wait_until(lambda: space.get("quota", "full")["status"], "the quota to count")
+    assert "needs one small pod" in user("ls", status=1).stderr
+    assert "no namespace absent" in User(space)("doctor", "-n", "absent", status=1).stdout
 
 
 def test_a_one_line_run_on_a_cloud_names_its_platform(space, tmp_path):
     write_files(tmp_path, {"go.sh": ""})
     space.lab.dress_nodes({"cloud.google.com/gke-nodepool": "default"})
-    assert "Add --platform gke" in User(space)("run", "go.sh", cwd=tmp_path, status=1).stderr
+    said = User(space)("run", "go.sh", "--platform=gke", cwd=tmp_path, status=1).stderr
+    assert "Add --platform gke" in said and "The script gets --platform" in said
     assert space.get("jobs") == []
 
 

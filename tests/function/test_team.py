@@ -48,6 +48,19 @@ def test_a_run_that_extends_another_is_the_one_that_spells_it_all_out(mine, env)
     assert render(mine, extends="../team.yaml", **own) == render(mine, **spelt)
 
 
+def test_the_teams_labels_merge_and_a_fault_in_them_names_their_file(mine):
+    def write_team(labels):
+        team = yaml.safe_load(TEAM) | {"metadata": {"name": "team", "labels": labels}}
+        write_files(mine.parent, {"team.yaml": yaml.safe_dump(team)})
+
+    write_team({"team": "vision", "tier": "low", "paid": "later"})
+    (job,) = render(mine, {"labels": {"tier": "high", "paid": None}}, extends="../team.yaml").of("Job")
+    for labels in (job["metadata"]["labels"], job["spec"]["template"]["metadata"]["labels"]):
+        assert [labels.get(key) for key in ("team", "tier", "paid")] == ["vision", "high", None]
+    write_team({"team": "not a label"})
+    assert "team.yaml:5: error: metadata.labels.team" in refusal(mine, extends="../team.yaml")
+
+
 def test_every_route_reads_the_defaults(mine, monkeypatch):
     expected = render(mine, extends="../team.yaml").revision
     monkeypatch.chdir(mine)
@@ -145,7 +158,7 @@ def test_a_runs_name_alone_is_for_the_commands_that_can_look_it_up(tmp_path):
         file = write_run(tmp_path, {"name": name}, **{"nodes": 1, "command": command} | spec)
         return run_program("torchgang", "local", file, cwd=tmp_path, text=True)
 
-    assert "of which no experiment has finished" in local("next", initFrom="lm").stderr
+    assert "no files on this output volume" in local("next", initFrom="lm").stderr
     assert [local("lm", experiment=name).returncode for name in ("b", "a")] == [0, 0]
     assert local("lm", experiment="c", command=["false"], launcher={"maxRestarts": 0}).returncode == 1
     assert f"from {tmp_path}/output/lm/a" in "".join((done := local("next", initFrom="lm")).stdout + done.stderr)

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import click
 
-from torchgang.cluster.actions.files import open_volume
+from torchgang.cluster.actions.files import VolumeFiles, open_volume
 from torchgang.cluster.actions.transfer import FileChoice, Receipt
+from torchgang.cluster.model.owners import refuse_if_anothers_files
 from torchgang.commands.shared.cluster_options import say, with_kubectl
+from torchgang.commands.shared.options import any_owner_option
 from torchgang.commands.shared.terminal import printable, progress_bar
 from torchgang.commands.shared.volume_options import (
     VolumeChoice,
@@ -28,9 +30,10 @@ from torchgang.programs.kubectl import Kubectl
 @click.argument("target")
 @click.option("-r", "-R", "--recursive", is_flag=True, hidden=True, expose_value=False)
 @click.option("--platform", type=platform_type, help="Create the PVC as this platform has it, if there is none yet.")
+@any_owner_option
 @with_volume
 @with_kubectl
-def command(kubectl: Kubectl, volumes: VolumeChoice, sources: tuple[str, ...], target: str) -> None:
+def command(kubectl: Kubectl, volumes: VolumeChoice, sources: tuple[str, ...], target: str, any_owner: bool) -> None:
     """Copy files and directories to or from a volume, which is written data:PATH or output:PATH.
 
     They go into TARGET if that is a directory or ends in a slash, and otherwise get its name. DIRECTORY/. stands for
@@ -41,7 +44,7 @@ def command(kubectl: Kubectl, volumes: VolumeChoice, sources: tuple[str, ...], t
         raise click.UsageError("one side must be on this machine, and the other data:PATH or output:PATH.")
     try:
         if place:
-            _upload(kubectl, volumes, sources, place, is_directory=target.endswith(("/", "/.")))
+            _upload(kubectl, volumes, sources, place, is_directory=target.endswith(("/", "/.")), any_owner=any_owner)
         else:
             _download(kubectl, volumes, sources, target)
     except OSError as error:
@@ -49,7 +52,13 @@ def command(kubectl: Kubectl, volumes: VolumeChoice, sources: tuple[str, ...], t
 
 
 def _upload(
-    kubectl: Kubectl, volumes: VolumeChoice, sources: Sequence[str], place: VolumePath, *, is_directory: bool
+    kubectl: Kubectl,
+    volumes: VolumeChoice,
+    sources: Sequence[str],
+    place: VolumePath,
+    *,
+    is_directory: bool,
+    any_owner: bool,
 ) -> None:
     paths = [Path(os.path.abspath(source)) for source in sources]  # noqa: PTH100 - a link keeps its own name
     for source, path in zip(sources, paths, strict=True):
@@ -60,10 +69,19 @@ def _upload(
         (found,) = files.look(place.path)
         goes_inside = is_directory or found.kind == "directory" or len(sources) > 1
         homes = _homes(sources, [path.name for path in paths], place.path, goes_inside=goes_inside)
+        if volume.role == "output" and not any_owner:
+            refuse_if_anothers_files(kubectl, volume.read_pvc(kubectl), _runs_written(files, paths, homes), "write to")
         names = [posixpath.relpath(f"/{home}", f"/{found.nearest}") for home in homes]
         with progress_bar(f"Copying to {place}") as advance:
             receipt = files.upload(list(zip(paths, names, strict=True)), found.nearest, advance)
     report(receipt, str(place._replace(path=homes[0]) if len(homes) == 1 else place))
+
+
+def _runs_written(files: VolumeFiles, paths: Sequence[Path], homes: Sequence[str]) -> list[str]:
+    # By a name inside each, since a home may itself be a link.
+    inside = files.look(*(f"{home}/-" for home in homes if home))
+    at_the_top = (each.name for path, home in zip(paths, homes, strict=True) if not home for each in path.iterdir())
+    return [*(each.real.partition("/")[0] for each in inside), *at_the_top]
 
 
 def _download(kubectl: Kubectl, volumes: VolumeChoice, sources: Sequence[str], target: str) -> None:

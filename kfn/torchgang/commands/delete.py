@@ -72,7 +72,7 @@ def command(
     if runs and not any_owner:
         refuse_if_anothers(kubectl, (each for own in doomed.values() for each in own), "delete")
     for run, output in () if any_owner else plan.outputs.items():
-        refuse_if_anothers_files(kubectl, output.read_pvc(kubectl), run, "remove")
+        refuse_if_anothers_files(kubectl, output.read_pvc(kubectl), [run], "remove")
     if purge and not yes:
         what = ", ".join(plan.directories.values())
         click.confirm(f"Remove every checkpoint and result of {what}?", abort=True, err=True)
@@ -95,7 +95,7 @@ def command(
     for run, own in () if purge else plan.doomed.items():
         if own:
             say(f"The files of {run} stay on the output volume.")
-        elif runs:
+        elif runs and old:
             say(f"{run} has no old revision that has ended.")
 
 

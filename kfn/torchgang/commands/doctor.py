@@ -30,7 +30,7 @@ from torchgang.run.overrides import apply_override
 # Of a team's defaults, only where and as whom a run trains counts.
 _NOT_FOR_IT = (
     *("code", "command", "args", "workingDir", "params", "sweep", "requirements", "resume", "initFrom", "experiment"),
-    *("reopen", "minNodes", "spares", "groups", "framework", "mpi", "notify", "suspend", "launcher"),
+    *("reopen", "minNodes", "spares", "groups", "framework", "mpi", "suspend", "launcher"),
 )
 _COLOURS = {"ok": "green", "warning": "yellow", "missing": "red", "unchecked": "yellow"}
 

@@ -60,12 +60,13 @@ def command(
         make_ignored_directory(output_dir)
         with open_volume(kubectl, output, image, writes=False) as files:
             files.require(directory)
+            copied = [experiment] if experiment else sorted(each.name for each in files.entries(name))
             with progress_bar(f"Copying {directory}") as advance:
                 receipt = files.download([(directory, directory)], output_dir, choice, advance)
     except OSError as error:
         raise InputError(f"cannot write to {output_dir}: {error.strerror}. Choose another with --output-dir.") from None
     report(receipt, str(output_dir / directory))
-    for file in sorted((output_dir / name).glob(f"{experiment or '*'}/experiment.json")):
+    for file in (output_dir / name / each / "experiment.json" for each in copied):
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
             about = json.loads(file.read_bytes())
             told_by = json.dumps(about["params"]) if about["params"] else shlex.join(about["command"])

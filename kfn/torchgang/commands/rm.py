@@ -50,8 +50,8 @@ def command(
         real = [found.real for found in files.require(*(place.path for place in places))]
         in_use.refuse_if_in_use(kubectl, all_revisions(kubectl), volume, real)
         pvc = volume.read_pvc(kubectl) if volume.role == "output" else None
-        for run in () if any_owner else dict.fromkeys(path.partition("/")[0] for path in real):
-            refuse_if_anothers_files(kubectl, pvc, run, "remove from")
+        if not any_owner:
+            refuse_if_anothers_files(kubectl, pvc, (path.partition("/")[0] for path in real), "remove from")
         if not yes:
             for place in places:
                 count, size = files.measure(place.path)

@@ -23,6 +23,7 @@ from torchgang.commands.local import (
 )
 from torchgang.commands.shared.cluster_options import say, with_kubectl
 from torchgang.commands.shared.options import any_owner_option, continue_option, extends_option, set_option
+from torchgang.commands.shared.terminal import printable
 from torchgang.commands.shared.volume_options import platform_type
 from torchgang.commands.submit import submit_objects
 from torchgang.errors import Finding, FindingsError, InputError
@@ -51,6 +52,7 @@ _FLAGS = {
     "spec.code.entrypoint": "SCRIPT",
     "spec.code.module": "SCRIPT",
 }
+_WHERE_IT_RUNS = ("--local", "--platform", "--nodes", "--gpus", "--gpu-type", "--queue")
 
 
 @click.command(
@@ -122,6 +124,8 @@ def command(
         raise click.UsageError("a local run cannot be detached. Leave out --detach.")
     if prints and continues:
         raise click.UsageError("--continue is no part of the Run. Give it to `submit`, with the printed file.")
+    if strays := [flag for flag in _WHERE_IT_RUNS if any(each.partition("=")[0] == flag for each in args)]:
+        say(f"The script gets {' and '.join(strays)}. torchgang's own options go before {printable(script)}.")
     data_dir, output_dir = data_dir or Path("data").resolve(), output_dir or Path("output").resolve()
     spec = {
         "extends": extends or None,

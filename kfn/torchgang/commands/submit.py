@@ -15,7 +15,7 @@ from torchgang.cluster.diagnose.fit import never_fits
 from torchgang.cluster.diagnose.outcome import WaitExplainer, failure_of
 from torchgang.cluster.model.owners import note_owner_of_files, refuse_if_anothers, refuse_if_anothers_files, whoami
 from torchgang.cluster.model.revisions import OWNER, Revision, all_revisions
-from torchgang.cluster.model.surroundings import readable, refusing_chmod, surroundings_of
+from torchgang.cluster.model.surroundings import absent_secrets, readable, refusing_chmod, surroundings_of
 from torchgang.commands.check import as_text
 from torchgang.commands.logs import show
 from torchgang.commands.push import send_code
@@ -27,7 +27,7 @@ from torchgang.errors import Finding, InputError
 from torchgang.format import counted
 from torchgang.kube.manifests import Manifest
 from torchgang.kube.trials import as_flags, describe_trial, trial_of
-from torchgang.programs.kubectl import Kubectl
+from torchgang.programs.kubectl import Forbidden, Kubectl
 from torchgang.render import render_request
 from torchgang.render.sendable import render_sendable
 from torchgang.source.tree import SourceFile
@@ -102,7 +102,7 @@ def submit_objects(
         naming = "--name NAME" if origin == "torchgang run" else "--set metadata.name=NAME"
         otherwise = f"For a run of your own, add {naming}. "
         refuse_if_anothers(kubectl, plan.touched, "replace", otherwise)
-        refuse_if_anothers_files(kubectl, plan.output_pvc, plan.run, "train in", otherwise)
+        refuse_if_anothers_files(kubectl, plan.output_pvc, [plan.run], "train in", otherwise)
     if plan.needs_its_code:
         _refuse_errors(
             check_beside(objects, *surroundings_of(kubectl, objects)[:2], f"the namespace {kubectl.namespace}")
@@ -110,6 +110,9 @@ def submit_objects(
     submit.dry_run(kubectl, plan)
     for warning in refusing_chmod(kubectl, plan.pvcs):
         say(f"warning: {warning}")
+    with contextlib.suppress(Forbidden):  # the pods will say
+        for absence in absent_secrets(kubectl, objects) if plan.needs_its_code else ():
+            say(f"warning: {absence}")
     is_new = not all(each.existing for each in plan.revisions)
     for source in submit.absent_sources(kubectl, say, objects) if is_new else ():
         run = source.partition("/")[0]

@@ -58,10 +58,10 @@ class Proof:
             and not barring_taints(each, group.pod)
             and gpus_on(each) >= gpus_of(group.container)
         ]
-        self._is_apart = texts(pvc or wanted, "spec", "accessModes") != ["ReadWriteOnce"] and len(eligible) != 1
+        is_apart = texts(pvc or wanted, "spec", "accessModes") != ["ReadWriteOnce"] and len(eligible) != 1
 
         settings: dict[str, object] = {"metadata.name": self._name, "activeDeadlineSeconds": MOST_SECONDS}
-        settings |= {"launcher.maxRestarts": 0, "params": {"gpus": gpus_of(group.container)}}
+        settings |= {"launcher.maxRestarts": 0, "notify": None, "params": {"gpus": gpus_of(group.container)}}
         # It reads no data.
         settings["storage.data"] = {"claimName": "unused"}
         settings["podPatch.spec.volumes"] = [{"name": "data", "persistentVolumeClaim": None, "emptyDir": {}}]
@@ -69,7 +69,7 @@ class Proof:
         if wanted and not pvc and not text(wanted, "spec", "volumeName"):
             settings["storage.output.claimName"] = self._name
             settings["storage.output.size"] = text(wanted, "spec", "resources", "requests", "storage")
-        if self._is_apart:
+        if is_apart:
             own = {
                 "topologyKey": "kubernetes.io/hostname",
                 "labelSelector": {"matchLabels": {manifests.RUN: self._name}},
@@ -120,7 +120,7 @@ class Proof:
                         victim = [pod.name for pod in logs.pods if pod.is_active][-1]
                         kubectl.run("delete", "pod", victim, "--wait=false")
                     facts |= news
-                    yield from verdicts(news, facts, is_apart=self._is_apart)
+                    yield from verdicts(news, facts)
             if failure := failure_of(kubectl, self._name, logs.revision, logs.pods):
                 self._say("\n".join(["The run's log ends:", *(f"  {one_line(each)}" for each in said)]))
                 yield Verdict("training", "missing", failure)
@@ -145,10 +145,10 @@ class Proof:
             raise InputError(f"not all of {self._name} is removed. {error} {fix}") from None
 
 
-def verdicts(news: dict[str, Any], facts: dict[str, Any], *, is_apart: bool) -> Iterator[Verdict]:
+def verdicts(news: dict[str, Any], facts: dict[str, Any]) -> Iterator[Verdict]:
     """Of one line of the run's. `facts` are those of all the lines so far."""
     if "gigabits" in news:
-        where = f"between {' and '.join(news['nodes'])}" if is_apart else "on the one node that can serve"
+        where = f"{'between' if news['nodes'][1:] else 'within the one node'} {' and '.join(news['nodes'])}"
         message = f"All-reduce runs at {news['gigabits']:.2f} Gbit/s over {', '.join(news['transports'])}, {where}."
         is_slow = any("Socket" in each for each in news["transports"])
         fix = "That is TCP. If the machines have a faster network, set `network: fast`." * is_slow

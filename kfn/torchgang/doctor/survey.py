@@ -1,5 +1,6 @@
 """Looks at a cluster for what a run of these objects needs, and changes nothing."""
 
+import contextlib
 import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,13 +9,20 @@ from torchgang.checks.namespace import check_beside
 from torchgang.cluster.actions.submit import revisions_in
 from torchgang.cluster.diagnose.fit import never_fits
 from torchgang.cluster.model.queues import KUEUE_WORKLOADS, LOCAL_QUEUES
-from torchgang.cluster.model.surroundings import CLOUDS, STORAGE_CLASSES, readable, refusing_chmod, surroundings_of
+from torchgang.cluster.model.surroundings import (
+    CLOUDS,
+    STORAGE_CLASSES,
+    absent_secrets,
+    readable,
+    refusing_chmod,
+    surroundings_of,
+)
 from torchgang.format import counted
 from torchgang.kube.catalog import PVC
 from torchgang.kube.manifests import KUEUE_QUEUE
 from torchgang.kube.objects import Object, annotations_of, condition, kind_of, labels_of, name_of, text, texts
 from torchgang.kube.resources import gpus_of, gpus_on
-from torchgang.programs.kubectl import Kubectl
+from torchgang.programs.kubectl import Forbidden, Kubectl
 
 from .verdict import Verdict, unchecked
 
@@ -37,8 +45,26 @@ def survey(kubectl: Kubectl, platform: str, nodes: list[Object] | None, objects:
     yield from _gpus(platform, nodes, objects)
     yield from _storage(kubectl, objects)
     yield from _schedulers(kubectl, objects)
+    if _has_no_namespace(kubectl):
+        fix = "Create it, or choose another with -n."
+        yield Verdict("namespace", "missing", f"There is no namespace {kubectl.namespace}.", fix)
+        return
+    yield from _secrets(kubectl, objects)
     yield from _limits(kubectl, objects)
     yield _rights(kubectl, objects)
+
+
+def _has_no_namespace(kubectl: Kubectl) -> bool:
+    with contextlib.suppress(Forbidden):  # then the rights are missing too, or it is there
+        return kubectl.get_named("namespaces", kubectl.namespace) is None
+    return False
+
+
+def _secrets(kubectl: Kubectl, objects: Sequence[Object]) -> list[Verdict]:
+    try:
+        return [Verdict("secrets", "missing", each) for each in absent_secrets(kubectl, objects)]
+    except Forbidden:
+        return [unchecked("secrets", "Secrets")]
 
 
 def _version(version: str) -> Verdict:

@@ -1,4 +1,4 @@
-"""`extends`: lays a Run's spec over another Run's. Every field keeps the file and the line that it came from."""
+"""`extends`: lays a Run's spec and labels over another's. Every field keeps the file and the line that it came from."""
 
 import os
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from torchgang.kube.objects import FieldPath, mapping
 from torchgang.run.document import Document, InheritedLine, read_document
 from torchgang.run.overrides import apply_override, keys_of
 
-_FIELD, _ENV = ("spec", "extends"), ("spec", "env")
+_FIELD, _ENV, _LABELS = ("spec", "extends"), ("spec", "env"), ("metadata", "labels")
 MOST_FILES = 16
 
 
@@ -36,6 +36,9 @@ def _inherit(document: Document, directory: Path, chain: list[Path]) -> None:
     if isinstance(spec.get("env"), dict | list) and isinstance(theirs.get("env"), dict | list):
         _join_variables(document, base)
     document.value["spec"] = _merged(theirs, spec, ("spec",), document, base)
+    metadata, labels = mapping(document.value, "metadata"), mapping(base.value, *_LABELS)
+    if labels and isinstance(own := metadata.get("labels", {}), dict):
+        metadata["labels"] = _merged(labels, own, _LABELS, document, base)
 
 
 def _read_base(document: Document, path: Path, chain: list[Path]) -> Document:

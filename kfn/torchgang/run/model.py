@@ -266,7 +266,7 @@ class MetricsEndpoint(Block):
 
 class Spec(Block):
     extends: Location | None = None
-    """Another Run, relative to this file, whose spec this one overrides. Mappings and `env` merge."""
+    """Another Run, relative to this file, whose spec this one overrides. Mappings, `env` and labels merge."""
     platform: Annotated[str, *one_of(*package.platforms())] | None = None
     """The overlay to start from. The default is the one that your kustomization lists, or else `local`."""
     nodes: int | None = Field(default=None, ge=1, le=MAX_NODES)

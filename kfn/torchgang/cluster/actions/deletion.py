@@ -39,8 +39,10 @@ class Deletion:
 def by_name(kubectl: Kubectl, everything: list[Revision], names: Sequence[str], *, purge: bool) -> Doomed:
     doomed: Doomed = {}
     for name in names:
-        only_files_left = purge and not any(name in (each.run, each.name) for each in everything)
-        found = [] if only_files_left else named(kubectl, everything, name)
+        is_gone = not any(name in (each.run, each.name) for each in everything)
+        # kubectl may have deleted the workload alone.
+        has_remains = is_gone and (purge or dependents(kubectl, {name: []}, everything))
+        found = [] if has_remains else named(kubectl, everything, name)
         run = check_name(found[0].run if found else name)
         if purge and run != name:
             one = f", and for this one alone add --experiment {found[0].experiment}" * bool(found[0].experiment)

@@ -171,6 +171,9 @@ def _create(kubectl: Kubectl, metadata: Object, spec: Object) -> str:
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
         return text(json.loads(kubectl.run("create", "--output=json", objects=[pod])), "metadata", "name")
     except ClusterError as error:
+        if "exceeded quota" in str(error):
+            fix = "This command needs one small pod, so stop a run or have the quota raised."
+            raise ClusterError(f"{error}. {fix}") from None
         kept = [each for each in mappings(spec, "tolerations") if each.get("key") not in GPU_RESOURCES]
         if isinstance(error, Unreachable) or kept == mappings(spec, "tolerations"):
             raise

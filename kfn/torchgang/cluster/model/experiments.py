@@ -110,5 +110,7 @@ def newest_finished(run: str, experiments: list[Experiment]) -> str:
         raise InputError(
             f"initFrom names the sweep {run}. Write {run}/EXPERIMENT: `torchgang compare {run}` lists them."
         )
-    fix = f"`torchgang wait {run}` waits for it." if experiments else "Name a run whose files are on this volume."
+    fix = f"`torchgang wait {run}` waits for it."
+    if not experiments:
+        raise InputError(f"initFrom names {run}, which has no files on this output volume. If it is submitted, {fix}")
     raise InputError(f"initFrom names the run {run}, of which no experiment has finished. {fix}")

@@ -44,9 +44,12 @@ def owner_of_files(pvc: Object | None, run: str) -> str | None:
     return annotations_of(pvc or {}).get(_OF_FILES + run)
 
 
-def refuse_if_anothers_files(kubectl: Kubectl, pvc: Object | None, run: str, verb: str, otherwise: str = "") -> None:
-    if (owner := owner_of_files(pvc, run)) and owner != whoami(kubectl):
-        _refuse(kubectl, f"the directory {run} on the output volume", owner, verb, otherwise)
+def refuse_if_anothers_files(
+    kubectl: Kubectl, pvc: Object | None, runs: Iterable[str], verb: str, otherwise: str = ""
+) -> None:
+    for run in runs:
+        if (owner := owner_of_files(pvc, run)) and owner != whoami(kubectl):
+            _refuse(kubectl, f"the directory {run} on the output volume", owner, verb, otherwise)
 
 
 def note_owner_of_files(kubectl: Kubectl, pvc: Object | None, run: str, owner: str | None) -> None:

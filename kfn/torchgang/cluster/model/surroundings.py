@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 from torchgang.kube.catalog import LIMIT_RANGE, POLICY, PVC, QUOTA, Kind
 from torchgang.kube.manifests import KUEUE_QUEUE
-from torchgang.kube.objects import Object, kind_of, labels_of, text, texts
+from torchgang.kube.objects import Object, kind_of, labels_of, mapping, mappings, name_of, text, texts
 from torchgang.kube.resources import gpus_on
 from torchgang.programs.kubectl import Forbidden, Kubectl
+from torchgang.workloads import read_gangs
 from torchgang.workloads.queueing import CLUSTER_QUEUE, FLAVOR, KUEUE, LOCAL_QUEUE, TOPOLOGY
+from torchgang_runtime import contract
 
 from .queues import CLUSTER_QUEUES, LOCAL_QUEUES
 
@@ -84,3 +86,23 @@ def refusing_chmod(kubectl: Kubectl, objects: Sequence[Object]) -> Iterator[str]
                 f"On the class {name}, chmod fails, and so do shutil.copy and the map of Hugging Face's datasets. "
                 "Have an administrator apply components/azure-files-class, and use its class for new PVCs."
             )
+
+
+def absent_secrets(kubectl: Kubectl, objects: Sequence[Object]) -> Iterator[str]:
+    """A warning for each Secret, or key of one, that the pods' variables need and the namespace lacks."""
+    needed: dict[tuple[str, str], str] = {}
+    for group in (group for gang in read_gangs(objects, uid="") for group in gang.groups):
+        for each in (*mappings(group.container, "env"), *mappings(group.container, "envFrom")):
+            source = mapping(each, "valueFrom", "secretKeyRef") or mapping(each, "secretRef")
+            is_hook = text(each, "name") == contract.WEBHOOK_URL
+            if source and (is_hook or not source.get("optional")):
+                outcome = "nobody will be notified" if is_hook else "the pods cannot start"
+                needed[text(source, "name"), text(source, "key")] = outcome
+    own = {name_of(each) for each in objects if each["kind"] == "Secret"}
+    for (name, key), outcome in needed.items():
+        if name in own:
+            continue
+        if (secret := kubectl.get_named("secrets", name)) is None:
+            yield f"The namespace {kubectl.namespace} has no Secret {name}, so {outcome}. Create it."
+        elif key and key not in mapping(secret, "data"):
+            yield f"The Secret {name} has no key {key}, so {outcome}. Add it."

@@ -48,7 +48,7 @@ def explain(evidence: Evidence) -> Diagnosis | None:
 
 def _stopped(evidence: Evidence) -> Diagnosis:
     cause = "The run was stopped or is suspended."
-    fix = f"Submit it {evidence.again} to resume; remove any `suspend` first."
+    fix = f"Submit it {evidence.again} to resume, without `suspend` if the Run has that."
     if not (last := evidence.event):
         return Diagnosis("stopped", cause, fix)
     if last.progress:
