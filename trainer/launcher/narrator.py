@@ -40,6 +40,7 @@ class Narrator:
         self._emitted_at = -math.inf
         self._stepped_at = math.inf
         self._has_warned = False
+        self._stopped_at: int | None = None  # the step, until it has been said to be saved
         self.checkpointed_at: float | None = None  # unknown for a script that shows neither steps nor checkpoints
 
     def follow(self, before: AgentState, state: AgentState, dial_problem: str) -> None:
@@ -59,6 +60,9 @@ class Narrator:
             self._ended(state)
         elif state.report.phase in (Phase.RUNNING, Phase.FINISHING, Phase.SUCCEEDED) and not state.stop:
             self._training(before, state)
+        elif self._stopped_at == self._progress.kept == self._progress.step:
+            self._stopped_at = None
+            self._emit(state, "progress", state.stop, _describe(self._progress))
         if not state.is_busy and not state.ending:
             self._waiting(state, dial_problem)
         else:
@@ -126,7 +130,7 @@ class Narrator:
     def _started(self, state: AgentState) -> None:
         assert state.command
         self._trouble, self._stacks_round, self._stragglers = state.command.cause, 0, ()
-        self._why_started = state.command.cause
+        self._why_started, self._stopped_at = state.command.cause, None
         self._rate, self._said_at, self._emitted_at = 0.0, None, -math.inf
         self._stepped_at = math.inf  # the wait between two generations is no step
         if self._trouble:
@@ -206,6 +210,8 @@ class Narrator:
                     f"warning: the workers did not stop within {state.settings.save_seconds:g} s, so the steps after "
                     f"{progress.kept} are lost. A step and a save must fit in terminationGracePeriodSeconds."
                 )
+            elif progress.step > progress.resumed:  # the workers can end before the leader has counted their snapshot
+                self._stopped_at = progress.step
         self._emit(state, "progress" if progress else "status", state.stop, message)
 
     def _waiting(self, state: AgentState, dial_problem: str) -> None:
