@@ -63,7 +63,7 @@ def test_a_user_who_may_list_no_custom_kind_can_stop_a_queued_job_for_good(space
         ("jobset", {}),
         ("jobset", {"minNodes": 1}),
         ("shared-runtime", {}),
-        ("volcanojob", {"volcano": {"maxRestarts": 1}}),
+        ("volcanojob", {"volcano": {"queue": "default", "maxRestarts": 1}}),
     ],
 )
 def test_only_the_fault_of_a_node_that_fails_the_run_is_told(space, tmp_path, api, spec):
