@@ -57,6 +57,7 @@ FORESEEN = {
     "above the quota": "over-quota",
     "a flavor's taint": "no-flavor-fits",
     "a flavor's labels": "no-flavor-fits",
+    "a flavor with no topology": "no-flavor-fits",
 }
 
 

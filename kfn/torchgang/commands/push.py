@@ -21,7 +21,6 @@ from torchgang.render import render_request
 from torchgang.render.sendable import render_sendable
 from torchgang.source.archive import for_volume
 from torchgang.source.tree import SourceFile
-from torchgang.workloads.queueing import is_left_to_multikueue
 from torchgang_runtime import contract
 
 
@@ -57,7 +56,7 @@ def send_code(
         return
     if not large_code:
         raise InputError("the code travels by the volume, and was not rendered here. Name the Run file itself.")
-    if is_submit and is_left_to_multikueue(revision.workloads[0]):
+    if is_submit and revision.trains_elsewhere:
         say("The code travels by the volume. Send it to each worker cluster with `torchgang push --context`.")
         return
     volume, store = volume_of(revision, "output"), f"{revision.run}/{contract.CODE_STORE}"

@@ -43,7 +43,7 @@ def code_changes(
         if not (digest := earlier.variable(contract.SOURCE_DIGEST)):
             selector = f"--selector={manifests.ROLE}=code,{manifests.RUN}={earlier.run}"
             return describe(_in_config_maps(earlier, kubectl.get("configmaps", selector)), after)
-        if may_start_pod:
+        if may_start_pod and not earlier.trains_elsewhere:
             with open_volume(kubectl, output_of(kubectl, earlier, None), None, writes=False) as files:
                 stored = files.read(f"{earlier.run}/{contract.CODE_STORE}/{digest}.json")
             return describe(json.loads(stored)["files"], after)

@@ -18,7 +18,8 @@ from .experiments import experiments_on_volume
 def lacks_figures(revision: Revision, pods: Sequence[LivePod], event: Event | None) -> bool:
     is_noted = {ENDED, STOPPED} & annotations_of(revision.workloads[0]).keys()
     are_gone = sum(pod.has_log for pod in pods) < revision.size and all(pod.has_ended for pod in pods)
-    return revision.is_ours and revision.is_over and are_gone and not is_noted and not (event and event.cost)
+    is_here = revision.is_ours and not revision.trains_elsewhere
+    return is_here and revision.is_over and are_gone and not is_noted and not (event and event.cost)
 
 
 def read_stored_events(kubectl: Kubectl, revisions: Sequence[Revision], say: Callable[[str], None]) -> dict[str, Event]:

@@ -104,7 +104,7 @@ def finished_on_volume(kubectl: Kubectl, say: Callable[[str], None], run: str, o
 
 def absent_sources(kubectl: Kubectl, say: Callable[[str], None], objects: list[Manifest]) -> Iterator[str]:
     """The experiments that `initFrom` names, and that neither a workload nor the volume has."""
-    sources = first_weights(objects)
+    sources = set() if revisions_in(objects)[0].trains_elsewhere else first_weights(objects)
     unknown = sources and sources - {f"{each.run}/{each.experiment}" for each in all_revisions(kubectl)}
     for run in sorted({each.partition("/")[0] for each in unknown}):
         with contextlib.suppress(InputError):  # the launcher will know

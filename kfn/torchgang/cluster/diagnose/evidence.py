@@ -71,7 +71,7 @@ class Evidence:
     @cached_property
     def stored_lines(self) -> list[Line]:
         """The end of each pod's log on the volume. It takes a pod to read them, so this is the last resort."""
-        if not self.revision.is_ours:
+        if not self.revision.is_ours or self.revision.trains_elsewhere:
             return []
         self._say(STARTING_A_READER)
         stored = StoredLogs(run=self.revision.run, revision=self.revision, pvc=self._pvc, image=self._image)

@@ -2,7 +2,6 @@
 
 from torchgang.cluster.model.revisions import Revision
 from torchgang.kube.objects import Object
-from torchgang.workloads.queueing import is_left_to_multikueue
 
 from .causes.nodes import among_nodes
 from .diagnosis import Diagnosis
@@ -10,7 +9,7 @@ from .diagnosis import Diagnosis
 
 def never_fits(nodes: list[Object] | None, *trials: Revision) -> Diagnosis | None:
     """Nothing, if the nodes may not be read."""
-    if nodes is None or is_left_to_multikueue(trials[0].workloads[0]):
+    if nodes is None or trials[0].trains_elsewhere:
         return None
     return next(filter(None, (_misfit(revision, nodes) for revision in trials)), None)
 

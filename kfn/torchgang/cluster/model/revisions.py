@@ -113,6 +113,11 @@ class Revision:
         return manifests.ROLE in labels_of(self.workloads[0])
 
     @property
+    def trains_elsewhere(self) -> bool:
+        """On a worker cluster of MultiKueue, whose volumes are seldom this cluster's."""
+        return is_left_to_multikueue(self.workloads[0])
+
+    @property
     def pod_groups(self) -> list[tuple[str, ReplicaGroup]]:
         return [(group.name or self._short(gang), group) for gang in self.gangs for group in gang.groups]
 
