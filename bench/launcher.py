@@ -25,7 +25,7 @@ def with_launcher(folder: Path) -> tuple[float, float, float]:
     """Samples a second, the largest launcher's MiB, and the launchers' share of all CPU time while training."""
     with (
         contextlib.redirect_stdout(io.StringIO()),
-        Pods(folder, 2, TRAIN, params=PARAMS, TORCHGANG_DATA_DIR=DATA) as pods,
+        Pods(folder, 2, TRAIN, server=None, params=PARAMS, TORCHGANG_DATA_DIR=DATA) as pods,
     ):
         pods.start(TORCHGANG_EXPERIMENT="")[0].wait_for_step(1, 1)
         launchers = [psutil.Process(pod.process.pid) for pod in pods.all]
@@ -40,7 +40,7 @@ def with_launcher(folder: Path) -> tuple[float, float, float]:
 
 def standby_mib(folder: Path) -> tuple[float, float]:
     """Of the process that has imported PyTorch, while its pod waits: all that is resident, and what is not files."""
-    with contextlib.redirect_stdout(io.StringIO()), Pods(folder, 2, TRAIN, params=PARAMS) as pods:
+    with contextlib.redirect_stdout(io.StringIO()), Pods(folder, 2, TRAIN, server=None, params=PARAMS) as pods:
         launcher = psutil.Process(pods.start(0)[0].process.pid)
         wait_until(launcher.children, "the warm process")
         (warm,) = launcher.children()
@@ -56,7 +56,10 @@ def torchrun_alone(folder: Path) -> float:
 
 def crowd_meets(folder: Path, last: int) -> tuple[float, float]:
     """Seconds from the start of pod `last`, with all others waiting, to the meeting and to the last worker's start."""
-    with contextlib.redirect_stdout(io.StringIO()), Pods(folder, CROWD, ["date", "+started %s.%N"]) as pods:
+    with (
+        contextlib.redirect_stdout(io.StringIO()),
+        Pods(folder, CROWD, ["date", "+started %s.%N"], server=None) as pods,
+    ):
         for index in set(range(CROWD)) - {last}:
             pods.start(index)[index].wait_for("experiment directory")
         started = time.time()
