@@ -262,8 +262,10 @@ def test_a_read_only_volume_is_one_message(tmp_path):
 
 def test_a_full_volume_is_one_message_and_the_run_resumes_once_there_is_room(tmp_path, tiny_data):
     (output := tmp_path / "output").mkdir()
-    command = local(write_overlay(tmp_path / "mine", "local", params=TINY, patch=ONE_POD), tiny_data, output)
-    # A checkpoint takes 110 KiB.
+    command = local(
+        write_overlay(tmp_path / "mine", "local", params=TINY | {"epochs": 15}, patch=ONE_POD), tiny_data, output
+    )
+    # A checkpoint takes 110 KiB. A flush takes the newest snapshot, so the one that fits need not be the first epoch's.
     script = """
         mount -t tmpfs -o size=200k tmpfs "$0"
         "$@" 2>"$0.full"; echo "status $?"; ls "$0"/train/*/checkpoints
@@ -273,5 +275,5 @@ def test_a_full_volume_is_one_message_and_the_run_resumes_once_there_is_room(tmp
     when_full = output.with_suffix(".full").read_text()
     assert when_full.count("No space left on device. Free some space") == 1, when_full
     assert "Traceback" not in when_full
-    assert re.match(r"status 1\nstep-000000020-\S+\nAccuracy", done.stdout), done.stdout
-    assert "resumed from step 20" in done.stderr
+    assert (only := re.match(r"status 1\nstep-0+([1-9]\d*)-\S+\nAccuracy", done.stdout)), done.stdout
+    assert re.search(rf"resumed from step {only[1]}\b", done.stderr)
