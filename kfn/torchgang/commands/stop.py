@@ -4,7 +4,7 @@ import click
 
 from torchgang.cluster.actions.stop import refuse_under_gitops, stop
 from torchgang.cluster.model.owners import refuse_if_anothers
-from torchgang.cluster.model.revisions import MARGIN_SECONDS, Revision, all_revisions, current, named
+from torchgang.cluster.model.revisions import Revision, all_revisions, current, named
 from torchgang.commands.shared.cluster_options import name_argument, say, with_kubectl
 from torchgang.commands.shared.options import any_owner_option
 from torchgang.format import counted, duration
@@ -41,7 +41,7 @@ def stop_all(kubectl: Kubectl, revisions: list[Revision]) -> None:
         if len(revisions) == 1
         else counted(len(revisions), "trial" if revisions[-1].trial else "revision")
     )
-    grace = duration(max(each.seconds_to_end for each in revisions) - MARGIN_SECONDS)
+    grace = duration(max(each.grace_seconds for each in revisions))
     say(f"Stopping {what}: {'its' if len(revisions) == 1 else 'their'} pods now have up to {grace} to save.")
 
     def stop_one(revision: Revision) -> None:

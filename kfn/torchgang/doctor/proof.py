@@ -47,9 +47,9 @@ class Proof:
         self._kubectl, self._say, self._name = kubectl, say, f"torchgang-doctor-{secrets.token_hex(3)}"
         usual = render([])
         revision = submit.revisions_in(usual)[0]
-        output = text(volume_of(revision, "output").volume, "persistentVolumeClaim", "claimName")
-        wanted = next((each for each in usual if kind_of(each) == PVC and name_of(each) == output), None)
-        pvc = kubectl.get_named("persistentvolumeclaims", output)
+        output = volume_of(revision, "output")
+        wanted = next((each for each in usual if kind_of(each) == PVC and name_of(each) == output.claim), None)
+        pvc = output.read_pvc(kubectl)
         group = revision.pod_groups[0][1]
         eligible = [
             each
@@ -89,7 +89,7 @@ class Proof:
     def describe(self) -> str:
         group = self._revision.pod_groups[0][1]
         gpus = gpus_of(group.container)
-        volume = text(volume_of(self._revision, "output").volume, "persistentVolumeClaim", "claimName") or "the bucket"
+        volume = volume_of(self._revision, "output").claim or "the bucket"
         for pvc in (each for each in self._made if kind_of(each) == PVC):
             size, kind = text(pvc, "spec", "resources", "requests", "storage"), text(pvc, "spec", "storageClassName")
             volume = f"a new PVC of {size} and {f'the class {kind}' if kind else 'the default class'}"

@@ -157,12 +157,16 @@ class Revision:
         return min(map(created, self.workloads))
 
     @property
-    def seconds_to_end(self) -> int:
-        """How long its pods may take to go once they are told to: their grace period, and a margin."""
+    def grace_seconds(self) -> int:
         # A runtime that we cannot read may be one of ours, with 120 s.
         pods = ((group.pod, 120 if gang.partial else 30) for gang in self.gangs for group in gang.groups)
         graces = (integer(pod, "terminationGracePeriodSeconds") or default for pod, default in pods)
-        return max(graces, default=0) + MARGIN_SECONDS
+        return max(graces, default=0)
+
+    @property
+    def seconds_to_end(self) -> int:
+        """How long its pods may take to go once they are told to."""
+        return self.grace_seconds + MARGIN_SECONDS
 
     @property
     def is_queued(self) -> bool:

@@ -75,10 +75,3 @@ def fatal_statuses(draft: Draft) -> list[int]:
     rules = draft.job["spec"].get("podFailurePolicy", {}).get("rules", ())
     fatal = [rule.get("onExitCodes", {}) for rule in rules if rule["action"] == "FailJob"]
     return [status for codes in fatal if codes.get("operator") == "In" for status in codes["values"]]
-
-
-def count_tries_by(part: Draft, annotation: str, most: int) -> None:
-    """For `notify`, where it is not the Job that counts a pod's failures."""
-    if part.spec.notify:
-        part.env_from_pod(contract.FAILED_TRIES, f"annotations['{annotation}']")
-        part.set_env(contract.MOST_FAILED_TRIES, str(most))

@@ -4,8 +4,9 @@ from copy import deepcopy
 
 from torchgang.kube.manifests import VOLCANO_SIZE, Manifest
 from torchgang.kube.objects import annotations_of
-from torchgang.render.apis.common import Writer, count_tries_by, join_one_pod_group, last_index, metadata, point_at_head
+from torchgang.render.apis.common import Writer, join_one_pod_group, last_index, metadata, point_at_head
 from torchgang.render.draft import Draft
+from torchgang.render.steps.monitoring import count_tries_by
 from torchgang_runtime import contract
 
 MAX_KUEUE_GROUPS = 18

@@ -3,7 +3,6 @@
 from torchgang.kube.manifests import Manifest
 from torchgang.render.apis.common import (
     Writer,
-    count_tries_by,
     fatal_statuses,
     last_index,
     metadata,
@@ -11,6 +10,7 @@ from torchgang.render.apis.common import (
     take_volcano_queue,
 )
 from torchgang.render.draft import Draft
+from torchgang.render.steps.monitoring import count_tries_by
 from torchgang.render.steps.schedulers import native_gang_objects
 from torchgang_runtime import contract
 

@@ -11,8 +11,14 @@ def set_notification(draft: Draft) -> None:
         put(draft.container["env"], {"name": contract.WEBHOOK_URL, "valueFrom": source})
         draft.set_env(contract.NOTIFY, "true")
         if (most := draft.job["spec"].get("backoffLimitPerIndex")) is not None:
-            draft.env_from_pod(contract.FAILED_TRIES, "annotations['batch.kubernetes.io/job-index-failure-count']")
-            draft.set_env(contract.MOST_FAILED_TRIES, str(most))
+            count_tries_by(draft, "batch.kubernetes.io/job-index-failure-count", most)
+
+
+def count_tries_by(part: Draft, annotation: str, most: int) -> None:
+    """For `notify`. Each controller counts a pod's failures in an annotation of its own."""
+    if part.spec.notify:
+        part.env_from_pod(contract.FAILED_TRIES, f"annotations['{annotation}']")
+        part.set_env(contract.MOST_FAILED_TRIES, str(most))
 
 
 def serve_metrics(draft: Draft) -> None:
