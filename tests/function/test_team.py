@@ -159,6 +159,8 @@ def test_a_runs_name_alone_is_for_the_commands_that_can_look_it_up(tmp_path):
         return run_program("torchgang", "local", file, cwd=tmp_path, text=True)
 
     assert "no files on this output volume" in local("next", initFrom="lm").stderr
+    assert local("broken", command=["false"], launcher={"maxRestarts": 0}).returncode == 1
+    assert "of which no experiment has finished" in local("next", initFrom="broken").stderr
     assert [local("lm", experiment=name).returncode for name in ("b", "a")] == [0, 0]
     assert local("lm", experiment="c", command=["false"], launcher={"maxRestarts": 0}).returncode == 1
     assert f"from {tmp_path}/output/lm/a" in "".join((done := local("next", initFrom="lm")).stdout + done.stderr)
