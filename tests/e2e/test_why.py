@@ -213,6 +213,10 @@ def test_pod_security_and_a_quota_that_refuse_pods_are_named(lab):
         create(space, job("rooted", hostNetwork=True), job("grasping", limits={GPU: 3}))
         User(space).why("rooted", "pod-security", "level, baseline, refuses the pods for: host namespaces.")
         User(space).why("grasping", "resource-quota", f"it needs 3 of requests.{GPU}, and 0 of 2 are in use")
+        create(space, job("many", pods=3, limits={GPU: 1}))
+        assert "The run alone needs more" in User(space).why("many", "resource-quota", "2 of 2 are in use")["fix"]
+        create(space, job("late", pods=2, limits={GPU: 1}))
+        assert "end other runs" in User(space).why("late", "resource-quota", "2 of 2 are in use")["fix"]
 
 
 def test_the_launchers_missing_peers_and_first_crash_are_named(lab, tmp_path):

@@ -5,8 +5,10 @@ import re
 from torchgang.cluster.diagnose.diagnosis import Diagnosis
 from torchgang.cluster.diagnose.evidence import Evidence
 from torchgang.cluster.model.cluster_events import happened
+from torchgang.cluster.model.revisions import Revision
 from torchgang.format import duration, one_line
 from torchgang.kube.objects import created, text
+from torchgang.kube.quantities import quantity
 
 _PATIENCE_SECONDS = 30
 _QUOTA = re.compile(r"exceeded quota: (\S+), requested: (\S+), used: (\S+), limited: (\S+)")
@@ -45,13 +47,7 @@ def _refusal(evidence: Evidence, message: str) -> Diagnosis:
         cause = f"The namespace's Pod Security level, {found[1]}, refuses the pods for: {broken}."
         return Diagnosis("pod-security", cause, "Change these in the pod, or use a namespace with a lower level.")
     if found := _QUOTA.search(message):
-        wanted, used, most = (dict(pair.split("=") for pair in part.split(",")) for part in found.groups()[1:])
-        name = next(iter(wanted))
-        cause = (
-            f"The ResourceQuota {found[1]} refuses a pod: it needs {wanted[name]} of {name}, "
-            f"and {used[name]} of {most[name]} are in use."
-        )
-        return Diagnosis("resource-quota", cause, "Ask for less, end other runs, or have the quota raised.")
+        return _exceeded(evidence.revision, *found.groups())
     if found := re.search(r"failed quota: (\S+): must specify (.*)", message):
         cause = f"The ResourceQuota {found[1]} refuses pods that do not specify {one_line(found[2])}."
         return Diagnosis("resource-quota", cause, "Add that under resources.")
@@ -62,3 +58,19 @@ def _refusal(evidence: Evidence, message: str) -> Diagnosis:
         else f"Change the run, and submit it {evidence.again}."
     )
     return Diagnosis("pods-refused", f"The pods cannot be made: {said}.", fix)
+
+
+def _exceeded(revision: Revision, quota: str, *figures: str) -> Diagnosis:
+    wanted, used, most = (dict(pair.split("=") for pair in part.split(",")) for part in figures)
+    # The refused pod stands for all only if they are alike.
+    pods = revision.size if len(revision.pod_groups) == 1 else 1
+    too_much = [name for name in wanted if pods * (quantity(wanted[name]) or 0) > (quantity(most[name]) or 0)]
+    name = (too_much or list(wanted))[0]
+    cause = (
+        f"The ResourceQuota {quota} refuses a pod: it needs {wanted[name]} of {name}, "
+        f"and {used[name]} of {most[name]} are in use."
+    )
+    if too_much:
+        fix = "The run alone needs more than that. Use fewer or smaller pods, or have the quota raised."
+        return Diagnosis("resource-quota", cause, fix)
+    return Diagnosis("resource-quota", cause, "Ask for less, end other runs, or have the quota raised.")
