@@ -136,4 +136,7 @@ def test_a_run_submitted_to_a_multikueue_manager_trains_on_the_worker(lab, space
 
         run.reach("Running")
         assert (len(run.pods()), front.get("pods"), front.lab.kubectl("get", "nodes")) == (2, [], "")
+        for command in ("logs", "results", "compare", "tensorboard") if api == "job" else ():
+            assert "Name that cluster with --context" in run.user(command, run.name, status=1).stderr
+        assert "torchgang: " in User(space)("logs", run.name).stdout
         run.ends_exactly()

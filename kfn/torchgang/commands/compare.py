@@ -8,7 +8,14 @@ from rich.text import Text
 from torchgang.cluster.actions.experiments import experiments_in, experiments_on_volume
 from torchgang.cluster.model.comparison import Row, differing, rows_of, sorted_rows
 from torchgang.cluster.model.revisions import all_revisions, check_name
-from torchgang.commands.shared.cluster_options import image_option, name_argument, pvc_option, say, with_kubectl
+from torchgang.commands.shared.cluster_options import (
+    image_option,
+    name_argument,
+    pvc_option,
+    refuse_if_elsewhere,
+    say,
+    with_kubectl,
+)
 from torchgang.commands.shared.table import coloured_state, print_table
 from torchgang.commands.shared.terminal import output_option
 from torchgang.errors import InputError, suggest
@@ -71,6 +78,7 @@ def _in_directory(name: str) -> list[Row]:
 def _on_cluster(kubectl: Kubectl, run: str, pvc: str | None, image: str | None) -> list[Row]:
     everything = all_revisions(kubectl)
     revisions = [each for each in everything if each.run == run]
+    refuse_if_elsewhere(revisions, pvc)
     pods = kubectl.get("pods", f"--selector={manifests.RUN}={run}")
     live = {each.experiment: (each.state(each.pods_among(pods)), each.trial) for each in revisions if each.experiment}
     rows = rows_of(experiments_on_volume(kubectl, run, revisions, say, pvc=pvc, image=image), live)

@@ -12,6 +12,7 @@ from torchgang.commands.shared.cluster_options import (
     logs_of_deleted_run,
     name_argument,
     pvc_option,
+    refuse_if_elsewhere,
     say,
     with_kubectl,
 )
@@ -55,6 +56,7 @@ def command(
         for line in selection.last(stored, tail):
             show(line, output)
         return
+    refuse_if_elsewhere(revisions, pvc)
     for revision in in_turn(kubectl, revisions) if follow and len(revisions) > 1 else revisions:
         if len(revisions) > 1:
             say(f"Trial {revision.title}:")

@@ -12,7 +12,14 @@ from torchgang.cluster.actions.helper_pod import output_of
 from torchgang.cluster.actions.transfer import FileChoice
 from torchgang.cluster.model.revisions import all_revisions, check_name
 from torchgang.commands.cp import report
-from torchgang.commands.shared.cluster_options import image_option, name_argument, pvc_option, say, with_kubectl
+from torchgang.commands.shared.cluster_options import (
+    image_option,
+    name_argument,
+    pvc_option,
+    refuse_if_elsewhere,
+    say,
+    with_kubectl,
+)
 from torchgang.commands.shared.terminal import printable, progress_bar
 from torchgang.errors import InputError
 from torchgang.programs.kubectl import Kubectl
@@ -48,6 +55,7 @@ def command(
     """Copy a run's directory to this machine, also after its pods or the run itself have gone."""
     directory = "/".join(map(check_name, [name, experiment] if experiment else [name]))
     revisions = [revision for revision in all_revisions(kubectl) if revision.run == name]
+    refuse_if_elsewhere(revisions, pvc)
     output = output_of(kubectl, revisions[-1] if revisions else None, pvc)
     stores = f"({re.escape(contract.PACKAGE_STORE)}|{re.escape(contract.CODE_STORE)})/"
     # Not in the experiment's own name.

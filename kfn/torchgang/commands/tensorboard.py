@@ -11,6 +11,7 @@ from torchgang.commands.shared.cluster_options import (
     image_option,
     optional_name_argument,
     pvc_option,
+    refuse_if_elsewhere,
     say,
     with_kubectl,
 )
@@ -45,6 +46,7 @@ def command(kubectl: Kubectl, name: str | None, port: int, pvc: str | None, imag
             target = reference(standing[0])
         else:
             revisions = [revision for revision in all_revisions(kubectl) if name in (None, revision.run)]
+            refuse_if_elsewhere(revisions, pvc)
             output = output_of(kubectl, revisions[-1] if revisions else None, pvc)
             container |= {
                 "image": image or container["image"],

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import click
 from torchgang.cluster.actions.helper_pod import output_of
 from torchgang.cluster.actions.stored_logs import STARTING_A_READER, Line, StoredLogs
 from torchgang.cluster.actions.submit import in_own_namespace
-from torchgang.cluster.model.revisions import NoSuchRun, all_revisions
+from torchgang.cluster.model.revisions import NoSuchRun, Revision, all_revisions
 from torchgang.errors import InputError
 from torchgang.kube.manifests import FILE_SUFFIXES
 from torchgang.programs.kubectl import Kubectl
@@ -69,6 +69,15 @@ pvc_option = click.option(
     "--claim", "pvc", help="The output PVC, if the run has been deleted and did not use the default."
 )
 image_option = click.option("--image", help="Another image for the pod that this starts.")
+
+
+def refuse_if_elsewhere(revisions: Sequence[Revision], pvc: str | None) -> None:
+    """A MultiKueue manager has a PVC of the same name, which is empty and may never be bound."""
+    if revisions and revisions[-1].trains_elsewhere and not pvc:
+        raise InputError(
+            f"MultiKueue runs {revisions[-1].run} on a worker cluster, where its logs and files are. "
+            "Name that cluster with --context, or with --claim a PVC here that shares its volume."
+        )
 
 
 def logs_of_deleted_run(
