@@ -49,7 +49,9 @@ def settles(run, **wanted):
 
     def look():
         present = run.status()["membership"] or {}
-        return present if wanted.items() <= present.items() else None
+        # A launcher joins before the kubelet reports its pod.
+        is_settled = wanted.items() <= present.items() and len(running(run)) >= present["nodes"] + present["standby"]
+        return present if is_settled else None
 
     return wait_until(look, f"{run.name} to have {wanted}", seconds=200, pause=2)
 

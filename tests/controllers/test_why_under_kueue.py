@@ -138,6 +138,7 @@ def test_a_run_that_would_hold_quota_and_never_start_is_refused_and_explained(sp
     assert space.get("workloads") == []
 
     run.apply("--server-side")
-    space.kubectl("wait", "--for=create", "--for=condition=Admitted", "workloads", "--all")
+    wait_until(lambda: space.get("workloads"), "Kueue's Workload")
+    space.kubectl("wait", "--for=condition=Admitted", "workloads", "--all")
     run.why("never-starts", cause)
     assert run.pods() == []
