@@ -42,8 +42,10 @@ def standby_mib(folder: Path) -> tuple[float, float]:
     """Of the process that has imported PyTorch, while its pod waits: all that is resident, and what is not files."""
     with contextlib.redirect_stdout(io.StringIO()), Pods(folder, 2, TRAIN, server=None, params=PARAMS) as pods:
         launcher = psutil.Process(pods.start(0)[0].process.pid)
-        wait_until(launcher.children, "the warm process")
-        (warm,) = launcher.children()
+        (warm,) = wait_until(
+            lambda: [each for each in launcher.children() if "warm_server" in " ".join(each.cmdline())],
+            "the warm process",
+        )
         wait_until(lambda: not warm.cpu_percent(2), "the import to end")
         memory = warm.memory_info()
     return memory.rss / 2**20, (memory.rss - memory.shared) / 2**20
