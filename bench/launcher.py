@@ -1,4 +1,7 @@
-"""What the launcher costs, and how fast many of them meet: make bench BENCH=launcher"""
+"""What the launcher costs, and how fast many of them meet: make bench BENCH=launcher
+
+An argument sets how many meet. The default needs more than two cores.
+"""
 
 import contextlib
 import io
@@ -17,7 +20,7 @@ from tests.support import read_summary, wait_until
 
 PARAMS = {"dataset": "fashion-mnist", "device": "cpu", "max_steps": 200}
 PAIRS = 5
-CROWD = 256
+CROWD = int(sys.argv[1]) if sys.argv[1:] else 256
 TARGET_MIB, TARGET_COST, TARGET_SECONDS = 30, 0.02, 3
 
 
